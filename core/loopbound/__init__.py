@@ -1,0 +1,1 @@
+"""Hard bounds on an agent's model calls, tokens, time and spend."""
