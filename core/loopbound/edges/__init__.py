@@ -1,0 +1,1 @@
+"""Where user code and libraries meet the runtime."""

@@ -1,0 +1,1 @@
+"""Pure functions: prices, estimates, loop detection, tool rules and the breaker."""

@@ -1,0 +1,1 @@
+"""A run while it lasts: admission, waiting, the deadline and endings."""

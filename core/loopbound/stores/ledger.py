@@ -1,0 +1,176 @@
+"""The narrow interface through which runs reach a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from loopbound.values.amounts import ZERO, Amounts, Limits
+from loopbound.values.caps import Period
+from loopbound.values.outcome import Stop
+
+
+class StoreError(Exception):
+    """The store could not do what was asked. The message names the cause and holds no password."""
+
+
+class RunFinished(ValueError):
+    """A finished run's id was used again."""
+
+
+class Account(NamedTuple):
+    """Something that a hold draws on.
+
+    An account of a run (`run_id` is set) lives and is pruned with that run: `key` is "" for the
+    run's total, or names a part of it. A shared account has no `run_id`, and one balance for each
+    period, on the store's clock. A limit that an operator set for its key replaces `limits.usd`.
+    """
+
+    run_id: str | None
+    key: str
+    limits: Limits
+    period: Period | None = None
+    keep: Amounts = ZERO
+    """Room that the hold must leave free."""
+    shadow: bool = False
+    """Count, but never refuse."""
+
+
+class Balance(NamedTuple):
+    """An account as a hold found it, not counting that hold. `limits` are those in force."""
+
+    spent: Amounts
+    held: Amounts
+    limits: Limits
+
+
+class Hold(NamedTuple):
+    id: str
+    run_id: str
+    """The innermost run."""
+    root_id: str
+    accounts: tuple[Account, ...]
+    amounts: Amounts
+    kind: str
+    """"model", "embedding" or "tool"."""
+    name: str
+    label: str = ""
+    prepaid: bool = False
+    """The cost is certain, so it counts as spent at once and nobody waits for it."""
+
+
+class Verdict(NamedTuple):
+    granted: bool
+    balances: tuple[Balance, ...]
+    """One for each of the hold's accounts, in order."""
+    killed: "Kill | None" = None
+
+
+class Kill(NamedTuple):
+    """A stop from outside: the run was stopped, or a shared account that it is under was frozen."""
+
+    run_id: str | None
+    key: str | None
+    reason: str
+
+
+class Step(NamedTuple):
+    """How a held call went."""
+
+    amounts: Amounts
+    seconds: float = 0
+    estimated: bool = False
+    error: str | None = None
+    fingerprint: str = ""
+    """Equal for calls that are the same."""
+    arguments: str | None = None
+
+
+class RunStart(NamedTuple):
+    run_id: str
+    root_id: str
+    parent_id: str | None
+    name: str
+    task: str | None
+    tenant: str | None
+    limits: Mapping[str, str]
+    """Each bound in force, as a decimal number (dollars for `usd`), for reports."""
+
+
+class RunState(NamedTuple):
+    """What earlier lives of a run left behind."""
+
+    resumed: bool = False
+    seconds: float = 0
+    """Since the first start, on the store's clock, less the time between a pause and its resume."""
+    used: Amounts = ZERO
+    """Spent plus held."""
+    estimated: bool = False
+    grants: Mapping[str, int] = {}
+    memory: str | None = None
+
+
+class RunEnd(NamedTuple):
+    run_id: str
+    status: str
+    stop: Stop | None
+    seconds: float
+    hard: bool
+    memory: str | None = None
+
+
+def fits(account: Account, balance: Balance, amounts: Amounts) -> bool:
+    """Whether there is room. A field that the hold does not draw on never refuses it."""
+    if not account.shadow:
+        for index, limit in enumerate(balance.limits):
+            if limit is not None and (want := amounts[index]):
+                taken = balance.spent[index] + balance.held[index] + account.keep[index]
+                if taken + want > limit:
+                    return False
+    return True
+
+
+class Ledger(ABC):
+    """Each method is atomic, safe from any thread, and raises `StoreError` promptly when it cannot work."""
+
+    durable: bool
+    """Other processes see it. Its methods block, so they are kept off event loops."""
+
+    @abstractmethod
+    def open_run(self, start: RunStart) -> RunState:
+        """Begin a run, or join or resume the one with this id. Raises `RunFinished` if it has finished."""
+
+    @abstractmethod
+    def hold(self, hold: Hold) -> Verdict:
+        """Take `hold.amounts` from every account, if it `fits` them all and none is killed or frozen.
+
+        A granted hold replaces an open one with the same id; a refused one leaves that in place.
+        A closed run's accounts can still be drawn on, by work that outlives the run.
+        """
+
+    @abstractmethod
+    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+        """Turn a hold into the step's charge and record it, or with None release it, exactly once.
+
+        The charge goes to the periods that the hold was taken in. A prepaid hold, or one that
+        expired into an estimated charge, is corrected. `memory` is saved for each run id in it.
+        """
+
+    @abstractmethod
+    def adjust(self, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
+        """Add to a run's grants, and return their totals."""
+
+    @abstractmethod
+    def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
+        """Tell the store that this process, its holds and these runs are alive; return their kills."""
+
+    @abstractmethod
+    def close_run(self, end: RunEnd) -> RunState:
+        """Record how a run ended. A paused one can be opened again."""
+
+    @abstractmethod
+    def get(self, key: str) -> tuple[str | None, float]:
+        """A shared value, and the store's clock in Unix seconds."""
+
+    @abstractmethod
+    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
+        """Replace a shared value if it is still `old`. None means absent."""

@@ -1,0 +1,1 @@
+"""Plain data: budgets, amounts, outcomes and events."""

@@ -1,0 +1,34 @@
+"""Base classes and field types that the other values share."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    """What a user configures: frozen, keyword-only, and strict about names."""
+
+    # Input stays out of errors because a store's URL can hold a password.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+
+class Report(BaseModel):
+    """What loopbound tells a user."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not True or False")
+    return value
+
+
+_NUMBER = BeforeValidator(_refuse_bool)
+
+# The ceilings keep every limit inside a database's 64-bit integers.
+Count = Annotated[int, Field(ge=0, le=10**15), _NUMBER]
+Positive = Annotated[int, Field(ge=1, le=10**15), _NUMBER]
+Seconds = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), _NUMBER]
+Dollars = Annotated[Decimal, Field(ge=0, le=9_000_000, allow_inf_nan=False), _NUMBER]

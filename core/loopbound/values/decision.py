@@ -1,0 +1,48 @@
+"""A person's answer to a run that asks whether it may go on."""
+
+from decimal import Decimal
+from typing import Literal, Self
+
+from loopbound.values.base import Count, Dollars, Seconds, Settings
+
+
+class Grant(Settings):
+    """What a decision adds to each bound."""
+
+    model_calls: Count = 0
+    tool_calls: Count = 0
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    tokens: Count = 0
+    context_tokens: Count = 0
+    usd: Dollars = Decimal(0)
+    seconds: Seconds = 0
+
+
+class Decision(Settings):
+    kind: Literal["grant", "redirect", "abandon"]
+    more: Grant | None = None
+    text: str = ""
+
+    @classmethod
+    def grant(cls, **more: Decimal | float | str) -> Self:
+        """Go on, adding `more` to the bounds. With no amounts, the bound that fired is granted once again."""
+        return cls(kind="grant", more=Grant.model_validate(more) if more else None)
+
+    @classmethod
+    def redirect(cls, text: str, **more: Decimal | float | str) -> Self:
+        """Go on, telling the model `text`. A bound that is used up also needs `more`."""
+        return cls(kind="redirect", text=text, more=Grant.model_validate(more) if more else None)
+
+    @classmethod
+    def abandon(cls, reason: str = "") -> Self:
+        """End the run as incomplete."""
+        return cls(kind="abandon", text=reason)
+
+
+def as_decision(answer: object) -> Decision:
+    if isinstance(answer, Decision):
+        return answer
+    if isinstance(answer, bool):
+        return Decision.grant() if answer else Decision.abandon()
+    raise TypeError(f"A decision is True, False or a Decision, not {type(answer).__name__}.")

@@ -1,0 +1,29 @@
+"""What a listener is told."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from loopbound.values.outcome import Outcome, Stop, Usage
+
+EventKind = Literal[
+    "run_started", "model_call", "tool_call", "nearly_used", "warning", "escalated", "stopped", "run_ended"
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    kind: EventKind
+    run_id: str
+    name: str = ""
+    """The budget's name."""
+    parent_id: str | None = None
+    tenant: str | None = None
+    subject: str = ""
+    """The model or tool that was called, or the bound that the event is about."""
+    label: str = ""
+    """The node, agent or task that made the call."""
+    detail: str = ""
+    usage: Usage | None = None
+    """What this one call cost."""
+    stop: Stop | None = None
+    outcome: Outcome | None = None

@@ -1,0 +1,73 @@
+"""What passes between an agent and a model, in no provider's format."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+
+class Tokens(NamedTuple):
+    """Reported usage. `input` includes cache reads and writes; `output` includes reasoning."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    extra: tuple[tuple[str, int], ...] = ()
+    """Other units that have a price of their own, by their names in the price list."""
+
+
+class AskedCall(NamedTuple):
+    """A tool call that a model asked for. `arguments` is JSON text or already parsed."""
+
+    name: str
+    arguments: Any
+    id: str = ""
+
+
+class ToolResult(NamedTuple):
+    """A tool's result as a request shows it to the model."""
+
+    id: str
+    content: Any
+    is_error: bool = False
+
+
+@dataclass(slots=True)
+class Prompt:
+    """What admission needs to know about a model request."""
+
+    model: str
+    text: bytes
+    """The body less inline media. Its length bounds the input tokens of the text in it."""
+    host: str = ""
+    api: str = ""
+    extra_input: int = 0
+    """Input tokens that `text` does not show: media, the server's tool prompt, an allowance."""
+    cap: int | None = None
+    """The request's own output cap."""
+    least_cap: int = 16
+    """The lowest cap worth sending that the API accepts."""
+    choices: int = 1
+    embedding: bool = False
+    offers_tools: bool = False
+    tier: str | None = None
+    writes_cache: bool = False
+    fixed: bool = False
+    """The body cannot be changed, because it is signed."""
+    unbounded: str | None = None
+    """Why the request has no true upper bound, as a clause: "it uses a hosted tool"."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """What came back. `tokens` is None when no complete usage was reported."""
+
+    tokens: Tokens | None = None
+    model: str = ""
+    tier: str | None = None
+    usd: Decimal | None = None
+    """The cost, where a proxy states it."""
+    cut: bool = False
+    """The output cap ended it."""
+    text: str = ""
+    calls: tuple[AskedCall, ...] = ()

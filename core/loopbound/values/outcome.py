@@ -1,0 +1,159 @@
+"""How a run ended."""
+
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer
+from pydantic_core import to_jsonable_python
+
+from loopbound.values.amounts import Amounts, dollars, to_usd
+from loopbound.values.base import Report
+
+
+def _jsonable(value: object) -> Any:
+    try:
+        return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+    except ValueError:  # it refers to itself
+        return repr(value)
+
+
+UserValue = Annotated[Any, PlainSerializer(_jsonable, when_used="json")]
+
+
+class Status(StrEnum):
+    COMPLETE = "complete"
+    INCOMPLETE = "incomplete"
+    PAUSED = "paused"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Usage(Report):
+    """What was spent."""
+
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tokens: int = 0
+    usd: Decimal = Decimal(0)
+    seconds: float = 0
+    estimated: bool = False
+    """Some call reported no usage and was charged its hold."""
+
+    @staticmethod
+    def _of(amounts: Amounts, seconds: float = 0, estimated: bool = False) -> "Usage":
+        fields: dict[str, Any] = {**amounts._asdict(), "usd": to_usd(amounts.usd)}
+        return Usage(**fields, seconds=seconds, estimated=estimated)
+
+
+class Remaining(Report):
+    """What a run and the runs above it still allow. None where there is no bound."""
+
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    tokens: int | None = None
+    usd: Decimal | None = None
+    seconds: float | None = None
+
+
+class Stop(Report):
+    """Why a run ended early."""
+
+    bound: str
+    limit: int | float | Decimal | None = None
+    used: int | float | Decimal | None = None
+    detail: str = ""
+
+
+class ApprovalRequest(Report):
+    """A question for a person: may this run go on?"""
+
+    id: str
+    run_id: str
+    name: str = ""
+    task: str | None = None
+    tenant: str | None = None
+    bound: str
+    limit: int | float | Decimal | None = None
+    used: int | float | Decimal | None = None
+    detail: str = ""
+    tool: str | None = None
+    arguments: UserValue = None
+    usage: Usage = Usage.model_construct()
+
+
+class Outcome(Report):
+    """How a run ended, what it spent, and the work that it got done."""
+
+    status: Status
+    run_id: str
+    name: str = ""
+    value: UserValue = None
+    """The result. Only a complete run has one."""
+    verified: bool = False
+    partial: UserValue = None
+    answer: str | None = None
+    """The text of a wrap-up."""
+    stop: Stop | None = None
+    request: ApprovalRequest | None = None
+    """What a paused run is waiting to be told."""
+    usage: Usage
+    usage_by: dict[str, Usage] = {}
+    """Usage for each node, agent or task that spent some."""
+    tools: dict[str, int] = {}
+    """How often each tool ran."""
+    hard: bool = True
+    """Every call had a true upper bound."""
+    warnings: tuple[str, ...] = ()
+
+    def summary(self) -> str:
+        """An account of the run for an engineer."""
+        usage = self.usage
+        spent = (
+            f"{usage.model_calls:,} model calls, {usage.tool_calls:,} tool calls, {usage.tokens:,} tokens, "
+            f"{dollars(usage.usd)}{' (estimated)' * usage.estimated}, {usage.seconds:.1f} s"
+        )
+        lines = [self.stop.detail] if self.stop else []
+        lines.append(f"Run {self.run_id}: {self.status}{', verified' * self.verified} ({spent}).")
+        if self.stop and self.usage_by:
+            label, most = max(self.usage_by.items(), key=lambda item: item[1].model_calls)
+            if most.model_calls:
+                lines[-1] += f' {most.model_calls:,} of the model calls came from "{label}".'
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def user_message(self, contact: str | None = None) -> str:
+        """An account of the run for the person who asked. It names no bound, cost, model or tool."""
+        if self.status == Status.COMPLETE:
+            return "Your request is done."
+        parts = [_OPENINGS.get(self.status, "Sorry, your request could not be finished.")]
+        if steps := self.usage.model_calls or self.usage.tool_calls:
+            tried = f"We worked on it for {steps:,} step{'s' * (steps > 1)}"
+            if self.usage.model_calls and (actions := self.usage.tool_calls):
+                tried += f" and tried {actions:,} action{'s' * (actions > 1)}"
+            parts.append(tried + ".")
+        if self.answer:
+            parts.append(f"Here is what we have so far:\n\n{self.answer}\n\n")
+        if contact:
+            parts.append(f"For help, contact {contact}.")
+        return " ".join(parts).replace("\n\n ", "\n\n").strip()
+
+
+_OPENINGS = {
+    Status.PAUSED: "Your request could not be finished yet: it is waiting for a person to review it.",
+    Status.CANCELLED: "Your request was cancelled, so it could not be finished.",
+}
+
+
+class BudgetExceeded(Exception):
+    """A run was stopped. `outcome` says why and holds the partial work."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        Exception.__init__(self, outcome.summary())
+        self.outcome = outcome
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.outcome,)

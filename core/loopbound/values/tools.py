@@ -1,0 +1,35 @@
+"""Settings for tools."""
+
+from collections.abc import Callable
+from typing import Any
+
+from loopbound.values.base import Count, Dollars, Positive, Seconds, Settings
+
+
+class Breaker(Settings):
+    """Stop calling a tool for `cooldown` seconds after `failures` errors in a row, in all runs on a store.
+
+    Tools that share a backend share a `name`; it defaults to the tool's.
+    """
+
+    failures: Positive = 5
+    cooldown: Seconds = 30
+    name: str | None = None
+
+
+class ToolRule(Settings):
+    """How one tool may be used. A named rule takes the fields that it leaves unset from the `"*"` rule."""
+
+    calls: Count | None = None
+    """The most calls of this tool in a run."""
+    usd: Dollars | None = None
+    """The price of one call."""
+    polling: bool = False
+    """Calling it again with the same result is waiting, not a loop."""
+    approve: bool = False
+    """A person must approve each call."""
+    inline: bool = False
+    """Keep a sync tool on the caller's thread, where the deadline cannot interrupt it."""
+    breaker: Breaker | None = None
+    is_error: Callable[[Any], bool] | None = None
+    """Tells whether a result is an error, in place of the built-in test."""
