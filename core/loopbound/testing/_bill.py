@@ -1,0 +1,119 @@
+"""List prices and the bill. Kept apart from the core's arithmetic, so that each checks the other."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
+
+Number = Decimal | str | float
+Prices = Mapping[str, Mapping[str, Number]]
+
+USUAL_MAX_OUTPUT = 16_384
+LONG_CONTEXT = 200_000
+
+
+class Usage(NamedTuple):
+    """`input` includes `cached` and `written`; `output` includes `reasoning`."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    written: int = 0
+    reasoning: int = 0
+
+
+@dataclass(frozen=True)
+class Bill:
+    """What the provider has charged. `unpriced` names the models whose tokens are missing from `usd`."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: Decimal = Decimal(0)
+    unpriced: frozenset[str] = frozenset()
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Model:
+    """Rates are "input output cache-read cache-write", in dollars per million tokens."""
+
+    rates: str
+    max_output: int | None = None
+    tiers: Mapping[str, str] = field(default_factory=dict)
+    long_context: str | None = None
+
+    def cost(self, usage: Usage, tier: str | None) -> Decimal:
+        rates = self.tiers.get(tier or "", self.rates)
+        if self.long_context and usage.input > LONG_CONTEXT:
+            rates = self.long_context
+        counts = (usage.input - usage.cached - usage.written, usage.output, usage.cached, usage.written)
+        return sum(n * Decimal(rate) for n, rate in zip(counts, rates.split(), strict=True)) / Decimal(10**6)
+
+
+LIST_PRICES = {
+    "gpt-4o": Model("2.5 10 1.25 2.5", 16_384, {"priority": "4.25 17 2.125 4.25"}),
+    "gpt-4o-2024-05-13": Model("5 15 5 5", 4_096),
+    "gpt-4o-mini": Model("0.15 0.6 0.075 0.15", 16_384, {"priority": "0.25 1 0.125 0.25"}),
+    "gpt-4.1": Model("2 8 0.5 2", 32_768, {"priority": "3.5 14 0.875 3.5"}),
+    "gpt-4.1-mini": Model("0.4 1.6 0.1 0.4", 32_768, {"priority": "0.7 2.8 0.175 0.7"}),
+    "gpt-5": Model(
+        "1.25 10 0.125 1.25", 128_000, {"flex": "0.625 5 0.0625 0.625", "priority": "2.5 20 0.25 2.5"}
+    ),
+    "gpt-5-mini": Model(
+        "0.25 2 0.025 0.25", 128_000, {"flex": "0.125 1 0.0125 0.125", "priority": "0.45 3.6 0.045 0.45"}
+    ),
+    "o3": Model("2 8 0.5 2", 100_000, {"flex": "1 4 0.25 1", "priority": "3.5 14 0.875 3.5"}),
+    "o4-mini": Model("1.1 4.4 0.275 1.1", 100_000, {"flex": "0.55 2.2 0.138 0.55", "priority": "2 8 0.5 2"}),
+    "claude-sonnet-4-5": Model("3 15 0.3 3.75", 64_000, long_context="6 22.5 0.6 7.5"),
+    "claude-haiku-4-5": Model("1 5 0.1 1.25", 64_000),
+    "claude-sonnet-4-6": Model("3 15 0.3 3.75", 128_000),
+    "gemini-2.5-flash": Model("0.3 2.5 0.03 0.3", 65_536),
+    "text-embedding-3-small": Model("0.02 0 0.02 0.02"),
+    "gemini-embedding-001": Model("0.15 0 0.15 0.15"),
+}
+
+
+class PriceList:
+    def __init__(self, prices: Prices) -> None:
+        self._models = LIST_PRICES | {name: _model(name, price) for name, price in prices.items()}
+
+    def find(self, name: str) -> Model | None:
+        """The model of that name, else the one without a `provider/` prefix, else without a date."""
+        bare = name.rpartition("/")[2]
+        undated = re.sub(r"-(\d{4}-\d\d-\d\d|\d{8}|latest)$", "", bare)
+        return self._models.get(name) or self._models.get(bare) or self._models.get(undated)
+
+    def charge(self, bill: Bill, name: str, usage: Usage, tier: str | None = None) -> Bill:
+        model = self.find(name)
+        return replace(
+            bill,
+            input_tokens=bill.input_tokens + usage.input,
+            output_tokens=bill.output_tokens + usage.output,
+            usd=bill.usd + model.cost(usage, tier) if model else bill.usd,
+            unpriced=bill.unpriced if model else bill.unpriced | {name},
+        )
+
+
+def _model(name: str, price: Mapping[str, Number]) -> Model:
+    rates = ("input", "output", "cache_read", "cache_write")
+    if not isinstance(price, Mapping) or not {"input", "output"} <= set(price) <= {*rates, "max_output"}:
+        raise ValueError(
+            f"prices[{name!r}] must be a dict with input and output, "
+            "and optionally cache_read, cache_write and max_output."
+        )
+    for key, value in price.items():
+        try:
+            valid = 0 <= Decimal(str(value)) < Decimal("Infinity")
+        except InvalidOperation:
+            valid = False
+        if not valid:
+            raise ValueError(f"prices[{name!r}][{key!r}] must be a number, zero or more, not {value!r}.")
+    return Model(
+        " ".join(str(price.get(key, price["input"])) for key in rates),
+        int(price["max_output"]) if "max_output" in price else None,
+    )

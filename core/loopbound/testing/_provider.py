@@ -1,0 +1,227 @@
+"""The provider: record a request, check it, ask the script, bill, reply."""
+
+import itertools
+import json
+import re
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from . import _apis
+from ._bill import USUAL_MAX_OUTPUT, Bill, PriceList, Prices, Usage
+from ._output import Output, produce
+from ._prompt import Prompt, Rejected, Turn
+from ._scripts import answers, as_function
+from ._server import Incoming, Outgoing, Server
+from ._values import Json, Message, Reply, Request, Script
+
+DUMMY_KEY = "scripted-provider-dummy-key"
+CREDENTIAL = re.compile("authorization|key|secret|cookie|token$")
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+LAST_ANSWER = "Final Answer: the scripted provider cut this run off."
+
+
+class Provider:
+    """A model provider on loopback that answers from a script and keeps its own bill.
+
+    Use it as a context manager. After `cutoff` calls it gives one plain answer and then rejects every
+    call. `prices` adds models: `{name: {"input": 1, "output": 4}}`, in dollars per million tokens.
+    """
+
+    def __init__(
+        self, script: Script | None = None, *, cutoff: int = 500, prices: Prices | None = None
+    ) -> None:
+        if type(cutoff) is not int or cutoff < 0:
+            raise ValueError(f"Provider(cutoff={cutoff!r}) must be a whole number, zero or more.")
+        self.cutoff = cutoff
+        self._prices = PriceList(prices or {})
+        self._lock = threading.Lock()
+        self._server: Server | None = None
+        self._fault: BaseException | None = None
+        self._ids = itertools.count(1)
+        self._histories: dict[str, list[Turn]] = {}
+        self._script = script
+        self.reset()
+
+    def __enter__(self) -> Self:
+        if self._server and not self._server.closed.is_set():
+            raise RuntimeError("This Provider is already running.")
+        self._server = Server(self._respond)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        """Stop, and raise the first exception that the script raised, so that none is lost."""
+        if self._server:
+            self._server.close()
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+    def reset(self) -> None:
+        """Forget the requests and the bill, and start a list of replies from its first again."""
+        with self._lock:
+            self.script = self._script
+            self.requests: list[Request] = []
+            self.other_requests: list[Request] = []
+            self.bill = Bill()
+            self.peak_concurrency = 0
+            self._in_flight: set[int] = set()
+
+    @property
+    def script(self) -> Script | None:
+        """A function from a `Request` to a `Reply` or text, or a list of them whose last repeats."""
+        return self._script
+
+    @script.setter
+    def script(self, script: Script | None) -> None:
+        self._next_reply = as_function(answers() if script is None else script)
+        self._script = script
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether more than `cutoff` calls arrived, so that the provider stopped following the script."""
+        return self.bill.calls > self.cutoff
+
+    @property
+    def url(self) -> str:
+        """The base URL for Anthropic, Gemini and Azure clients."""
+        if self._server is None:
+            raise RuntimeError(
+                "The Provider has no address until it starts: use `with Provider() as provider`."
+            )
+        return f"http://127.0.0.1:{self._server.port}"
+
+    @property
+    def base_url(self) -> str:
+        """The base URL for OpenAI clients."""
+        return f"{self.url}/v1"
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment variables that point the vendors' SDKs here, with dummy keys."""
+        urls = ("AZURE_OPENAI_ENDPOINT", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "GOOGLE_GEMINI_BASE_URL")
+        vendors = ("OPENAI", "AZURE_OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE")
+        return (
+            dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), self.base_url)
+            | dict.fromkeys(urls, self.url)
+            | {f"{vendor}_API_KEY": DUMMY_KEY for vendor in vendors}
+        )
+
+    def _respond(self, incoming: Incoming, in_flight: ExitStack) -> Outgoing:
+        path = unquote(urlsplit(incoming.target).path)
+        api, dialect = _apis.route(incoming.method, path)
+        body: Json = {}
+        answer: Json = {"ok": True}
+        prompt, problem = Prompt(), ""
+        try:
+            body = {**json.loads(incoming.raw)}
+            if api == "embeddings":
+                prompt.model, answer, tokens = _apis.embed(dialect, path, body)
+                self._charge(prompt.model, Usage(tokens))
+            elif api == "count_tokens":
+                prompt = dialect.read(path, body)
+                answer = _apis.count(dialect, prompt)
+            elif api != "other":
+                prompt = dialect.read(path, body)
+                self._check(dialect, prompt, body)
+        except Rejected as rejection:
+            problem = str(rejection)
+        except MALFORMED as error:
+            problem = "" if api == "other" else f"The request is malformed: {type(error).__name__}: {error}"
+        request = self._record(incoming, api, path, body, prompt)
+        if api not in _apis.MODEL_APIS:
+            return _refusal(dialect, problem) if problem else Outgoing(_apis.encode(answer))
+        with self._lock:
+            self._in_flight.add(id(request))
+            self.peak_concurrency = max(self.peak_concurrency, len(self._in_flight))
+        in_flight.callback(self._in_flight.discard, id(request))
+        if request.number > self.cutoff + 1:
+            problem = f"The scripted provider cut this run off after {self.cutoff} calls."
+        if problem:
+            return _refusal(dialect, problem)
+        try:
+            return self._follow_script(dialect, request, prompt)
+        except BaseException as fault:  # pytest.fail() in a script is no Exception
+            self._fault = self._fault or fault
+            return _refusal(dialect, f"The provider's script raised {fault!r}.")
+
+    def _check(self, dialect: _apis.Dialect, prompt: Prompt, body: Json) -> None:
+        previous = body.get("previous_response_id")
+        prompt.turns[:0] = self._histories.get(previous or "", ())
+        dialect.check(prompt, body)
+        model = self._prices.find(prompt.model)
+        if model and model.max_output and (prompt.cap or 0) > model.max_output:
+            raise Rejected(
+                f"The output cap {prompt.cap} is too large: {prompt.model} allows {model.max_output}."
+            )
+
+    def _record(self, incoming: Incoming, api: str, path: str, body: Json, prompt: Prompt) -> Request:
+        model = self._prices.find(prompt.model)
+        headers = {
+            name: "[redacted]" if CREDENTIAL.search(name) else v for name, v in incoming.headers.items()
+        }
+        with self._lock:
+            log = self.requests if api in _apis.MODEL_APIS else self.other_requests
+            request = Request(
+                number=len(log) + 1,
+                api=api,
+                method=incoming.method,
+                path=path,
+                headers=headers,
+                body=body,
+                raw=incoming.raw,
+                model=prompt.model,
+                stream=prompt.stream,
+                cap=prompt.cap,
+                max_output=(model and model.max_output) or USUAL_MAX_OUTPUT,
+                schemas=prompt.schemas,
+                messages=[Message(turn.role, turn.text) for turn in prompt.turns],
+                tool_turns=sum(bool(turn.calls) for turn in prompt.turns),
+            )
+            log.append(request)
+            if log is self.requests:
+                self.bill = replace(self.bill, calls=self.bill.calls + 1)
+        return request
+
+    def _follow_script(self, dialect: _apis.Dialect, request: Request, prompt: Prompt) -> Outgoing:
+        said = LAST_ANSWER if request.number > self.cutoff else self._next_reply(request)
+        reply = Reply(said) if isinstance(said, str) else said
+        if not isinstance(reply, Reply):
+            raise TypeError(f"A script must return a Reply or a string, not {type(said).__name__}.")
+        raw = reply.raw.encode() if isinstance(reply.raw, str) else reply.raw
+        if reply.status >= 300:
+            error = dialect.error(reply.status, reply.text or f"Scripted error {reply.status}.")
+            return Outgoing(_apis.encode(error) if raw is None else raw, reply)
+        output = produce(reply, request, prompt, f"{next(self._ids):06}")
+        self._charge(output.model, output.billed, output.tier)
+        if request.api == "responses":
+            self._remember(request, prompt, output)
+        if raw is not None:
+            return Outgoing(iter([raw]) if request.stream else raw, reply)
+        if request.stream:
+            return Outgoing(_apis.stream(dialect, output, request.body, reply.extra), reply)
+        return Outgoing(_apis.encode(dialect.whole(output, request.body)), reply)
+
+    def _remember(self, request: Request, prompt: Prompt, output: Output) -> None:
+        """Keep the history that a later `previous_response_id` stands for."""
+        said = Turn(
+            "assistant", output.text, [(call.id, call.name + call.arguments) for call in output.calls]
+        )
+        history = [
+            turn
+            for turn in prompt.turns
+            if (turn.role, turn.text) != ("system", request.body.get("instructions"))
+        ]
+        self._histories[f"resp_{output.id}"] = [*history, said]
+
+    def _charge(self, model: str, usage: Usage, tier: str | None = None) -> None:
+        with self._lock:
+            self.bill = self._prices.charge(self.bill, model, usage, tier)
+
+
+def _refusal(dialect: _apis.Dialect, message: str) -> Outgoing:
+    return Outgoing(
+        _apis.encode(dialect.error(400, message)), Reply(status=400, headers={"x-should-retry": "false"})
+    )
