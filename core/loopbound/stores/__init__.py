@@ -1,0 +1,18 @@
+"""Where runs, holds and balances are kept. A URL picks the store."""
+
+from loopbound.stores.backend import Backend
+from loopbound.stores.ledger import StoreError
+from loopbound.stores.memory import MemoryLedger
+
+_LEDGERS: dict[str, Backend] = {"memory": MemoryLedger()}
+
+
+def ledger_for(url: str | None) -> Backend:
+    """This process's one ledger for a URL. Nothing is opened until it is used."""
+    url = "memory" if url is None else url
+    return _LEDGERS.get(url) or _LEDGERS.setdefault(url, _build(url))
+
+
+def _build(url: str) -> Backend:
+    # The URL is not quoted: in one that cannot be parsed, any part might be the password.
+    raise StoreError('The store\'s URL must be "memory", "sqlite:///path" or "postgresql://...".')

@@ -1,0 +1,104 @@
+"""What a store offers beside the ledger: history, and an operator's controls."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loopbound.stores.ledger import Ledger, Step
+from loopbound.stores.lifecycle import StoredRun
+from loopbound.values.amounts import Amounts
+
+
+class Query(NamedTuple):
+    """Which runs to read, newest first. `since` <= the start < `until`."""
+
+    run_id: str | None = None
+    name: str | None = None
+    tenant: str | None = None
+    status: str | None = None
+    since: float | None = None
+    until: float | None = None
+    limit: int | None = None
+    nested: bool = False
+
+
+class FoundRun(NamedTuple):
+    run: StoredRun
+    status: str
+    spent: Amounts
+    estimated: bool
+
+
+class FoundStep(NamedTuple):
+    id: str
+    run_id: str
+    started: float
+    kind: str
+    name: str
+    label: str
+    state: str
+    step: Step
+
+
+class SharedBalance(NamedTuple):
+    key: str
+    period: str
+    spent: Amounts
+    held: Amounts
+    estimated: bool
+    usd: int | None
+    """The limit that the last granted hold came with."""
+
+
+class Control(NamedTuple):
+    """What an operator has set for a shared key."""
+
+    usd: int | None = None
+    frozen: str | None = None
+
+
+Figures = tuple[str, str, str | None, str | None, str, str | None, str, float, float, str]
+"""Id, name, tenant, task, status, stop bound, limits (JSON), start, seconds and spend (JSON)."""
+
+
+class Backend(Ledger):
+    """Of these methods only `control` creates a store that does not exist."""
+
+    @abstractmethod
+    def kill(self, run_id: str, reason: str) -> bool | None:
+        """Stop a run. False if it has finished; None if there is none."""
+
+    @abstractmethod
+    def control(self, key: str, **changes: int | str | None) -> None:
+        """Change fields of a key's `Control`."""
+
+    @abstractmethod
+    def shared(self, key: str | None) -> tuple[float, list[SharedBalance], dict[str, Control]]:
+        """The store's clock, and the balances and controls of one shared key or all."""
+
+    @abstractmethod
+    def values(self, prefix: str) -> dict[str, str]:
+        """The shared values whose keys start with `prefix`."""
+
+    @abstractmethod
+    def unconfirmed(self) -> list[FoundStep]:
+        """The holds that dead processes left."""
+
+    @abstractmethod
+    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
+        """Replace fields of an unconfirmed charge. False if there is none."""
+
+    @abstractmethod
+    def runs(self, query: Query) -> list[FoundRun]: ...
+
+    @abstractmethod
+    def figures(self, query: Query) -> Iterable[Figures]:
+        """The same runs as `runs`, cheaply."""
+
+    @abstractmethod
+    def steps(self, run_id: str) -> list[FoundStep]:
+        """Those of a run and of the runs below it, in any order."""
+
+    @abstractmethod
+    def prune(self, before: float) -> int:
+        """Forget runs last seen before this time, and return how many."""

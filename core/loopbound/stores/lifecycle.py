@@ -1,0 +1,80 @@
+"""A run's life from its start to its end, which is the same in every store."""
+
+from dataclasses import dataclass, field
+
+from loopbound.stores.ledger import RunEnd, RunFinished, RunStart, RunState, StoreError
+from loopbound.values.amounts import Amounts
+from loopbound.values.outcome import Stop
+
+RESUME = "resume:"
+"""A shared value under this prefix is a run's id, and goes when that run does."""
+
+
+@dataclass(slots=True)
+class StoredRun:
+    start: RunStart
+    started: float
+    seen: float
+    """The last sign of life. A pause is counted from here."""
+    lease: float = 0
+    """Until when some process is taken to be working on it."""
+    paused: float = 0
+    """Seconds spent in pauses that are over."""
+    status: str = "running"
+    seconds: float = 0
+    hard: bool = True
+    stop: Stop | None = None
+    killed: str | None = None
+    grants: dict[str, int] = field(default_factory=dict)
+    memory: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("running", "paused")
+
+    def reopen(self, start: RunStart, now: float) -> None:
+        if self.finished:
+            how = f"was stopped from outside ({self.killed})" if self.killed else f"ended as {self.status}"
+            raise RunFinished(
+                f"Run {start.run_id!r} has finished: it {how}. Only a paused or crashed run can be resumed; "
+                "use a new run_id."
+            )
+        if self.status == "paused" and self.lease <= now:
+            self.paused += max(0, now - self.seen)
+        first = self.start
+        self.start = start._replace(task=start.task or first.task, tenant=start.tenant or first.tenant)
+        self.status, self.stop, self.seen = "running", None, now
+
+    def close(self, end: RunEnd, now: float) -> None:
+        """Of processes that share a run, the first to finish it decides how it ended."""
+        if not self.finished:
+            self.status, self.stop = end.status, end.stop
+        self.seen, self.lease, self.seconds = now, 0, end.seconds
+        self.hard &= end.hard
+        if end.memory is not None:
+            self.memory = end.memory
+
+    def kill(self, reason: str, now: float) -> bool:
+        """Mark it for whoever works on it. With nobody there to end it, it ends now."""
+        if self.finished and self.lease <= now:
+            return False
+        self.killed = reason
+        if self.lease <= now:
+            if self.status == "running":
+                self.seconds = self.seen - self.started - self.paused
+            self.status, self.seen = "incomplete", now
+            self.stop = Stop(bound="killed", detail=f"Stopped from outside: {reason}")
+        return True
+
+    def grant(self, grants: dict[str, int]) -> dict[str, int]:
+        for name, amount in grants.items():
+            self.grants[name] = self.grants.get(name, 0) + amount
+        return dict(self.grants)
+
+    def state(self, resumed: bool, used: Amounts, estimated: bool) -> RunState:
+        seconds = max(0, self.seen - self.started - self.paused)
+        return RunState(resumed, seconds, used, estimated, dict(self.grants), self.memory)
+
+
+def gone(run_id: str) -> StoreError:
+    return StoreError(f"Run {run_id!r} is no longer in the store, so nothing more can be charged to it.")

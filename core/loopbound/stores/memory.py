@@ -1,0 +1,330 @@
+"""The store of one process."""
+
+import json
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from math import inf
+from operator import add, sub
+from typing import Any
+
+from loopbound.stores import approvals
+from loopbound.stores.backend import Backend, Control, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.forks import ForkAware
+from loopbound.stores.ledger import Balance, Hold, Kill, RunEnd, RunStart, RunState, Step, Verdict, fits
+from loopbound.stores.lifecycle import RESUME, StoredRun, gone
+from loopbound.stores.periods import periods_at
+from loopbound.values.amounts import ZERO, Amounts
+
+KEPT_FINISHED = 1_000
+KEPT_PAUSED = 10_000
+KEPT_STEPS = 2_000
+
+_new = tuple.__new__  # skips a NamedTuple's Python-level constructor on the hot path
+
+
+@dataclass(slots=True, eq=False)
+class _Cell:
+    spent: Amounts = ZERO
+    held: Amounts = ZERO
+    estimated: bool = False
+    holds: int = 0
+    usd: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class _Run(StoredRun):
+    cells: dict[str, _Cell] = field(default_factory=lambda: {"": _Cell()})
+    lives: int = 0
+    children: int = 0
+    """Live runs directly below it."""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.lives or self.children or any(cell.holds for cell in self.cells.values()))
+
+
+class MemoryLedger(Backend, ForkAware):
+    durable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clock = time.time
+        self._lock = threading.RLock()  # a finalizer may settle while its thread is in here
+        self._runs: dict[str, _Run] = {}
+        self._finished: OrderedDict[str, None] = OrderedDict()
+        self._paused: OrderedDict[str, None] = OrderedDict()
+        self._shared: dict[tuple[str, str], _Cell] = {}
+        self._controls: dict[str, Control] = {}
+        self._holds: dict[str, tuple[Hold, list[_Cell], float]] = {}
+        self._steps: deque[tuple[str, _Run, float, str, str, str, Step]] = deque(maxlen=KEPT_STEPS)
+        self._values: dict[str, str] = {}
+        self._resume_keys: dict[str, set[str]] = {}
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._lock = threading.RLock()
+        else:
+            self._lock.release()
+
+    def open_run(self, start: RunStart) -> RunState:
+        with self._lock:
+            now = self.clock()
+            run = self._runs.get(start.run_id)
+            resumed = run is not None
+            if run is None:
+                run = self._runs[start.run_id] = _Run(start, now, now)
+            else:
+                if run.lives:
+                    start = start._replace(root_id=run.start.root_id, parent_id=run.start.parent_id)
+                run.reopen(start, now)
+                self._paused.pop(start.run_id, None)
+            run.lives += 1
+            run.lease = inf
+            if run.lives == 1 and (parent := self._runs.get(start.parent_id or "")):
+                parent.children += 1
+            return _state(run, resumed)
+
+    def hold(self, hold: Hold) -> Verdict:
+        amounts = hold.amounts
+        with self._lock:
+            now, runs, old = self.clock(), self._runs, self._holds.get(hold.id)
+            killed = self._kill_of(hold.run_id) or self._kill_of(hold.root_id)
+            granted, balances, cells = True, [], []
+            for account in hold.accounts:
+                run_id, key, limits = account[:3]
+                if run_id is not None:
+                    killed = killed or self._kill_of(run_id)
+                    cell = runs[run_id].cells.get(key) or runs[run_id].cells.setdefault(key, _Cell())
+                else:
+                    slot = key, periods_at(now)[account.period]
+                    cell = self._shared.get(slot) or self._shared.setdefault(slot, _Cell())
+                    cell.usd = limits.usd
+                    if control := self._controls.get(key):
+                        if control.usd is not None:
+                            limits = limits._replace(usd=control.usd)
+                        if control.frozen is not None:
+                            killed = killed or Kill(None, key, control.frozen)
+                spent, held = cell.spent, cell.held
+                if old and cell in old[1]:
+                    if old[0].prepaid:
+                        spent = spent.minus(old[0].amounts)
+                    else:
+                        held = held.minus(old[0].amounts)
+                balance = _new(Balance, (spent, held, limits))
+                balances.append(balance)
+                granted = granted and fits(account, balance, amounts)
+                if cell not in cells:
+                    cells.append(cell)
+            if killed or not granted:
+                return Verdict(False, tuple(balances), killed)
+            if old:
+                self.settle(hold.id, None)
+            for cell in cells:
+                cell.holds += 1
+                if hold.prepaid:
+                    cell.spent = _new(Amounts, map(add, cell.spent, amounts))
+                else:
+                    cell.held = amounts if cell.held is ZERO else _new(Amounts, map(add, cell.held, amounts))
+            self._holds[hold.id] = hold, cells, now
+            return _new(Verdict, (True, tuple(balances), None))
+
+    def _kill_of(self, run_id: str) -> Kill | None:
+        if (run := self._runs.get(run_id)) is None:
+            raise gone(run_id)
+        return None if run.killed is None else Kill(run_id, None, run.killed)
+
+    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+        with self._lock:
+            if (found := self._holds.pop(hold_id, None)) is None:
+                return
+            hold, cells, started = found
+            for cell in cells:
+                cell.holds -= 1
+                if hold.prepaid:
+                    cell.spent = _new(Amounts, map(sub, cell.spent, hold.amounts))
+                else:
+                    cell.held = _new(Amounts, map(sub, cell.held, hold.amounts)) if cell.holds else ZERO
+                if step:
+                    cell.spent = _new(Amounts, map(add, cell.spent, step.amounts))
+                    cell.estimated |= step.estimated
+            if step and (run := self._runs.get(hold.run_id)):
+                self._steps.append((hold_id, run, started, hold.kind, hold.name, hold.label, step))
+            if memory:
+                for run_id, text in memory.items():
+                    if run := self._runs.get(run_id):
+                        run.memory = text
+
+    def adjust(self, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
+        with self._lock:
+            return self._run(run_id).grant(dict(grants))
+
+    def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
+        with self._lock:
+            kills = [kill for run_id in run_ids if run_id in self._runs and (kill := self._kill_of(run_id))]
+            for key in keys:
+                if (reason := self._controls.get(key, Control()).frozen) is not None:
+                    kills.append(Kill(None, key, reason))
+            return kills
+
+    def close_run(self, end: RunEnd) -> RunState:
+        with self._lock:
+            run = self._run(end.run_id)
+            run.close(end, self.clock())
+            if run.lives == 1 and (parent := self._runs.get(run.start.parent_id or "")):
+                parent.children = max(0, parent.children - 1)
+            run.lives = max(0, run.lives - 1)
+            run.lease = inf if run.lives else 0
+            self._shelve(run)
+            return _state(run, False)
+
+    def _run(self, run_id: str) -> _Run:
+        if (run := self._runs.get(run_id)) is None:
+            raise gone(run_id)
+        return run
+
+    def _shelve(self, run: _Run) -> None:
+        """Queue a closed run for eviction, and evict the oldest that nothing is using."""
+        run_id = run.start.run_id
+        self._paused.pop(run_id, None)
+        if run.finished:
+            self._values.pop(approvals.PREFIX + run_id, None)
+        shelf, size = (self._finished, KEPT_FINISHED) if run.finished else (self._paused, KEPT_PAUSED)
+        shelf[run_id] = None
+        for _ in range(len(shelf) - size):
+            oldest = next(iter(shelf))
+            if self._runs[oldest].busy:
+                shelf.move_to_end(oldest)
+            else:
+                self._forget(oldest)
+
+    def _forget(self, run_id: str) -> None:
+        del self._runs[run_id]
+        self._finished.pop(run_id, None)
+        self._paused.pop(run_id, None)
+        for key in (approvals.PREFIX + run_id, *self._resume_keys.pop(run_id, ())):
+            self._values.pop(key, None)
+
+    def get(self, key: str) -> tuple[str | None, float]:
+        return self._values.get(key), self.clock()
+
+    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
+        with self._lock:
+            if self._values.get(key) != old:
+                return False
+            if old is not None:
+                del self._values[key]
+                self._resume_keys.get(old, set()).discard(key)
+            if new is not None:
+                self._values[key] = new
+                if key.startswith(RESUME):
+                    self._resume_keys.setdefault(new, set()).add(key)
+            return True
+
+    def kill(self, run_id: str, reason: str) -> bool | None:
+        with self._lock:
+            if (run := self._runs.get(run_id)) is None:
+                return None
+            stopped = run.kill(reason, self.clock())
+            if stopped and run.finished:
+                self._shelve(run)
+            return stopped
+
+    def control(self, key: str, **changes: Any) -> None:
+        with self._lock:
+            self._controls[key] = self._controls.get(key, Control())._replace(**changes)
+            if self._controls[key] == Control():
+                del self._controls[key]
+
+    def shared(self, key: str | None) -> tuple[float, list[SharedBalance], dict[str, Control]]:
+        with self._lock:
+            balances = [
+                SharedBalance(*slot, cell.spent, cell.held, cell.estimated, cell.usd)
+                for slot, cell in self._shared.items()
+                if key in (None, slot[0])
+            ]
+            return self.clock(), balances, {k: c for k, c in self._controls.items() if key in (None, k)}
+
+    def values(self, prefix: str) -> dict[str, str]:
+        with self._lock:
+            return {key: value for key, value in self._values.items() if key.startswith(prefix)}
+
+    def unconfirmed(self) -> list[FoundStep]:
+        return []  # holds die with the store
+
+    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
+        return False
+
+    def runs(self, query: Query) -> list[FoundRun]:
+        with self._lock:
+            found = []
+            for run in [run for run in reversed(self._runs.values()) if _matches(run, query)][: query.limit]:
+                run = copy(run)
+                if run.status == "running":
+                    run.seconds = self.clock() - run.started - run.paused
+                found.append(FoundRun(run, run.status, run.cells[""].spent, run.cells[""].estimated))
+            return found
+
+    def figures(self, query: Query) -> Iterable[Figures]:
+        for run, status, spent, _ in self.runs(query):
+            run_id, _root, _parent, name, task, tenant, limits = run.start
+            ending = status, run.stop.bound if run.stop else None, json.dumps(dict(limits))
+            yield run_id, name, tenant, task, *ending, run.started, run.seconds, json.dumps(spent)
+
+    def steps(self, run_id: str) -> list[FoundStep]:
+        with self._lock:
+            top = self._runs.get(run_id)
+
+            def under(run: _Run | None) -> bool:
+                seen = set()
+                while run and run is not top and run not in seen:
+                    seen.add(run)
+                    parent = self._runs.get(run.start.parent_id or "")
+                    run = parent or self._runs.get(run.start.root_id)
+                return top is not None and run is top
+
+            return [
+                FoundStep(hold_id, run.start.run_id, started, kind, name, label, "settled", step)
+                for hold_id, run, started, kind, name, label, step in self._steps
+                if under(run)
+            ] + [
+                FoundStep(h.id, h.run_id, started, h.kind, h.name, h.label, "open", Step(h.amounts))
+                for h, _, started in self._holds.values()
+                if under(self._runs.get(h.run_id))
+            ]
+
+    def prune(self, before: float) -> int:
+        with self._lock:
+            runs = self._runs.values()
+            roots = {r.start.root_id for r in runs if r.busy or r.seen >= before}
+            roots |= {r.start.run_id for r in runs if not r.finished}
+            old = [r.start.run_id for r in runs if r.finished and r.start.root_id not in roots]
+            for run_id in old:
+                self._forget(run_id)
+            kept = [step for step in self._steps if step[1].start.run_id in self._runs]
+            self._steps = deque(kept, maxlen=KEPT_STEPS)
+            return len(old)
+
+
+def _state(run: _Run, resumed: bool) -> RunState:
+    total = run.cells[""]
+    return run.state(resumed, total.spent.plus(total.held), total.estimated)
+
+
+def _matches(run: _Run, query: Query) -> bool:
+    start = run.start
+    return (
+        query.run_id in (None, start.run_id)
+        and query.name in (None, start.name)
+        and query.tenant in (None, start.tenant)
+        and query.status in (None, run.status)
+        and (query.since is None or run.started >= query.since)
+        and (query.until is None or run.started < query.until)
+        and (query.nested or start.parent_id is None)
+    )
