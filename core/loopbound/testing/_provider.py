@@ -41,7 +41,6 @@ class Provider:
         self._server: Server | None = None
         self._fault: BaseException | None = None
         self._ids = itertools.count(1)
-        self._histories: dict[str, list[Turn]] = {}
         self._script = script
         self.reset()
 
@@ -68,6 +67,7 @@ class Provider:
             self.bill = Bill()
             self.peak_concurrency = 0
             self._in_flight: set[int] = set()
+            self._histories: dict[str, list[Turn]] = {}
 
     @property
     def script(self) -> Script | None:

@@ -100,7 +100,12 @@ def events(output: Output, body: Json) -> Iterator[Json | str]:
 
 
 def _events(output: Output, response: Json) -> Iterator[tuple[str, Json]]:
-    started = response | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    started: Json = response | {
+        "status": "in_progress",
+        "output": [],
+        "usage": None,
+        "incomplete_details": None,
+    }
     yield "created", {"response": started}
     yield "in_progress", {"response": started}
     for index, item in enumerate(response["output"]):
