@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from loopbound.rules.fingerprints import fingerprint, words
 from loopbound.rules.progress import Loop, NoProgress, SameCall, Step, remember
+from loopbound.rules.tool_errors import is_error
 from loopbound.values.exchange import Reply, ToolResult
 from loopbound.values.repeats import Repeats
 
@@ -29,7 +30,7 @@ class _Memory:
     scope: str = ""
     """The conversation of the latest reply; empty until there is one."""
     size: int = 0
-    """How many steps the latest turn has."""
+    """How many tool calls the latest turn has."""
     started: int = 0
     """The latest turn of which a tool was let through."""
     forgiven: int = 0
@@ -176,21 +177,24 @@ class Detector:
 
     def _see_results(self, results: Sequence[ToolResult]) -> None:
         memory = self._memory
-        batch = max(memory.size, 1 + max(step.place for step in memory.waiting))
         shown: dict[str, list[ToolResult]] = {}
         # Where a provider gives no ids, each call of a batch gets all of the batch's results.
-        for result in results[-batch:]:
+        for result in results:
             shown.setdefault(result.id, []).append(result)
-        hashes: dict[str, str] = {}
+        read: dict[str, tuple[str, bool]] = {}
         waiting, memory.waiting = memory.waiting, []
         for step in waiting:
             if not step.name or step.id not in shown:
                 memory.waiting.append(step)
                 continue
-            if step.id not in hashes:
-                each = [fingerprint("", result.content, self._volatile) for result in shown[step.id]]
-                hashes[step.id] = each[0] if len(each) == 1 else fingerprint("", each)
-            self._record(step, hashes[step.id], all(result.is_error for result in shown[step.id]))
+            if step.id not in read:
+                read[step.id] = self._read(shown[step.id])
+            self._record(step, *read[step.id])
+
+    def _read(self, results: list[ToolResult]) -> tuple[str, bool]:
+        hashes = [fingerprint("", result.content, self._volatile) for result in results]
+        error = all(result.is_error or is_error(result.content) for result in results)
+        return hashes[0] if len(hashes) == 1 else fingerprint("", hashes), error
 
     def _give_up_on(self, scope: str) -> None:
         """Close the steps that a new reply has overtaken: plain replies, and calls that never ran."""
