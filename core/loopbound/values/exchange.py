@@ -56,6 +56,16 @@ class Prompt:
     """The body cannot be changed, because it is signed."""
     unbounded: str | None = None
     """Why the request has no true upper bound, as a clause: "it uses a hosted tool"."""
+    cap_ignored: bool = False
+    """The server may ignore `cap` as the request spells it: it holds only after `rewrite(cap=...)`."""
+    long_cache: bool = False
+    """Its cache writes may be of the dearer, long-lived kind."""
+    media: bool = False
+    """It carries images, audio or video, which some models price above text."""
+    continues: bool = False
+    """It adds to a history that the server keeps."""
+    setup: object = None
+    """Tools and options. Only a request with an equal setup says anything about this one's input."""
 
 
 @dataclass(slots=True)

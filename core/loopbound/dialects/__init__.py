@@ -1,0 +1,55 @@
+"""Providers' APIs: recognise a request, cap it, and read what it cost."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+from loopbound.dialects.anthropic import Messages
+from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.chat import Chat, Completion
+from loopbound.dialects.embeddings import Embedding, GeminiEmbedding
+from loopbound.dialects.gemini import Generate
+from loopbound.dialects.interactions import Interaction
+from loopbound.dialects.off_wire import read_value
+from loopbound.dialects.responses import Responses, Uncapped
+from loopbound.dialects.shapes import money
+
+__all__ = ["Dialect", "dialect_for", "read_value", "stated_cost"]
+
+Dialect = Callable[[bytes, str, str, bool], ModelRequest | None]
+"""Takes a body, its host, its path and whether it is signed. Gives None for what is no model request."""
+
+_BY_ENDING: dict[str, Dialect] = {
+    "/chat/completions": Chat.of,
+    "/completions": Completion.of,
+    "/responses": Responses.of,
+    "/responses/compact": Uncapped.of,
+    "/decisions": Uncapped.of,
+    "/embeddings": Embedding.of,
+    "/messages": Messages.of,
+    "/invoke": Messages.of,
+    "/invoke-with-response-stream": Messages.of,
+    ":rawPredict": Messages.of,
+    ":streamRawPredict": Messages.of,
+    ":generateContent": Generate.of,
+    ":streamGenerateContent": Generate.of,
+    "/interactions": Interaction.of,
+    ":embedContent": GeminiEmbedding.of,
+    ":batchEmbedContents": GeminiEmbedding.of,
+    ":predict": GeminiEmbedding.of,
+}
+_ENDINGS = tuple(_BY_ENDING)
+
+
+def dialect_for(path: str) -> Dialect | None:
+    """The API that a POST to this path may be for."""
+    path = path.rstrip("/")
+    if path.endswith(_ENDINGS):
+        for ending in _ENDINGS:
+            if path.endswith(ending):
+                return _BY_ENDING[ending]
+    return None
+
+
+def stated_cost(headers: Mapping[str, str]) -> Decimal | None:
+    """The cost of a reply, where a proxy's header states it."""
+    return money(headers.get("x-litellm-response-cost"))

@@ -1,0 +1,186 @@
+"""Anthropic Messages, also on Vertex AI and Bedrock."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+from loopbound.dialects.base import StreamReader
+from loopbound.dialects.inputs import Inputs
+from loopbound.dialects.request import JsonRequest, own_cap, with_turn
+from loopbound.dialects.shapes import Json, count, money, obj, objects, parse, string, text_of, tokens, total
+from loopbound.dialects.sse import EventReader
+from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
+
+_MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
+_BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
+_BUILT_IN_PROMPT, _TOOLSET_PROMPT = 2_000, 10_000
+_READ, _WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
+
+
+def anthropic_reply(data: Json) -> Reply:
+    usage, blocks = obj(data.get("usage")), objects(data.get("content"))
+    return Reply(
+        _tokens(usage),
+        string(data.get("model")),
+        "fast" if usage.get("speed") == "fast" else None,  # speed is the only tier with a price of its own
+        money(usage.get("cost")),
+        data.get("stop_reason") == "max_tokens",
+        text_of(blocks),
+        tuple(
+            [
+                AskedCall(string(block.get("name")), block.get("input"), string(block.get("id")))
+                for block in blocks
+                if block.get("type") == "tool_use"
+            ]
+        ),
+    )
+
+
+def _tokens(usage: Json) -> Tokens | None:
+    if usage.get("input_tokens") is None or usage.get("output_tokens") is None:
+        return None
+    # Compaction and advice are billed, but left out of the top-level figures.
+    aside = ("compaction", "advisor_message")
+    parts = [usage, *(part for part in objects(usage.get("iterations")) if part.get("type") in aside)]
+    fresh, output, read, write = (
+        total(*[part.get(name) for part in parts])
+        for name in ("input_tokens", "output_tokens", _READ, _WRITE)
+    )
+    if fresh is None or read is None or write is None:
+        return None
+    return tokens(
+        fresh + read + write,
+        output,
+        read,
+        write,
+        cache_write_1h_tokens=obj(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
+        web_searches=obj(usage.get("server_tool_use")).get("web_search_requests"),
+    )
+
+
+class Messages(JsonRequest):
+    api = "anthropic"
+    reply_from = staticmethod(anthropic_reply)
+
+    @staticmethod
+    def claims(data: Json, path: str) -> bool:
+        if "anthropic_version" in data:
+            return "messages" in data and "count-tokens" not in path
+        return "model" in data and "messages" in data and path.endswith("/messages")
+
+    def model(self) -> str:
+        found = _MODEL_IN_PATH.search(self.path)
+        return unquote(found[1] or found[2]) if found else super().model()
+
+    def describe(self, inputs: Inputs) -> None:
+        data, prompt = self.data, self.prompt
+        self._framed = self.path.endswith("/invoke-with-response-stream")
+        self.streamed = self.streamed or self._framed
+        prompt.cap = own_cap(data.get("max_tokens"))
+        prompt.tier = "fast" if data.get("speed") == "fast" else "standard"
+        self.allow_for_thinking()
+        inputs.cache_marks()
+        inputs.blocks(data.get("messages"))
+        for tool in objects(data.get("tools")):
+            kind = string(tool.get("type"))
+            if kind.startswith(_BUILT_IN_CLIENT_TOOLS):
+                prompt.extra_input += _TOOLSET_PROMPT if "toolset" in kind else _BUILT_IN_PROMPT
+            elif kind not in ("", "custom"):
+                inputs.hosted_tool()
+        if data.get("mcp_servers") or data.get("container"):
+            inputs.hosted_tool()
+        if data.get("thread"):
+            inputs.server_history()
+        edits = objects(obj(data.get("context_management")).get("edits"))
+        if data.get("compaction") or any(string(edit.get("type")).startswith("compact") for edit in edits):
+            inputs.hidden("it lets the server compact its history")
+        if data.get("fallbacks"):
+            prompt.unbounded = "it lets the server fall back to another model"
+
+    def results(self) -> Sequence[ToolResult]:
+        found: list[ToolResult] = []
+        history = self.data["messages"]
+        for message in map(obj, reversed(history) if isinstance(history, list) else ()):
+            if message.get("role") == "assistant":
+                break
+            found += [
+                ToolResult(
+                    string(block.get("tool_use_id")), block.get("content"), bool(block.get("is_error"))
+                )
+                for block in reversed(objects(message.get("content")))
+                if block.get("type") == "tool_result"
+            ]
+        return found[::-1]
+
+    def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
+        changes: Json = {}
+        if cap is not None:
+            changes = {"max_tokens": cap} | self.thinking_under(cap)
+        if say is not None:
+            changes["messages"] = with_turn(self.data["messages"], {"role": "user", "content": say})
+        if tools_off:
+            changes["tool_choice"] = {"type": "none"}
+        return changes
+
+    def reader(self) -> StreamReader:
+        return (_BedrockReader if self._framed else _Reader)(self.read)
+
+
+class _Reader(EventReader):
+    ending = b"message_stop"
+
+    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+        super().__init__(read_whole)
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._text: list[str] = []
+        self._calls: dict[int | None, tuple[Json, list[str]]] = {}
+
+    def take(self, event: Json) -> None:
+        kind, delta = event.get("type"), obj(event.get("delta"))
+        if kind == "content_block_delta":
+            if "text" in delta:
+                self._text.append(string(delta["text"]))
+            elif call := self._calls.get(count(event.get("index"))):
+                call[1].append(string(delta.get("partial_json")))
+        elif kind == "content_block_start":
+            block = obj(event.get("content_block"))
+            self._text.append(string(block.get("text")))
+            if block.get("type") == "tool_use":
+                self._calls[count(event.get("index"))] = (block, [])
+        elif kind == "message_start":
+            self._message = obj(event.get("message"))
+            self._usage = obj(self._message.get("usage")) | {"output_tokens": None}  # that comes at the end
+        elif kind == "message_delta":
+            self._message |= delta
+            self._usage |= {
+                name: value for name, value in obj(event.get("usage")).items() if value is not None
+            }
+        elif kind == "message_stop":
+            self.done = True
+
+    def gathered(self) -> Reply:
+        calls = [
+            block | {"input": "".join(parts) or block.get("input")} for block, parts in self._calls.values()
+        ]
+        content = [{"text": "".join(self._text)}, *calls]
+        return anthropic_reply(self._message | {"usage": self._usage, "content": content})
+
+
+class _BedrockReader(_Reader):
+    """The same events, each in base64 in a binary frame: two lengths, a checksum, headers, JSON, a checksum."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        unread = self._unread
+        unread += chunk
+        while len(unread) >= (size := max(int.from_bytes(unread[:4]), 16)):
+            payload = obj(parse(bytes(unread[12 + int.from_bytes(unread[4:8]) : size - 4])))
+            del unread[:size]
+            with suppress(ValueError):
+                self.take(obj(parse(b64decode(string(payload.get("bytes"))))))
+        return chunk
+
+    def reply(self) -> Reply:
+        return self.gathered()

@@ -1,0 +1,123 @@
+"""Chat Completions replies, whole and streamed."""
+
+import re
+from collections.abc import Callable
+
+from loopbound.dialects.openai_usage import usage_cost, usage_tokens
+from loopbound.dialects.shapes import Json, count, obj, objects, parse, string, text_of
+from loopbound.dialects.sse import EventReader, data_of, end_of_events
+from loopbound.values.exchange import AskedCall, Reply
+
+_EVENT = re.compile(rb".*?(?:\n\r?\n|\r\r)|.+", re.DOTALL)
+_USAGE = b'"prompt_tokens"'
+
+
+def chat_reply(data: Json) -> Reply:
+    choices = objects(data.get("choices"))
+    first = choices[0] if choices else {}
+    message = obj(first.get("message"))
+    reply = _billed(data, len(choices))
+    reply.cut = any(choice.get("finish_reason") == "length" for choice in choices)
+    reply.text = text_of(message.get("content") or first.get("text"))
+    reply.calls = tuple([asked_call(call) for call in _calls(message)])
+    return reply
+
+
+def asked_call(call: Json) -> AskedCall:
+    tool = obj(call.get("function") or call.get("custom"))
+    name = string(tool.get("name"))
+    return AskedCall(name, tool.get("arguments", tool.get("input")), string(call.get("id")) or name)
+
+
+def _calls(message: Json) -> list[Json]:
+    if legacy := message.get("function_call"):
+        return [{"function": legacy}]
+    return objects(message.get("tool_calls"))
+
+
+def _billed(data: Json, choices: int) -> Reply:
+    usage = obj(data.get("usage"))
+    partial = choices > 1 and "timings" in data  # llama.cpp reports only one choice's usage
+    return Reply(
+        None if partial else usage_tokens(usage, "prompt_tokens", "completion_tokens"),
+        string(data.get("model")),
+        string(data.get("service_tier")) or None,
+        usage_cost(usage),
+    )
+
+
+class ChatReader(EventReader):
+    ending = b"[DONE]"
+
+    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+        super().__init__(read_whole)
+        self._text: list[str] = []
+        self._calls: dict[object, tuple[AskedCall, list[str]]] = {}
+        self._finished: dict[int, object] = {}
+        self._facts: Json = {}
+        self._usage_is_final = False
+
+    def take(self, event: Json) -> None:
+        choices = objects(event.get("choices"))
+        for choice in choices:
+            index = count(choice.get("index")) or 0
+            if reason := choice.get("finish_reason"):
+                self._finished[index] = reason
+            if index == 0:
+                delta = obj(choice.get("delta"))
+                self._text.append(text_of(delta.get("content") or choice.get("text")))
+                for call in _calls(delta):
+                    self._take_call(call)
+        self._facts.update({name: value for name, value in event.items() if value})
+        if event.get("usage"):  # some servers put a running total in every chunk
+            self._usage_is_final = bool(self._finished) or not choices
+
+    def _take_call(self, call: Json) -> None:
+        piece, index = asked_call(call), count(call.get("index"))
+        key = index if index is not None else string(call.get("id")) or next(reversed(self._calls), 0)
+        self._calls.setdefault(key, (piece, []))[1].append(string(piece.arguments))
+
+    def gathered(self) -> Reply:
+        reply = _billed(self._facts, len(self._finished))
+        if not (self._usage_is_final or (self.done and "error" not in self._facts)):
+            reply.tokens = reply.usd = None
+        reply.cut = "length" in self._finished.values()
+        reply.text = "".join(self._text)
+        reply.calls = tuple([call._replace(arguments="".join(parts)) for call, parts in self._calls.values()])
+        return reply
+
+
+class UsageRemover(ChatReader):
+    """Takes out the usage chunk that the caller did not ask for. Only an unfinished event waits."""
+
+    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+        super().__init__(read_whole)
+        self._kept = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        ChatReader.feed(self, chunk)
+        kept = self._kept
+        if kept or not chunk.endswith(b"\n\n"):
+            kept += chunk
+            end = end_of_events(kept, len(kept) - len(chunk) - 2)
+            chunk = bytes(kept[:end])
+            del kept[:end]
+        return _without_usage(chunk) if chunk.find(_USAGE) >= 0 else chunk
+
+    def flush(self) -> bytes:
+        rest = _without_usage(bytes(self._kept))
+        self._kept.clear()
+        return rest
+
+
+def _without_usage(events: bytes) -> bytes:
+    at = events.find(_USAGE)
+    if at < 0:
+        return events
+    start = end_of_events(events[:at], 0)
+    return events[:start] + b"".join([e for e in _EVENT.findall(events, start) if not _is_usage(e)])
+
+
+def _is_usage(event: bytes) -> bool:
+    data = obj(parse(data_of(event))) if _USAGE in event else {}
+    return bool(data.get("usage")) and not data.get("choices") and not data.get("error")

@@ -1,0 +1,139 @@
+"""Gemini's Interactions API."""
+
+from collections.abc import Callable, Sequence
+
+from loopbound.dialects.base import StreamReader
+from loopbound.dialects.gemini import by_modality
+from loopbound.dialects.inputs import Inputs
+from loopbound.dialects.request import JsonRequest, with_turn
+from loopbound.dialects.shapes import Json, count, obj, objects, string, text_of, tokens, total
+from loopbound.dialects.sse import EventReader
+from loopbound.values.exchange import AskedCall, Reply, ToolResult
+
+_CONTENT = ("text", "image", "audio", "video", "document")
+
+
+def interaction_reply(data: Json) -> Reply:
+    usage, steps = obj(data.get("usage")), objects(data.get("steps"))
+    reply = Reply(
+        model=string(data.get("model")),
+        tier=string(data.get("service_tier")) or None,
+        cut=data.get("status") == "incomplete",
+        text="".join([text_of(step.get("content")) for step in steps if step.get("type") == "model_output"]),
+        calls=tuple(
+            AskedCall(string(step.get("name")), step.get("arguments"), string(step.get("id")))
+            for step in steps
+            if step.get("type") == "function_call"
+        ),
+    )
+    if data.get("status") not in ("queued", "in_progress") and usage.get("total_output_tokens") is not None:
+        reply.tokens = tokens(
+            total(usage.get("total_input_tokens"), usage.get("total_tool_use_tokens")),
+            total(usage["total_output_tokens"], usage.get("total_thought_tokens")),
+            usage.get("total_cached_tokens"),
+            None,
+            **by_modality("input_{}_tokens", usage.get("input_tokens_by_modality"), "tokens"),
+            **by_modality("cache_{}_read_tokens", usage.get("cached_tokens_by_modality"), "tokens"),
+            **by_modality("output_{}_tokens", usage.get("output_tokens_by_modality"), "tokens"),
+        )
+    return reply
+
+
+class Interaction(JsonRequest):
+    api = "interactions"
+    reply_from = staticmethod(interaction_reply)
+
+    @staticmethod
+    def claims(data: Json, path: str) -> bool:
+        has_input = "input" in data or "previous_interaction_id" in data or "continuation_token" in data
+        return has_input and ("model" in data or ("agent" in data and "/v1beta" in path))
+
+    def model(self) -> str:
+        return string(self.data.get("model") or self.data.get("agent"))
+
+    def describe(self, inputs: Inputs) -> None:
+        data, prompt = self.data, self.prompt
+        prompt.cap = count(obj(data.get("generation_config")).get("max_output_tokens")) or None
+        if data.get("previous_interaction_id") or data.get("continuation_token"):
+            inputs.server_history()
+        if data.get("cached_content"):
+            inputs.hidden("it uses cached content")
+        if "model" not in data:
+            prompt.fixed = True  # an agent takes no generation_config
+            inputs.hidden("it runs a hosted agent")
+        if any(tool.get("type") != "function" for tool in objects(data.get("tools"))):
+            inputs.hosted_tool()
+        if data.get("background"):
+            prompt.unbounded = "it runs in the background"
+        inputs.blocks(data.get("input"))
+
+    def _steps(self) -> list[Json]:
+        given = self.data.get("input")
+        if isinstance(given, str):
+            given = {"type": "text", "text": given}
+        steps = objects(given if isinstance(given, list) else [given])
+        if steps and steps[0].get("type") in _CONTENT:
+            return [{"type": "user_input", "content": steps}]
+        return steps
+
+    def results(self) -> Sequence[ToolResult]:
+        found = []
+        for step in reversed(self._steps()):
+            if step.get("type") == "function_result":
+                found.append(
+                    ToolResult(string(step.get("call_id")), step.get("result"), bool(step.get("is_error")))
+                )
+            elif step.get("type") != "user_input":
+                break
+        return found[::-1]
+
+    def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
+        changes: Json = {}
+        config: Json = {} if cap is None else {"max_output_tokens": cap}
+        if tools_off:
+            config["tool_choice"] = "none"
+        if config:
+            changes["generation_config"] = obj(self.data.get("generation_config")) | config
+        if say is not None:
+            turn = {"type": "user_input", "content": [{"type": "text", "text": say}]}
+            changes["input"] = with_turn(self._steps(), turn)
+        return changes
+
+    def reader(self) -> StreamReader:
+        return _Reader(self.read)
+
+
+class _Reader(EventReader):
+    ending = b"interaction.completed"
+
+    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+        super().__init__(read_whole)
+        self._interaction: Json = {}
+        self._text: list[str] = []
+        self._calls: dict[int | None, tuple[Json, list[str]]] = {}
+
+    def take(self, event: Json) -> None:
+        kind, index = event.get("event_type"), count(event.get("index"))
+        if kind == "step.delta":
+            delta = obj(event.get("delta"))
+            if delta.get("type") == "text":
+                self._text.append(string(delta.get("text")))
+            elif index in self._calls:
+                self._calls[index][1].append(string(delta.get("arguments")))
+        elif kind == "step.start":
+            step = obj(event.get("step"))
+            if step.get("type") == "function_call":
+                self._calls[index] = (step, [])
+            elif step.get("type") == "model_output":
+                self._text.append(text_of(step.get("content")))
+        elif kind == "interaction.completed":
+            self._interaction = obj(event.get("interaction"))
+            self.done = True
+
+    def gathered(self) -> Reply:
+        steps = [
+            step | {"arguments": "".join(parts) or step.get("arguments")}
+            for step, parts in self._calls.values()
+        ]
+        steps.append({"type": "model_output", "content": "".join(self._text)})
+        return interaction_reply(self._interaction | {"steps": steps})

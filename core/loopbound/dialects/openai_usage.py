@@ -1,0 +1,54 @@
+"""What OpenAI's APIs and the servers that copy them share."""
+
+from decimal import Decimal
+
+from loopbound.dialects.inputs import Inputs
+from loopbound.dialects.shapes import Json, count, money, obj, tokens
+from loopbound.values.exchange import Tokens
+
+
+def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens | None:
+    """Read usage whose input and output fields have these names."""
+    inner, outer = obj(usage.get(taken + "_details")), obj(usage.get(given + "_details"))
+    input, output = count(usage.get(taken)), count(usage.get(given))
+    if input is None or output is None:
+        return None
+    reasoning = count(outer.get("reasoning_tokens")) or 0
+    if reasoning > output:  # xAI and Gemini count reasoning beside the output, not in it
+        output += reasoning
+    return tokens(
+        input,
+        max(output, (count(usage.get("total_tokens")) or 0) - input),
+        inner.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"),
+        inner.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
+        cache_write_1h_tokens=obj(inner.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens"),
+        input_audio_tokens=inner.get("audio_tokens"),
+        input_image_tokens=inner.get("image_tokens"),
+        output_audio_tokens=outer.get("audio_tokens"),
+        output_image_tokens=outer.get("image_tokens"),
+        output_reasoning_tokens=reasoning,
+        **extra,
+    )
+
+
+def usage_cost(usage: Json) -> Decimal | None:
+    """OpenRouter's charge. With the caller's own key that is only its fee, and the provider bills the rest."""
+    cost = money(usage.get("cost"))
+    if not usage.get("is_byok"):
+        return cost
+    upstream = money(obj(usage.get("cost_details")).get("upstream_inference_cost"))
+    return upstream + (cost or 0) if upstream else None
+
+
+def describe_model(inputs: Inputs) -> None:
+    """What follows from the model's name, whichever of the APIs is used."""
+    prompt = inputs.prompt
+    name = prompt.model.lower()
+    if "claude" in name:
+        inputs.cache_marks()
+    else:
+        prompt.writes_cache = True  # the models that charge for cache writes make them unasked
+    if "search" in name or "sonar" in name or name.endswith(":online"):
+        inputs.hosted_tool()
+    elif "grok" in name and "non-reasoning" not in name:
+        prompt.unbounded = "its model reasons outside the output cap"

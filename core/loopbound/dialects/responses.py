@@ -1,0 +1,145 @@
+"""OpenAI's Responses API, and its billed relatives that take no output cap."""
+
+from collections.abc import Callable, Sequence
+
+from loopbound.dialects.base import StreamReader
+from loopbound.dialects.inputs import Inputs
+from loopbound.dialects.openai_usage import describe_model, usage_cost, usage_tokens
+from loopbound.dialects.request import JsonRequest, own_cap, with_turn
+from loopbound.dialects.shapes import Json, obj, objects, string, text_of
+from loopbound.dialects.sse import EventReader
+from loopbound.values.exchange import AskedCall, Reply, ToolResult
+
+_CLIENT_TOOLS = ("function", "custom", "namespace")
+_BUILT_IN_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
+_BUILT_IN_PROMPT = 2_000
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def responses_reply(data: Json) -> Reply:
+    usage, output = obj(data.get("usage")), objects(data.get("output"))
+    kinds = [item.get("type") for item in output]
+    reply = Reply(
+        model=string(data.get("model")),
+        tier=string(data.get("service_tier")) or None,
+        cut=obj(data.get("incomplete_details")).get("reason") == "max_output_tokens",
+        text="".join([text_of(item.get("content")) for item in output if item.get("type") == "message"]),
+        calls=tuple([_asked(item) for item in output if _is_call(item)]),
+    )
+    if data.get("status") not in ("queued", "in_progress"):
+        reply.usd = usage_cost(usage)
+        reply.tokens = usage_tokens(
+            usage,
+            "input_tokens",
+            "output_tokens",
+            web_searches=kinds.count("web_search_call"),
+            storage_searches=kinds.count("file_search_call"),
+        )
+    return reply
+
+
+def _is_call(item: Json) -> bool:
+    return "call_id" in item and string(item.get("type")).endswith("_call")
+
+
+def _asked(item: Json) -> AskedCall:
+    fields = ("arguments", "input", "action", "actions", "operation")
+    arguments = next((item[name] for name in fields if item.get(name) is not None), None)
+    return AskedCall(string(item.get("name") or item["type"]), arguments, string(item["call_id"]))
+
+
+class Responses(JsonRequest):
+    api = "responses"
+    reply_from = staticmethod(responses_reply)
+
+    @staticmethod
+    def claims(data: Json, path: str) -> bool:
+        if "model" in data:
+            return not data.keys().isdisjoint(
+                ("input", "instructions", "prompt", "previous_response_id", "conversation")
+            )
+        return "id" in obj(data.get("prompt")) or ("input" in data and path.endswith("/v1/responses"))
+
+    def describe(self, inputs: Inputs) -> None:
+        data, prompt = self.data, self.prompt
+        prompt.cap = own_cap(data.get("max_output_tokens"))
+        describe_model(inputs)
+        if data.get("previous_response_id") or data.get("conversation"):
+            inputs.server_history()
+        if data.get("prompt"):
+            inputs.hidden("it uses a stored prompt")
+        if data.get("context_management"):
+            inputs.hidden("it lets the server compact its history")
+        if data.get("background"):
+            prompt.unbounded = "it runs in the background"
+        for tool in objects(data.get("tools")):
+            kind = tool.get("type")
+            local = obj(tool.get("environment")).get("type", "local") == "local"
+            if kind in _BUILT_IN_CLIENT_TOOLS or (kind == "shell" and local):
+                prompt.extra_input += _BUILT_IN_PROMPT
+            elif kind not in _CLIENT_TOOLS:
+                inputs.hosted_tool()
+        inputs.blocks(data.get("input"))
+
+    def results(self) -> Sequence[ToolResult]:
+        found = []
+        history = self.data.get("input")
+        for item in map(obj, reversed(history) if isinstance(history, list) else ()):
+            if string(item.get("type")).endswith("_call_output"):
+                failed = item.get("status") == "failed"
+                found.append(ToolResult(string(item.get("call_id")), item.get("output"), failed))
+            elif item.get("role") == "assistant" or _is_call(item):
+                break
+        return found[::-1]
+
+    def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
+        changes: Json = {}
+        if cap is not None:
+            changes["max_output_tokens"] = cap
+        if say is not None:
+            history = self.data.get("input")
+            if isinstance(history, str):
+                history = [{"role": "user", "content": history}]
+            changes["input"] = with_turn(history, {"role": "user", "content": say})
+        if tools_off:
+            changes["tool_choice"] = "none"
+        return changes
+
+    def reader(self) -> StreamReader:
+        return _Reader(self.read)
+
+
+class Uncapped(Responses):
+    """/responses/compact and /decisions: billed in tokens, with no field for a cap."""
+
+    @staticmethod
+    def claims(data: Json, path: str) -> bool:
+        return "model" in data and ("questions" in data or "/responses/" in path)
+
+    def describe(self, inputs: Inputs) -> None:
+        super().describe(inputs)
+        self.prompt.fixed = True
+        self.prompt.offers_tools = False
+        self.prompt.unbounded = "its endpoint takes no output cap"
+
+
+class _Reader(EventReader):
+    """The last event repeats the whole response, so no other needs parsing."""
+
+    ending = b'"response"'
+
+    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+        super().__init__(read_whole)
+        self._response: Json = {}
+
+    def read_events(self, events: bytes) -> None:
+        if b'"response"' in events:
+            super().read_events(b"\n\n".join([e for e in events.split(b"\n\n") if b'"response"' in e]))
+
+    def take(self, event: Json) -> None:
+        if event.get("type") in _LAST_EVENTS:
+            self._response = obj(event.get("response"))
+            self.done = True
+
+    def gathered(self) -> Reply:
+        return responses_reply(self._response)

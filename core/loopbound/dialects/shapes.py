@@ -1,0 +1,79 @@
+"""Read parsed JSON whose shape nobody has promised."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from pydantic_core import from_json
+
+from loopbound.values.exchange import Tokens
+
+Json = dict[str, Any]
+
+_MOST_TOKENS = 10**12
+_MOST_USD = 10**6
+
+
+def parse(content: bytes) -> Any:
+    """The JSON value, or None if there is none."""
+    try:
+        return from_json(content, cache_strings="keys")
+    except ValueError:
+        return None
+
+
+def obj(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def count(value: object) -> int | None:
+    if type(value) is int:
+        return value if 0 <= value <= _MOST_TOKENS else None
+    return count(int(value)) if type(value) is float and value.is_integer() else None
+
+
+def text_of(content: object) -> str:
+    """The text of a string, or of a list of content blocks."""
+    if isinstance(content, str):
+        return content
+    return "".join([string(block.get("text")) for block in objects(content)])
+
+
+def money(value: object) -> Decimal | None:
+    """A stated cost. Zero is none: proxies say it for streams and for models that they cannot price."""
+    if value is None:
+        return None
+    try:
+        usd = Decimal(str(value))
+        return usd if 0 < usd < _MOST_USD else None
+    except InvalidOperation:
+        return None
+
+
+def tokens(
+    input: object, output: object, read: object = None, write: object = None, **extra: object
+) -> Tokens | None:
+    """Usage, if the figures are whole and agree. No request has an input of zero: that is a placeholder."""
+    taken, given, cached, written = count(input), count(output), count(read or 0), count(write or 0)
+    if not taken or given is None or cached is None or written is None or cached + written > taken:
+        return None
+    units = [(name, n) for name, value in extra.items() if value and (n := count(value))]
+    return Tokens(taken, given, cached, written, tuple(units))
+
+
+def total(*parts: object) -> int | None:
+    """The sum of counts that an API leaves out when they are zero; None if one is junk."""
+    result = 0
+    for part in parts:
+        if part is not None:
+            if (n := count(part)) is None:
+                return None
+            result += n
+    return result

@@ -1,0 +1,131 @@
+"""An upper bound on a request's input tokens, tightened by what the provider reported for earlier ones."""
+
+import re
+from itertools import count
+from threading import Lock
+from typing import NamedTuple
+from unicodedata import normalize
+
+from loopbound.values.exchange import Prompt
+
+_MOST_PROMPTS = 8
+_MOST_BYTES = 8 * 2**20
+_LEAST_TURN = 16
+_SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
+_WINDOW = 256
+_NEVER_NORMALISES = re.compile(r"gpt-|o\d\b|text-embedding-|gemini")
+_ESCAPED = re.compile(rb"\\u([23fF][0-9a-fA-F]{3})")  # the only ones that can outgrow their six bytes
+
+
+class Estimate(NamedTuple):
+    tokens: int
+    loose: bool
+    """No report helped, so this is the size in bytes: several times too high for ordinary text."""
+    thread: int
+    """Shared by a prompt and those that repeat it or add to it."""
+
+
+class _Seen(NamedTuple):
+    prompt: Prompt
+    thread: int
+    reported: int | None
+
+
+class PromptMemory:
+    """The latest prompt of each of the last few conversations."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[_Seen, ...] = ()  # newest first; replaced whole, so reading needs no lock
+        self._threads = count(1)
+        self._lock = Lock()
+
+    def estimate(self, prompt: Prompt) -> Estimate:
+        text, thread, best = prompt.text, 0, None
+        for old, old_thread, reported in () if prompt.embedding else self._seen:
+            if prompt.continues and old.model == prompt.model and old.setup == prompt.setup:
+                return Estimate((reported or 0) + _by_bytes(prompt), reported is None, old_thread)
+            start, end = _changed(old.text, text)
+            only_adds = len(text) - (end - start) == len(old.text)
+            if reported is not None and _alike(old, prompt):
+                bound = (
+                    reported + _most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
+                )
+                best = bound if best is None else min(best, bound)
+            if only_adds and (end == start or end - start >= _LEAST_TURN):
+                thread = old_thread
+                break
+        thread = thread or next(self._threads)
+        if best is not None and best <= len(text) + prompt.extra_input:
+            return Estimate(best, False, thread)
+        by_bytes = _by_bytes(prompt)
+        return Estimate(by_bytes if best is None else min(best, by_bytes), best is None, thread)
+
+    def learn(self, prompt: Prompt, estimate: Estimate, input_tokens: int | None) -> None:
+        if prompt.embedding:
+            return
+        with self._lock:
+            kept, size = [_Seen(prompt, estimate.thread, input_tokens)], 0
+            for seen in self._seen:
+                # A lost reply does not wipe out its conversation's last report.
+                if seen.thread == estimate.thread and (input_tokens is not None or seen.reported is None):
+                    continue
+                size += len(seen.prompt.text)
+                if len(kept) == _MOST_PROMPTS or size > _MOST_BYTES:
+                    break
+                kept.append(seen)
+            self._seen = tuple(kept)
+
+
+def _alike(old: Prompt, new: Prompt) -> bool:
+    return old.model == new.model and old.host == new.host and old.api == new.api and old.setup == new.setup
+
+
+def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:
+    """What the changed bytes do not show. After a pure addition, the old media and tool prompt are paid for."""
+    if not only_adds or new.unbounded or old.unbounded:
+        return new.extra_input + _SEAM
+    return max(new.extra_input - old.extra_input, 0) + _SEAM * (len(new.text) > len(old.text))
+
+
+def _by_bytes(prompt: Prompt) -> int:
+    return _most_tokens(prompt.text, 0, len(prompt.text), prompt.model) + prompt.extra_input
+
+
+def _most_tokens(text: bytes, start: int, end: int, model: str) -> int:
+    """A token is at least a byte, but of text that the tokenizer may first have lengthened with NFKC."""
+    if start == end or _NEVER_NORMALISES.match(model):
+        return end - start
+    part = text[max(start - 5, 0) : end + 5]  # a change can begin or end inside a character
+    growth = sum(max(_normal_size(chr(int(code, 16))) - 6, 0) for code in _ESCAPED.findall(part))
+    if not part.isascii():
+        growth += max(_normal_size(part.decode(errors="replace")) - len(part), 0)
+    return end - start + growth
+
+
+def _normal_size(text: str) -> int:
+    return len(normalize("NFKC", text).encode())
+
+
+def _changed(old: bytes, new: bytes) -> tuple[int, int]:
+    """The span of `new` between the start and the end that it shares with `old`."""
+    if old == new:
+        return 0, 0
+    view, shortest = memoryview(old), min(len(old), len(new))
+    # Halve with memcmp down to a small window, then let XOR find the byte.
+    low, high = 0, shortest
+    while high - low > _WINDOW:
+        middle = (low + high) // 2
+        low, high = (middle, high) if new.startswith(view[low:middle], low) else (low, middle)
+    differ = int.from_bytes(old[low:high]) ^ int.from_bytes(new[low:high])
+    start = high - (differ.bit_length() + 7) // 8
+
+    o, n = len(old), len(new)
+    low, high = 0, shortest - start
+    while high - low > _WINDOW:
+        middle = (low + high) // 2
+        same = new.startswith(view[o - middle : o - low], n - middle)
+        low, high = (middle, high) if same else (low, middle)
+    differ = int.from_bytes(old[o - high : o - low], "little") ^ int.from_bytes(
+        new[n - high : n - low], "little"
+    )
+    return start, n - high + (differ.bit_length() + 7) // 8

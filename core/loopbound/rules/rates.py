@@ -1,0 +1,135 @@
+"""One model's prices as integer arithmetic."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil
+from time import time
+from typing import NamedTuple
+
+from loopbound.values.amounts import UNITS_PER_USD
+from loopbound.values.exchange import Prompt, Tokens
+
+Steps = list[tuple[int, Decimal]]
+"""A price from each input size on, rising: [(0, 3), (200_000, 6)]."""
+
+Sheet = Mapping[str, Steps]
+"""Prices under the price list's keys, such as input_mtok."""
+
+_FINE = 10**12  # a token can cost a fraction of a unit, so only totals are rounded (up)
+_MOST_TIERS = 16
+_IN, _OUT, _READ, _WRITE = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
+_LONG_WRITE = "cache_write_1h_tokens"
+_MEDIA = ("audio", "image", "video")
+
+# Each unit with the units whose counts include it, which come before it.
+_WITHIN: dict[str, tuple[str, ...]] = {
+    _IN: (),
+    _OUT: (),
+    _READ: (_IN,),
+    _WRITE: (_IN,),
+    _LONG_WRITE: (_IN, _WRITE),
+    **{f"input_{kind}_tokens": (_IN,) for kind in _MEDIA},
+    **{f"cache_{kind}_read_tokens": (_IN, _READ, f"input_{kind}_tokens") for kind in _MEDIA},
+    **{f"output_{kind}_tokens": (_OUT,) for kind in (*_MEDIA, "reasoning", "citation")},
+    "web_searches": (),
+    "storage_searches": (),
+    "requests": (),
+}
+
+
+class _Band(NamedTuple):
+    """The rates for one tier and one range of input sizes."""
+
+    added: dict[str, int]
+    """What each unit costs on top of the units that include it."""
+    text: int
+    write: int
+    long_write: int
+    media: int
+    output: int
+    fee: int
+
+
+class _Bands(NamedTuple):
+    starts: list[int]
+    bands: list[_Band]
+
+
+def _band(sheet: Sheet, size: int) -> _Band:
+    rates, added = dict[str, int](), dict.fromkeys(_WITHIN, 0)
+    for unit, parents in _WITHIN.items():
+        is_tokens = unit.endswith("_tokens")
+        if steps := sheet.get(unit.removesuffix("tokens") + "mtok" if is_tokens else unit + "_kcount"):
+            price = [price for start, price in steps if start <= size][-1]
+            rates[unit] = ceil(Fraction(price) * UNITS_PER_USD * _FINE / (10**6 if is_tokens else 10**3))
+            added[unit] = rates[unit] - sum(added[parent] for parent in parents)
+
+    def dearest(*units: str) -> int:
+        return max(rates.get(unit, 0) for unit in units)
+
+    return _Band(
+        added,
+        dearest(_IN, _READ),
+        dearest(_WRITE),
+        dearest(_LONG_WRITE),
+        dearest(*(f"input_{kind}_tokens" for kind in _MEDIA)),
+        dearest(*(unit for unit in _WITHIN if unit.startswith("output"))),
+        dearest("requests"),
+    )
+
+
+class Rates:
+    """`sheet` gives the prices for a tier at a time. `unnamed_tier` is held when no tier is known yet."""
+
+    def __init__(self, sheet: Callable[[str | None, float], Sheet], unnamed_tier: str | None = None) -> None:
+        self._sheet = sheet
+        self._unnamed_tier = unnamed_tier
+        self._tiers: dict[str | None, tuple[Sheet, _Bands, float]] = {}
+
+    def _bands(self, tier: str | None) -> _Bands:
+        now, known = time(), self._tiers.get(tier)
+        minute = now // 60  # prices change by date and time of day, always on the minute
+        if known and known[2] == minute:
+            return known[1]
+        sheet = self._sheet(tier, now)
+        if known and known[0] == sheet:
+            bands = known[1]
+        else:
+            starts = sorted({start for steps in sheet.values() for start, _ in steps} | {0})
+            bands = _Bands(starts[1:], [_band(sheet, start) for start in starts])
+        if len(self._tiers) > _MOST_TIERS:
+            self._tiers = {}
+        self._tiers[tier] = sheet, bands, minute
+        return bands
+
+    def worst(self, input_tokens: int, output_tokens: int, prompt: Prompt) -> int:
+        """The dearest charge for at most this many tokens, in UNITS_PER_USD."""
+        tier, worst = prompt.tier or self._unnamed_tier, 0
+        for served in (None, tier) if tier else (None,):  # any request may be served at the standard tier
+            starts, bands = self._bands(served)
+            for band in bands[: bisect_left(starts, input_tokens) + 1]:
+                rate = band.text
+                if prompt.writes_cache:
+                    rate = max(rate, band.write, band.long_write * prompt.long_cache)
+                if prompt.media or prompt.unbounded:
+                    rate = max(rate, band.media)
+                worst = max(worst, input_tokens * rate + output_tokens * band.output + band.fee)
+        return -(-worst // _FINE)
+
+    def cost(self, tokens: Tokens, tier: str | None) -> int:
+        """The charge for reported usage, in UNITS_PER_USD."""
+        starts, bands = self._bands(tier)
+        band = bands[bisect_left(starts, tokens.input)]
+        added = band.added
+        fine = (
+            tokens.input * added[_IN]
+            + tokens.output * added[_OUT]
+            + tokens.cache_read * added[_READ]
+            + tokens.cache_write * added[_WRITE]
+            + band.fee
+        )
+        for unit, number in tokens.extra:
+            fine += number * added.get(unit, 0)
+        return max(-(-fine // _FINE), 0)
