@@ -14,5 +14,15 @@ def ledger_for(url: str | None) -> Backend:
 
 
 def _build(url: str) -> Backend:
+    from loopbound.stores.sql.history import SqlStore
+
+    if url.startswith("sqlite:///"):
+        from loopbound.stores.sql.sqlite import Sqlite
+
+        return SqlStore(Sqlite(url.removeprefix("sqlite:///")))
+    if url.startswith(("postgresql://", "postgres://")):
+        from loopbound.stores.sql.postgres import Postgres
+
+        return SqlStore(Postgres(url))
     # The URL is not quoted: in one that cannot be parsed, any part might be the password.
     raise StoreError('The store\'s URL must be "memory", "sqlite:///path" or "postgresql://...".')

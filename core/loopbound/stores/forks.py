@@ -1,14 +1,16 @@
 """Keeping a store whole across `fork`."""
 
 import os
+import threading
 import weakref
 
 
 class ForkAware:
-    """Is told before a fork, and afterwards in each process."""
+    """Once it has called `watch_forks`, it is told before a fork, and afterwards in each process."""
 
-    def __init__(self) -> None:
-        _AWARE.add(self)
+    def watch_forks(self) -> None:
+        with _forking:
+            _aware.add(self)
 
     def before_fork(self) -> None:
         pass
@@ -17,17 +19,20 @@ class ForkAware:
         pass
 
 
-_AWARE: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+_aware: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+_forking = threading.Lock()
 
 
 def _before() -> None:
-    for aware in list(_AWARE):
+    _forking.acquire()
+    for aware in _aware:
         aware.before_fork()
 
 
 def _after(child: bool) -> None:
-    for aware in list(_AWARE):
+    for aware in _aware:
         aware.after_fork(child)
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,7 +10,7 @@ RESUME = "resume:"
 """A shared value under this prefix is a run's id, and goes when that run does."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class StoredRun:
     start: RunStart
     started: float

@@ -17,6 +17,7 @@ from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import Balance, Hold, Kill, RunEnd, RunStart, RunState, Step, Verdict, fits
 from loopbound.stores.lifecycle import RESUME, StoredRun, gone
 from loopbound.stores.periods import periods_at
+from loopbound.stores.text import optional, readable
 from loopbound.values.amounts import ZERO, Amounts
 
 KEPT_FINISHED = 1_000
@@ -51,7 +52,6 @@ class MemoryLedger(Backend, ForkAware):
     durable = False
 
     def __init__(self) -> None:
-        super().__init__()
         self.clock = time.time
         self._lock = threading.RLock()  # a finalizer may settle while its thread is in here
         self._runs: dict[str, _Run] = {}
@@ -63,6 +63,7 @@ class MemoryLedger(Backend, ForkAware):
         self._steps: deque[tuple[str, _Run, float, str, str, str, Step]] = deque(maxlen=KEPT_STEPS)
         self._values: dict[str, str] = {}
         self._resume_keys: dict[str, set[str]] = {}
+        self.watch_forks()
 
     def before_fork(self) -> None:
         self._lock.acquire()
@@ -275,7 +276,16 @@ class MemoryLedger(Backend, ForkAware):
         for run, status, spent, _ in self.runs(query):
             run_id, _root, _parent, name, task, tenant, limits = run.start
             ending = status, run.stop.bound if run.stop else None, json.dumps(dict(limits))
-            yield run_id, name, tenant, task, *ending, run.started, run.seconds, json.dumps(spent)
+            yield (
+                run_id,
+                readable(name),
+                tenant,
+                optional(task),
+                *ending,
+                run.started,
+                run.seconds,
+                json.dumps(spent),
+            )
 
     def steps(self, run_id: str) -> list[FoundStep]:
         with self._lock:

@@ -1,0 +1,1 @@
+"""The ledger and its history in SQL, written once for SQLite and PostgreSQL."""

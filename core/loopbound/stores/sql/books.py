@@ -1,0 +1,141 @@
+"""Accounts and holds as rows, and the moves between them."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from loopbound.stores.sql.database import Rows, Statement, Transaction
+from loopbound.values.amounts import ZERO, Amounts
+
+TOTAL = "run:"
+"""The id of a run's total is this and the run's id, so that history can join the two."""
+
+# A hold is HELD or PREPAID while its process lives. If that dies it becomes UNCONFIRMED, or LAPSED
+# if its cost was certain. An operator makes it CORRECTED. Settling it, from any state, removes it.
+HELD, PREPAID, UNCONFIRMED, LAPSED, CORRECTED = "held", "prepaid", "unconfirmed", "lapsed", "corrected"
+
+
+def digest(*parts: str | None) -> str:
+    """For look-up: short enough for an index, and different for different text."""
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def account_id(run_id: str | None, key: str, period: str) -> str:
+    return TOTAL + run_id if run_id is not None and not key else digest(run_id, key, period)
+
+
+def pack(amounts: Amounts) -> str:
+    return "[%d,%d,%d,%d,%d,%d]" % amounts  # noqa: UP031
+
+
+def unpack(text: str | None) -> Amounts:
+    return ZERO if text is None else Amounts._make(map(int, text[1:-1].split(",")))
+
+
+class Claim(NamedTuple):
+    """The locks and the accounts that changing a hold takes."""
+
+    locks: frozenset[int] = frozenset()
+    accounts: frozenset[str] = frozenset()
+
+    def plus(self, other: "Claim") -> "Claim":
+        return Claim(self.locks | other.locks, self.accounts | other.accounts)
+
+
+class StoredHold(NamedTuple):
+    id: str
+    run_id: str
+    root_id: str
+    started: float
+    kind: str
+    name: str
+    label: str
+    state: str
+    amounts: Amounts
+    expires: float | None
+    claim: Claim
+
+    @classmethod
+    def load(cls, rows: Rows) -> "StoredHold | None":
+        if not rows:
+            return None
+        *head, amounts, expires, claim = rows[0]
+        return cls._make([*head, unpack(amounts), expires, Claim._make(map(frozenset, json.loads(claim)))])
+
+
+@dataclass(slots=True)
+class Cell:
+    spent: Amounts = ZERO
+    held: Amounts = ZERO
+    estimates: int = 0
+    usd_limit: int | None = None
+    new: tuple[str, str, str] | None = None
+    """The run, key and period of an account that has no row yet."""
+
+
+class Books:
+    """One hold and its accounts, as read under their locks. Nothing is written until `save`."""
+
+    def __init__(self, tx: Transaction, hold_id: str, claim: Claim, *also: Statement) -> None:
+        holds, accounts, *self.also = tx.read(
+            (f"SELECT {_HOLD} FROM loopbound_holds WHERE id = ?", hold_id),
+            (
+                "SELECT id, spent, held, estimates, usd_limit FROM loopbound_accounts WHERE id {in}",
+                json.dumps(list(claim.accounts)),
+            ),
+            *also,
+        )
+        self.tx, self.claim = tx, claim
+        self.hold = self._stored = StoredHold.load(holds)
+        self.cells = {row[0]: Cell(unpack(row[1]), unpack(row[2]), row[3], row[4]) for row in accounts}
+        self._changed: set[str] = set()
+
+    def lift(self) -> None:
+        """Take the hold, if there is one, off its accounts."""
+        if hold := self.hold:
+            self._post(hold, ZERO.minus(hold.amounts), -1)
+            self.hold = None
+
+    def place(self, hold: StoredHold) -> None:
+        self.lift()
+        self._post(hold, hold.amounts, 1)
+        self.hold = hold
+
+    def charge(self, claim: Claim, amounts: Amounts, estimates: int) -> None:
+        for cell in self._touch(claim):
+            cell.spent = cell.spent.plus(amounts)
+            cell.estimates += estimates
+
+    def _post(self, hold: StoredHold, amounts: Amounts, sign: int) -> None:
+        if hold.state == HELD:
+            for cell in self._touch(hold.claim):
+                cell.held = cell.held.plus(amounts)
+        else:
+            self.charge(hold.claim, amounts, sign * (hold.state == UNCONFIRMED))
+
+    def _touch(self, claim: Claim) -> list[Cell]:
+        found = claim.accounts & self.cells.keys()  # a pruned run's accounts are gone
+        self._changed |= found
+        return [self.cells[name] for name in found]
+
+    def save(self) -> None:
+        write = self.tx.write
+        for name in self._changed:
+            cell = self.cells[name]
+            values: tuple[Any, ...] = pack(cell.spent), pack(cell.held), cell.estimates, cell.usd_limit, name
+            write(_ADD_ACCOUNT, *values, *cell.new) if cell.new else write(_SET_ACCOUNT, *values)
+        if self._stored:
+            write("DELETE FROM loopbound_holds WHERE id = ?", self._stored.id)
+        if hold := self.hold:
+            claim = json.dumps([list(hold.claim.locks), list(hold.claim.accounts)])
+            write(_ADD_HOLD, *hold[:8], pack(hold.amounts), hold.expires, claim)
+
+
+_HOLD = ", ".join(StoredHold._fields)
+_ADD_HOLD = f"INSERT INTO loopbound_holds ({_HOLD}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SET_ACCOUNT = "UPDATE loopbound_accounts SET spent = ?, held = ?, estimates = ?, usd_limit = ? WHERE id = ?"
+_ADD_ACCOUNT = """INSERT INTO loopbound_accounts (spent, held, estimates, usd_limit, id, run_id, key, period)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""

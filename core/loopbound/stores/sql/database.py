@@ -1,0 +1,182 @@
+"""Transactions, with what SQLite and PostgreSQL do differently left open.
+
+A transaction takes all its locks first, in order, and writes only what they cover, so none can
+deadlock. It costs two round trips: one locks and reads, the other writes and commits.
+"""
+
+import atexit
+import time
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from loopbound.stores.forks import ForkAware
+from loopbound.stores.ledger import StoreError
+from loopbound.stores.sql.pool import Pool
+from loopbound.stores.sql.schema import MIGRATIONS
+
+TIMEOUT = 4.0
+LOCKS = 1024
+"""Names share this many locks, which bounds what one transaction asks of PostgreSQL's lock table."""
+
+T = TypeVar("T")
+Rows = Sequence[Sequence[Any]]
+Statement = tuple[Any, ...]
+"""SQL, then its parameters. In the SQL, `{in}` tests membership of a JSON array of strings."""
+
+
+def locks_of(names: Iterable[str]) -> frozenset[int]:
+    return frozenset([zlib.crc32(name.encode(errors="replace")) % LOCKS for name in names])
+
+
+class Fault(Exception):
+    """The driver failed. `lost` says that the connection was found closed."""
+
+    def __init__(self, cause: str, lost: bool = False) -> None:
+        super().__init__(cause)
+        self.lost = lost
+
+
+class Connection(Protocol):
+    def exchange(self, statements: Sequence[Statement], deadline: float) -> list[Rows]:
+        """Run statements in order, in one round trip. Raises `Fault`."""
+
+    def close(self) -> None: ...
+
+
+class Transaction:
+    now: float
+    """The store's clock, known after the first read."""
+
+    def __init__(
+        self, db: "Database", connection: Connection, locks: frozenset[int] | None, deadline: float
+    ) -> None:
+        self._db, self._connection, self._deadline = db, connection, deadline
+        self._opening = [*(() if locks is None else db.begin(locks)), db.clock()]
+        self._writes: list[Statement] = []
+        self.committing = False
+
+    def read(self, *statements: Statement) -> list[Rows]:
+        opening, self._opening = self._opening, []
+        results = self._connection.exchange([*opening, *statements], self._deadline)
+        if opening:
+            [(self.now, version)] = results[len(opening) - 1]
+            self._db.check_version(version)
+        return results[len(opening) :]
+
+    def write(self, *statement: Any) -> None:
+        """Queue a statement to go with the commit."""
+        self._writes.append(statement)
+
+    def commit(self) -> None:
+        if self._opening:
+            self.read()  # find a stale connection while trying again is still safe
+        self.committing = True
+        self._connection.exchange([*self._writes, ("COMMIT",)], self._deadline)
+
+
+class Database(ForkAware, ABC):
+    def __init__(self, name: str, connections: int) -> None:
+        self.name = name
+        self._connections = connections
+        self._pool: Pool[Connection] = Pool(connections)
+        self.watch_forks()
+        atexit.register(self.close)
+
+    @abstractmethod
+    def connect(self, create: bool) -> Connection: ...
+
+    @abstractmethod
+    def has_schema(self, connection: Connection, deadline: float) -> bool: ...
+
+    @abstractmethod
+    def configure(self, connection: Connection, deadline: float) -> None:
+        """Called once the database is known to be ours, or empty."""
+
+    @abstractmethod
+    def begin(self, locks: frozenset[int]) -> list[Statement]: ...
+
+    @abstractmethod
+    def clock(self) -> Statement:
+        """Selects the time and the schema's version."""
+
+    @abstractmethod
+    def busy(self) -> str:
+        """Why no connection came free."""
+
+    def transact(
+        self, work: Callable[[Transaction], T], locks: frozenset[int] | None = None, create: bool = True
+    ) -> T:
+        """Run `work` atomically under `locks`. With None it only reads."""
+        deadline, pool = time.monotonic() + TIMEOUT, self._pool
+        if not pool.enter(deadline):
+            raise self.error(self.busy())
+        try:
+            while True:
+                pooled, tx = pool.take(), None
+                try:
+                    connection = pooled or self._open(create, deadline)
+                    try:
+                        tx = Transaction(self, connection, locks, deadline)
+                        result = work(tx)
+                        if locks is not None:
+                            tx.commit()
+                    except BaseException:
+                        connection.close()  # which rolls back
+                        raise
+                    pool.idle.append(connection)
+                    return result
+                except Fault as fault:
+                    self.close()  # the others are likely to be as stale
+                    # A commit that went unanswered may have been applied, so it is never sent again.
+                    if not (fault.lost and pooled and tx and not tx.committing):
+                        cause = str(fault)
+                        break
+        finally:
+            pool.leave()
+        raise self.error(cause)  # out here it has no context, which could quote a password
+
+    def _open(self, create: bool, deadline: float) -> Connection:
+        connection = self.connect(create)
+        try:
+            version = self._version(connection, deadline)
+            if not version and not create:
+                raise self.missing()
+            self.configure(connection, deadline)
+            if version < len(MIGRATIONS):
+                connection.exchange(self.begin(frozenset([LOCKS])), deadline)
+                due = MIGRATIONS[self._version(connection, deadline) :]
+                changes: list[Statement] = [(sql,) for migration in due for sql in migration]
+                stamp = "UPDATE loopbound_schema SET version = ?", len(MIGRATIONS)
+                connection.exchange([*changes, stamp, ("COMMIT",)], deadline)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _version(self, connection: Connection, deadline: float) -> int:
+        if not self.has_schema(connection, deadline):
+            return 0
+        [[(version,)]] = connection.exchange([("SELECT max(version) FROM loopbound_schema",)], deadline)
+        return self.check_version(version)
+
+    def check_version(self, version: object) -> int:
+        if not isinstance(version, int):
+            raise self.error("its table loopbound_schema has no version")
+        if version > len(MIGRATIONS):
+            raise self.error(
+                f"it was written by a newer release (schema {version}; this one knows {len(MIGRATIONS)}). "
+                "Upgrade loopbound"
+            )
+        return version
+
+    def error(self, cause: str) -> StoreError:
+        return StoreError(f"Cannot use the {self.name}: {cause.rstrip('.')}.")
+
+    def missing(self) -> StoreError:
+        return StoreError(f"The {self.name} does not exist. The first run that uses it creates it.")
+
+    def close(self) -> None:
+        while connection := self._pool.take():
+            connection.close()

@@ -1,0 +1,156 @@
+"""Reading and pruning what the ledger wrote, and an operator's controls."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import inf
+from typing import Any, cast
+
+from loopbound.stores.backend import Control, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.ledger import Step
+from loopbound.stores.sql.books import CORRECTED, HELD, LAPSED, PREPAID, UNCONFIRMED, unpack
+from loopbound.stores.sql.database import Rows, Statement, Transaction, locks_of
+from loopbound.stores.sql.runs import COLUMNS, JOINED, SqlLedger, load_run
+from loopbound.stores.text import readable
+
+PAGE = 5_000
+PRUNED_AT_ONCE = 200
+"""Live runs wait for each batch, so it is small."""
+
+_STATUS = "CASE WHEN r.status = 'running' AND r.lease <= ? THEN 'crashed' ELSE r.status END"
+_SECONDS = """CASE WHEN r.status <> 'running' THEN r.seconds
+    ELSE CASE WHEN r.lease <= ? THEN r.seen ELSE ? END - r.started - r.paused END"""
+_FIGURES = f"""r.id, r.name, r.tenant, r.task, {_STATUS}, r.bound, r.limits, r.started, {_SECONDS},
+    coalesce(a.spent, '[0,0,0,0,0,0]')"""
+_STEP = "id, run_id, started, kind, name, label"
+_HOLDS = f"""SELECT {_STEP}, state, amounts, 0, CASE WHEN state = '{UNCONFIRMED}' THEN 1 ELSE 0 END,
+    NULL, '', NULL FROM loopbound_holds"""
+_STATES = {HELD: "open", PREPAID: "open", LAPSED: "settled"}
+_PRUNABLE = f"""r.status <> 'paused'
+    AND NOT EXISTS (SELECT 1 FROM loopbound_runs t WHERE t.root_id = r.root_id
+        AND (t.lease > ? OR t.seen >= ? OR t.status = 'paused' AND t.id = t.root_id))
+    AND r.root_id NOT IN
+        (SELECT root_id FROM loopbound_holds WHERE state NOT IN ('{LAPSED}', '{CORRECTED}'))"""
+
+
+class SqlStore(SqlLedger):
+    def _read(self, *statements: Statement) -> list[Rows]:
+        return self.db.transact(lambda tx: tx.read(*statements), create=False)
+
+    def _now(self) -> float:
+        """Begin a report: bring the books up to date, and read the store's clock."""
+        self._sweep()
+        return self.db.transact(lambda tx: (tx.read(), tx.now)[1])
+
+    def control(self, key: str, **changes: int | str | None) -> None:
+        def work(tx: Transaction) -> None:
+            for column in Control._fields & changes.keys():
+                tx.write(
+                    f"""INSERT INTO loopbound_controls (key, {column}) VALUES (?, ?)
+                    ON CONFLICT (key) DO UPDATE SET {column} = excluded.{column}""",
+                    key,
+                    readable(value) if isinstance(value := changes[column], str) else value,
+                )
+            tx.write("DELETE FROM loopbound_controls WHERE key = ? AND usd IS NULL AND frozen IS NULL", key)
+
+        self.db.transact(work, locks_of([key]), create=any(value is not None for value in changes.values()))
+
+    def shared(self, key: str | None) -> tuple[float, list[SharedBalance], dict[str, Control]]:
+        now = self._now()
+        only, values = ("", ()) if key is None else (" AND key = ?", (key,))
+        columns = "key, period, spent, held, estimates, usd_limit"
+        accounts, controls = self._read(
+            (f"SELECT {columns} FROM loopbound_accounts WHERE run_id = ''{only}", *values),
+            (f"SELECT key, usd, frozen FROM loopbound_controls WHERE true{only}", *values),
+        )
+        balances = [
+            SharedBalance(name, period, unpack(spent), unpack(held), bool(estimates), usd)
+            for name, period, spent, held, estimates, usd in accounts
+        ]
+        return now, balances, {name: Control(usd, frozen) for name, usd, frozen in controls}
+
+    def values(self, prefix: str) -> dict[str, str]:
+        start = json.dumps(prefix)[:-1]
+        sql = "SELECT key, value FROM loopbound_values WHERE substr(key, 1, ?) = ?"
+        return {json.loads(key): json.loads(value) for key, value in self._read((sql, len(start), start))[0]}
+
+    def unconfirmed(self) -> list[FoundStep]:
+        self._sweep()
+        return [_step(row) for row in self._read((f"{_HOLDS} WHERE state = '{UNCONFIRMED}'",))[0]]
+
+    def runs(self, query: Query) -> list[FoundRun]:
+        now, found = self._now(), []
+        for row in self._find(query, now, f"{_STATUS}, {_SECONDS}, {COLUMNS}", id_at=2, start_at=9):
+            run = load_run(row[2:])
+            run.seconds = row[1]
+            found.append(FoundRun(run, row[0], unpack(row[-3]), bool(row[-1])))
+        return found
+
+    def figures(self, query: Query) -> Iterator[Figures]:
+        return cast(Iterator[Figures], self._find(query, self._now(), _FIGURES, id_at=0, start_at=7))
+
+    def _find(
+        self, query: Query, now: float, columns: str, id_at: int, start_at: int
+    ) -> Iterator[Sequence[Any]]:
+        """Read in pages, so that neither memory nor the time in one transaction grows with the store."""
+        tests = {
+            "r.id = ?": query.run_id,
+            "r.name = ?": query.name and readable(query.name),
+            "r.tenant = ?": query.tenant,
+            "r.started >= ?": query.since,
+            f"{_STATUS} = ?": query.status,
+        }
+        tests = {test: value for test, value in tests.items() if value is not None}
+        where = ["(r.started, r.id) < (?, ?)", *tests, *(() if query.nested else ["r.parent_id IS NULL"])]
+        values = [v for test, value in tests.items() for v in (*[now] * (test.count("?") - 1), value)]
+        sql = f"""SELECT {columns} FROM {JOINED} WHERE {" AND ".join(where)}
+            ORDER BY r.started DESC, r.id DESC LIMIT ?"""
+        after = inf if query.until is None else query.until, ""
+        left = inf if query.limit is None else query.limit
+        while left:
+            size = min(left, PAGE)
+            [rows] = self._read((sql, *[now] * columns.count("?"), *after, *values, size))
+            yield from rows
+            if len(rows) < size:
+                return
+            after, left = (rows[-1][start_at], rows[-1][id_at]), left - size
+
+    def steps(self, run_id: str) -> list[FoundStep]:
+        self._sweep()
+        sql = """SELECT t.id, t.parent_id FROM loopbound_runs r JOIN loopbound_runs t ON t.root_id = r.root_id
+            WHERE r.id = ?"""
+        children = defaultdict(list)
+        for child, parent in self._read((sql, run_id))[0]:
+            children[parent].append(child)
+        tree = [run_id]
+        for parent in tree:
+            tree.extend(children.pop(parent, ()))
+        sql = f"""SELECT {_STEP}, 'settled', amounts, seconds, estimated, error, fingerprint, arguments
+            FROM loopbound_steps WHERE run_id {{in}} UNION ALL {_HOLDS} WHERE run_id {{in}}"""
+        return [_step(row) for row in self._read((sql, json.dumps(tree), json.dumps(tree)))[0]]
+
+    def prune(self, before: float) -> int:
+        def drop(candidates: list[str], tx: Transaction) -> int:
+            sql = f"SELECT r.id FROM loopbound_runs r WHERE r.id {{in}} AND {_PRUNABLE}"
+            [rows] = tx.read((sql, json.dumps(candidates), now, before))
+            ids = json.dumps([row[0] for row in rows])
+            for table in ("steps", "holds", "accounts", "values"):
+                tx.write(f"DELETE FROM loopbound_{table} WHERE run_id {{in}}", ids)
+            tx.write("DELETE FROM loopbound_runs WHERE id {in}", ids)
+            return len(rows)
+
+        now, count, after = self._now(), 0, (before, "")
+        sql = """SELECT started, id, root_id FROM loopbound_runs WHERE (started, id) < (?, ?)
+            ORDER BY started DESC, id DESC LIMIT ?"""
+        while rows := self._read((sql, *after, PRUNED_AT_ONCE))[0]:
+            locks = locks_of(name for row in rows for name in row[1:])
+            count += self.db.transact(partial(drop, [row[1] for row in rows]), locks)
+            after = rows[-1][0], rows[-1][1]
+        return count
+
+
+def _step(row: Sequence[Any]) -> FoundStep:
+    *about, state, amounts, seconds, estimated, error, fingerprint, arguments = row
+    step = Step(unpack(amounts), seconds, bool(estimated), error, fingerprint, arguments)
+    return FoundStep._make([*about, _STATES.get(state, state), step])

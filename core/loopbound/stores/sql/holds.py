@@ -1,0 +1,203 @@
+"""Taking, settling and expiring holds."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from loopbound.stores.backend import Backend, Control
+from loopbound.stores.forks import ForkAware
+from loopbound.stores.ledger import Balance, Hold, Kill, Step, Verdict, fits
+from loopbound.stores.lifecycle import gone
+from loopbound.stores.periods import periods_at
+from loopbound.stores.sql.books import (
+    CORRECTED,
+    HELD,
+    LAPSED,
+    PREPAID,
+    UNCONFIRMED,
+    Books,
+    Cell,
+    Claim,
+    StoredHold,
+    account_id,
+    pack,
+)
+from loopbound.stores.sql.database import Database, Statement, Transaction, locks_of
+from loopbound.stores.text import optional, readable
+
+LEASE = 10.0
+"""How long a hold or a run outlives the last sign of its process."""
+
+T = TypeVar("T")
+FIRST_EXPIRY = ("SELECT min(expires) FROM loopbound_holds WHERE expires IS NOT NULL",)
+_STOPS = """SELECT 1, id, NULL, killed FROM loopbound_runs WHERE id {in}
+    UNION ALL SELECT 0, key, usd, frozen FROM loopbound_controls WHERE key {in}"""
+_ADD_STEP = """INSERT INTO loopbound_steps
+    (id, run_id, started, kind, name, label, amounts, seconds, estimated, error, fingerprint, arguments)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+
+
+class SqlHolds(Backend, ForkAware):
+    durable = True
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self._mine: dict[str, Claim] = {}
+        """This process's open holds. Only these are renewed."""
+        self._doubtful: set[str] = set()
+        """Holds that were reported as failed, so sent nothing, but may have been committed."""
+        self._skew = 0.0
+        self.watch_forks()
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._mine, self._doubtful = {}, set()
+
+    def hold(self, hold: Hold) -> Verdict:
+        self._doubtful.discard(hold.id)
+        self._release_doubtful()
+        try:
+            verdict, stale = self._try_hold(hold)
+            if stale:
+                self._sweep()
+                verdict, _ = self._try_hold(hold)
+        except BaseException:
+            if hold.id not in self._mine:
+                self._doubtful.add(hold.id)
+            raise
+        return verdict
+
+    def _try_hold(self, hold: Hold) -> tuple[Verdict, bool]:
+        """Also tells whether it was refused while some hold was waiting to be swept."""
+        runs = list({hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)})
+        keys = [account.key for account in hold.accounts if account.run_id is None]
+        locks = locks_of(runs + keys)
+        while True:
+            # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
+            names = periods_at(time.time() + self._skew)
+            periods = [names[a.period] if a.run_id is None else "" for a in hold.accounts]
+            ids = [account_id(a.run_id, a.key, p) for a, p in zip(hold.accounts, periods, strict=True)]
+            claim = Claim(locks, frozenset(ids))
+            admit = partial(self._admit, hold, claim, ids, periods)
+            if answer := self._with_books(
+                hold.id, claim, admit, (_STOPS, json.dumps(runs), json.dumps(keys))
+            ):
+                if answer[0].granted:
+                    self._mine[hold.id] = claim
+                return answer
+
+    def _admit(
+        self, hold: Hold, claim: Claim, ids: list[str], periods: list[str], books: Books
+    ) -> tuple[Verdict, bool] | None:
+        now = books.tx.now
+        self._skew = now - time.time()
+        [stops] = books.also
+        reasons = {name: reason for is_run, name, _, reason in stops if is_run}
+        controls = {name: Control(usd, reason) for is_run, name, usd, reason in stops if not is_run}
+        killed = None
+        for run_id in (hold.run_id, hold.root_id, *(account.run_id for account in hold.accounts)):
+            if run_id is not None and not killed:
+                if run_id not in reasons:
+                    raise gone(run_id)
+                killed = None if reasons[run_id] is None else Kill(run_id, None, reasons[run_id])
+
+        books.lift()
+        granted, balances = True, []
+        for account, name, period in zip(hold.accounts, ids, periods, strict=True):
+            if (cell := books.cells.get(name)) is None:
+                cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
+            limits = account.limits
+            if account.run_id is None:
+                if period != periods_at(now)[account.period]:
+                    return None
+                cell.usd_limit = limits.usd
+                if control := controls.get(account.key):
+                    if control.usd is not None:
+                        limits = limits._replace(usd=control.usd)
+                    if control.frozen is not None:
+                        killed = killed or Kill(None, account.key, control.frozen)
+            balances.append(Balance(cell.spent, cell.held, limits))
+            granted = granted and fits(account, balances[-1], hold.amounts)
+
+        if killed or not granted:
+            [[(first,)]] = books.tx.read(FIRST_EXPIRY)
+            return Verdict(False, tuple(balances), killed), first is not None and first < now
+        about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)
+        books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, hold.amounts, now + LEASE, claim))
+        books.save()
+        return Verdict(True, tuple(balances)), False
+
+    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+        def work(books: Books) -> None:
+            if (hold := books.hold) is None:
+                return
+            books.lift()
+            if step:
+                books.charge(hold.claim, step.amounts, step.estimated)
+                about = hold.id, hold.run_id, hold.started, hold.kind, hold.name, hold.label
+                cost = pack(step.amounts), step.seconds, int(step.estimated)
+                notes = optional(step.error), readable(step.fingerprint), optional(step.arguments)
+                books.tx.write(_ADD_STEP, *about, *cost, *notes)
+            books.save()
+            for run_id, text in (memory or {}).items():
+                books.tx.write("UPDATE loopbound_runs SET memory = ? WHERE id = ?", json.dumps(text), run_id)
+
+        self._with_books(hold_id, Claim(locks_of(memory or ())), work)
+        self._mine.pop(hold_id, None)
+        self._doubtful.discard(hold_id)
+
+    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
+        def work(books: Books) -> bool:
+            if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
+                return False
+            amounts = books.hold.amounts._replace(**changes)
+            amounts = amounts._replace(tokens=amounts.input_tokens + amounts.output_tokens)
+            books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
+            books.save()
+            return True
+
+        self._sweep()
+        return self._with_books(hold_id, Claim(), work)
+
+    def _sweep(self) -> None:
+        """Turn the holds of dead processes into charges."""
+
+        def find(tx: Transaction) -> list[str]:
+            tx.read()
+            return [
+                row[0] for row in tx.read(("SELECT id FROM loopbound_holds WHERE expires < ?", tx.now))[0]
+            ]
+
+        def expire(books: Books) -> None:
+            if (hold := books.hold) and hold.expires is not None and hold.expires < books.tx.now:
+                books.place(hold._replace(state=UNCONFIRMED if hold.state == HELD else LAPSED, expires=None))
+                books.save()
+
+        for hold_id in self.db.transact(find, create=False):
+            self._with_books(hold_id, Claim(), expire)
+
+    def _release_doubtful(self) -> None:
+        def release(hold_id: str, books: Books) -> None:
+            if hold_id in self._doubtful:  # unless it has been asked for again meanwhile
+                books.lift()
+                books.save()
+
+        for hold_id in list(self._doubtful):
+            self._with_books(hold_id, Claim(), partial(release, hold_id))
+            self._doubtful.discard(hold_id)
+
+    def _with_books(self, hold_id: str, claim: Claim, work: Callable[[Books], T], *also: Statement) -> T:
+        """Run `work` with the hold's locks taken. Another process's hold has to be read to learn them."""
+
+        def attempt(tx: Transaction) -> tuple[T] | Claim:
+            books = Books(tx, hold_id, claim, *also)
+            needed = claim.plus(books.hold.claim) if books.hold else claim
+            return (work(books),) if needed == claim else needed
+
+        if known := self._mine.get(hold_id):
+            claim = claim.plus(known)
+        while isinstance(result := self.db.transact(attempt, claim.locks), Claim):
+            claim = result
+        return result[0]

@@ -1,0 +1,47 @@
+"""The tables. A release that changes them appends a migration and never edits an earlier one.
+
+Amounts are JSON arrays in the order of `Amounts`, and all arithmetic on them is done in Python:
+a balance can outgrow 64 bits, where SQLite would turn to floats. Times are Unix seconds.
+"""
+
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        "CREATE TABLE loopbound_schema (version INTEGER NOT NULL)",
+        "INSERT INTO loopbound_schema VALUES (0)",
+        """CREATE TABLE loopbound_runs (
+            id TEXT PRIMARY KEY, root_id TEXT NOT NULL, parent_id TEXT,
+            name TEXT NOT NULL, task TEXT, tenant TEXT, limits TEXT NOT NULL,
+            started DOUBLE PRECISION NOT NULL, seen DOUBLE PRECISION NOT NULL,
+            lease DOUBLE PRECISION NOT NULL, paused DOUBLE PRECISION NOT NULL,
+            status TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL, hard INTEGER NOT NULL,
+            bound TEXT, stop TEXT, killed TEXT, grants TEXT NOT NULL, memory TEXT
+        )""",
+        "CREATE INDEX loopbound_runs_by_start ON loopbound_runs (started, id)",
+        "CREATE INDEX loopbound_runs_by_root ON loopbound_runs (root_id)",
+        # A shared account has '' for its run_id.
+        """CREATE TABLE loopbound_accounts (
+            id TEXT PRIMARY KEY, run_id TEXT NOT NULL, key TEXT NOT NULL, period TEXT NOT NULL,
+            spent TEXT NOT NULL, held TEXT NOT NULL, estimates BIGINT NOT NULL, usd_limit BIGINT
+        ) {clustered}""",
+        "CREATE INDEX loopbound_accounts_by_run ON loopbound_accounts (run_id)",
+        """CREATE TABLE loopbound_holds (
+            id TEXT PRIMARY KEY, run_id TEXT NOT NULL, root_id TEXT NOT NULL,
+            started DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, label TEXT NOT NULL,
+            state TEXT NOT NULL, amounts TEXT NOT NULL, expires DOUBLE PRECISION, claim TEXT NOT NULL
+        ) {clustered}""",
+        "CREATE INDEX loopbound_holds_by_expiry ON loopbound_holds (expires) WHERE expires IS NOT NULL",
+        """CREATE TABLE loopbound_steps (
+            id TEXT NOT NULL, run_id TEXT NOT NULL, started DOUBLE PRECISION NOT NULL,
+            kind TEXT NOT NULL, name TEXT NOT NULL, label TEXT NOT NULL, amounts TEXT NOT NULL,
+            seconds DOUBLE PRECISION NOT NULL, estimated INTEGER NOT NULL,
+            error TEXT, fingerprint TEXT NOT NULL, arguments TEXT
+        )""",
+        "CREATE INDEX loopbound_steps_by_run ON loopbound_steps (run_id)",
+        "CREATE TABLE loopbound_controls (key TEXT PRIMARY KEY, usd BIGINT, frozen TEXT)",
+        # Key and value are JSON strings, which keep any text exactly. A value goes with its run_id.
+        """CREATE TABLE loopbound_values (
+            id TEXT PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL, run_id TEXT
+        )""",
+        "CREATE INDEX loopbound_values_by_run ON loopbound_values (run_id)",
+    ),
+]

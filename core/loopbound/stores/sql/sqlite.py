@@ -1,0 +1,93 @@
+"""SQLite: one file in WAL mode, for the processes of one machine."""
+
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from loopbound.stores.ledger import StoreError
+from loopbound.stores.sql.database import TIMEOUT, Connection, Database, Fault, Rows, Statement
+from loopbound.stores.sql.pool import Pool
+
+_LOCKED = f"the database stayed locked for {TIMEOUT:g} s"
+_jitter = random.SystemRandom()  # the application's seeded generator is not ours to advance
+
+
+@cache
+def _dialect(sql: str) -> str:
+    return sql.format_map({"in": "IN (SELECT value FROM json_each(?))", "clustered": "WITHOUT ROWID"})
+
+
+class _Connection:
+    def __init__(self, uri: str) -> None:
+        self._db = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+
+    def exchange(self, statements: Sequence[Statement], deadline: float) -> list[Rows]:
+        results: list[Rows] = []
+        while len(results) < len(statements):
+            statement = statements[len(results)]
+            try:
+                results.append(self._db.execute(_dialect(statement[0]), statement[1:]).fetchall())
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise Fault(str(error)) from None
+                if time.monotonic() > deadline:
+                    raise Fault(_LOCKED) from None
+                # SQLite's own handler backs off to 100 ms, so whoever has waited longest is served last.
+                time.sleep(_jitter.uniform(0.001, 0.008))
+        return results
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class Sqlite(Database):
+    def __init__(self, path: str) -> None:
+        if path in ("", ":memory:") or "?" in path or "\0" in path:
+            raise StoreError('A SQLite URL is "sqlite:///" and the path of a file, with no options.')
+        self._path = Path(os.path.abspath(path))
+        super().__init__(f"SQLite store at {self._path}", connections=1)
+
+    def connect(self, create: bool) -> Connection:
+        if not create and not os.path.exists(self._path):
+            raise self.missing()
+        try:
+            return _Connection(f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}")
+        except sqlite3.Error as error:
+            raise Fault(
+                str(error) if os.path.isdir(self._path.parent) else "its directory does not exist"
+            ) from None
+
+    def has_schema(self, connection: Connection, deadline: float) -> bool:
+        [rows] = connection.exchange([("SELECT name FROM sqlite_master",)], deadline)
+        if rows and ("loopbound_schema",) not in rows:
+            raise self.error("it is another program's database. Give loopbound a file of its own")
+        if not rows and os.path.getsize(self._path) == 1:  # SQLite takes a file of one byte for empty
+            raise self.error("file is not a database")
+        return bool(rows)
+
+    def configure(self, connection: Connection, deadline: float) -> None:
+        connection.exchange([("PRAGMA journal_mode = WAL",), ("PRAGMA synchronous = FULL",)], deadline)
+
+    def begin(self, locks: frozenset[int]) -> list[Statement]:
+        return [("BEGIN IMMEDIATE",)]
+
+    def clock(self) -> Statement:
+        return "SELECT ?, max(version) FROM loopbound_schema", time.time()
+
+    def busy(self) -> str:
+        return _LOCKED
+
+    def before_fork(self) -> None:
+        # A child that inherits an open connection believes that it holds the file's locks, and does not.
+        self._pool.enter(None)
+        self.close()
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._pool = Pool(self._connections)
+        else:
+            self._pool.leave()

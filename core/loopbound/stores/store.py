@@ -1,0 +1,218 @@
+"""A store as an operator sees it."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
+from types import MappingProxyType
+
+from pydantic_core import from_json
+
+from loopbound.stores import ledger_for
+from loopbound.stores.approvals import PREFIX, Pending
+from loopbound.stores.backend import Backend, Control, Query, SharedBalance
+from loopbound.stores.periods import periods_at
+from loopbound.stores.records import (
+    RunFigures,
+    RunRecord,
+    StepRecord,
+    TenantRecord,
+    run_record,
+    step_records,
+    tenant_record,
+)
+from loopbound.stores.text import readable
+from loopbound.values.amounts import ZERO, to_units, to_usd
+from loopbound.values.caps import check_key
+from loopbound.values.decision import Decision, Grant, as_decision
+from loopbound.values.outcome import ApprovalRequest, Status
+
+STATUSES = ("running", "crashed", *(status.value for status in Status))
+
+
+def open_store(url: str | None = None) -> "Store":
+    """The store at `url`, or at $LOOPBOUND_STORE, or else this process's memory store."""
+    return Store(ledger_for(url if url is not None else os.environ.get("LOOPBOUND_STORE") or None))
+
+
+class Store:
+    """Reads the record of runs, and acts on live ones from any process. `open_store` returns one.
+
+    A method raises `StoreError` if the store cannot be used or does not exist, and `LookupError` if
+    what it names is not there. Only `set_cap` and `freeze` create a store.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def stop_run(self, run_id: str, reason: str = "no reason given") -> bool:
+        """Stop a run and the runs below it. Returns False if it had already finished."""
+        stopped = self._backend.kill(check_key("run_id", run_id), _text("reason", reason))
+        if stopped is None:
+            raise _no_run(run_id)
+        return stopped
+
+    def freeze(self, tenant: str, reason: str = "no reason given") -> None:
+        """Stop every run under a tenant or a cap's key, now and until `unfreeze`."""
+        self._backend.control(check_key("tenant", tenant), frozen=_text("reason", reason))
+
+    def unfreeze(self, tenant: str) -> None:
+        self._backend.control(check_key("tenant", tenant), frozen=None)
+
+    def set_cap(self, tenant: str, usd: Decimal | float | str) -> None:
+        """Give a tenant or a cap's key its own limit for each period, in place of the budget's."""
+        self._backend.control(
+            check_key("tenant", tenant), usd=to_units(Grant.model_validate({"usd": usd}).usd)
+        )
+
+    def clear_cap(self, tenant: str) -> None:
+        """Go back to the budget's limit."""
+        self._backend.control(check_key("tenant", tenant), usd=None)
+
+    def tenants(self, tenant: str | None = None, *, past: bool = False) -> list[TenantRecord]:
+        """The current balance of each tenant and cap's key, or with `past` one for every period."""
+        now, balances, controls = self._backend.shared(
+            None if tenant is None else check_key("tenant", tenant)
+        )
+        current = set(periods_at(now).values())
+        balances = [balance for balance in balances if past or balance.period in current]
+        idle = controls.keys() - {balance.key for balance in balances}
+        balances += [SharedBalance(key, "", ZERO, ZERO, False, None) for key in idle]
+        return [tenant_record(balance, controls.get(balance.key, Control())) for balance in sorted(balances)]
+
+    def approvals(self) -> list[ApprovalRequest]:
+        """The questions that runs are waiting on."""
+        waiting = [
+            Pending.model_validate_json(text) for _, text in sorted(self._backend.values(PREFIX).items())
+        ]
+        return [pending.request for pending in waiting if pending.decision is None]
+
+    def answer(self, run_id: str, decision: bool | Decision, *, request_id: str | None = None) -> None:
+        """Answer a run's question. With `request_id`, only if that is still the question being asked."""
+        key, answer = PREFIX + check_key("run_id", run_id), as_decision(decision)
+        while text := self._backend.values(key).get(key):
+            pending = Pending.model_validate_json(text)
+            if pending.decision is not None:
+                raise LookupError(f"The question of run {run_id!r} has already been answered.")
+            if request_id not in (None, pending.request.id):
+                raise LookupError(f"Run {run_id!r} is now asking a different question.")
+            answered = pending.model_copy(update={"decision": answer}).model_dump_json()
+            if self._backend.compare_and_set(key, text, answered):
+                return
+        raise LookupError(f"Run {run_id!r} is not waiting for an answer.")
+
+    def unconfirmed(self) -> list[StepRecord]:
+        """Calls whose process died before it could settle them. Each is charged its whole hold."""
+        return step_records(self._backend.unconfirmed())
+
+    def correct(
+        self,
+        step_id: str,
+        *,
+        usd: Decimal | float | str,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+    ) -> None:
+        """Replace an unconfirmed charge with what the provider billed. Tokens left out stay as they are."""
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        billed = Grant.model_validate({"usd": usd} | {k: v for k, v in tokens.items() if v is not None})
+        changes = billed.model_dump(exclude_unset=True) | {"usd": to_units(billed.usd)}
+        if not self._backend.correct(check_key("step_id", step_id), changes):
+            raise LookupError(f"There is no unconfirmed charge {step_id!r}.")
+
+    def runs(
+        self,
+        *,
+        name: str | None = None,
+        tenant: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = 100,
+        nested: bool = False,
+    ) -> list[RunRecord]:
+        """Runs that started from `since` and before `until`, newest first."""
+        query = _query(name, tenant, status, since, until, limit, nested)
+        return [run_record(found) for found in self._backend.runs(query)]
+
+    def figures(
+        self,
+        *,
+        name: str | None = None,
+        tenant: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        nested: bool = False,
+    ) -> Iterator[RunFigures]:
+        """The numbers of the same runs as `runs`, read as they are asked for."""
+        rows = self._backend.figures(_query(name, tenant, status, since, until, limit, nested))
+
+        def convert() -> Iterator[RunFigures]:
+            for row in rows:
+                spent = from_json(row[9])
+                spent[5] = to_usd(spent[5])
+                yield tuple.__new__(RunFigures, (*row[:6], _limits(row[6]), row[7], row[8], *spent))
+
+        return convert()
+
+    def run(self, run_id: str) -> RunRecord:
+        for found in self._backend.runs(Query(check_key("run_id", run_id), nested=True)):
+            return run_record(found)
+        raise _no_run(run_id)
+
+    def steps(self, run_id: str) -> list[StepRecord]:
+        """The calls of a run and of the runs below it, in the order that they started."""
+        return step_records(self._backend.steps(self.run(run_id).run_id))
+
+    def prune(self, before: datetime) -> int:
+        """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""
+        return self._backend.prune(_seconds("before", before))
+
+
+def _no_run(run_id: str) -> LookupError:
+    return LookupError(f"There is no run {run_id!r} in the store.")
+
+
+def _text(field: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{field} must be a string, not {type(text).__name__}.")
+    return readable(text) or "no reason given"
+
+
+def _seconds(field: str, when: object) -> float:
+    if not isinstance(when, datetime):
+        raise TypeError(f"{field} must be a datetime, not {type(when).__name__}.")
+    return when.timestamp()
+
+
+def _query(
+    name: str | None,
+    tenant: str | None,
+    status: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    limit: int | None,
+    nested: bool,
+) -> Query:
+    if status is not None and status not in STATUSES:
+        raise ValueError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise ValueError(f"limit must be None or a whole number from 0, not {limit!r}.")
+    return Query(
+        name=name and check_key("name", name),
+        tenant=None if tenant is None else check_key("tenant", tenant),
+        status=status and str(status),
+        since=None if since is None else _seconds("since", since),
+        until=None if until is None else _seconds("until", until),
+        limit=limit,
+        nested=nested,
+    )
+
+
+@lru_cache(maxsize=256)
+def _limits(text: str) -> Mapping[str, Decimal]:
+    return MappingProxyType({bound: Decimal(limit) for bound, limit in json.loads(text).items()})
