@@ -91,7 +91,7 @@ class Messages(JsonRequest):
                 inputs.hosted_tool()
         if data.get("mcp_servers") or data.get("container"):
             inputs.hosted_tool()
-        if data.get("thread"):
+        if data.get("thread") or obj(data.get("resumption")).get("token"):
             inputs.server_history()
         edits = objects(obj(data.get("context_management")).get("edits"))
         if data.get("compaction") or any(string(edit.get("type")).startswith("compact") for edit in edits):
@@ -170,7 +170,7 @@ class _Reader(EventReader):
 
 
 class _BedrockReader(_Reader):
-    """The same events, each in base64 in a binary frame: two lengths, a checksum, headers, JSON, a checksum."""
+    """The same events, in base64, in binary frames: two lengths, a checksum, headers, JSON, a checksum."""
 
     def feed(self, chunk: bytes) -> bytes:
         unread = self._unread

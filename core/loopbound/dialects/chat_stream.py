@@ -9,6 +9,10 @@ from loopbound.dialects.sse import EventReader, data_of, end_of_events
 from loopbound.values.exchange import AskedCall, Reply
 
 _EVENT = re.compile(rb".*?(?:\n\r?\n|\r\r)|.+", re.DOTALL)
+_TEXT_EVENT = re.compile(
+    rb'data: \{"id":[^\[\n]{0,400}+\[\{"index":0,"delta":\{"content":"([^"\\]*+(?:\\.[^"\\]*+)*+)"\}'
+    rb'(?:,"logprobs":null)?,"finish_reason":null\}\](?:,"usage":null)?(?:,"obfuscation":"\w*+")?\}\n\n'
+)
 _USAGE = b'"prompt_tokens"'
 
 
@@ -56,6 +60,18 @@ class ChatReader(EventReader):
         self._finished: dict[int, object] = {}
         self._facts: Json = {}
         self._usage_is_final = False
+
+    def read_events(self, events: bytes) -> None:
+        """Text alone, in OpenAI's own spelling, is most of a stream: take it without parsing its event."""
+        pieces = _TEXT_EVENT.split(events)
+        others, texts = pieces[::2], pieces[1::2]
+        self._any_event |= bool(texts)
+        start = 0
+        for at, other in enumerate(others):
+            if other or at == len(texts):
+                self._text.append(string(parse(b'"%b"' % b"".join(texts[start:at]))))
+                super().read_events(other)
+                start = at
 
     def take(self, event: Json) -> None:
         choices = objects(event.get("choices"))

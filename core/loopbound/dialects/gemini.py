@@ -81,7 +81,7 @@ def _parts(candidates: list[Json]) -> list[Json]:
 
 
 def _numbered(calls: list[Json]) -> Iterable[tuple[Json, str]]:
-    """Pair calls with results by name and order: ids are optional here, and some clients make up their own."""
+    """Pair calls with results by name and order: ids are optional, and some clients invent them."""
     seen: Counter[str] = Counter()
     for call in calls:
         name = string(call.get("name"))
@@ -132,6 +132,8 @@ class Generate(JsonRequest):
         prompt.cap = count(field(config, "maxOutputTokens")) or None  # zero means unset
         prompt.choices = how_many(field(config, "candidateCount"), "candidateCount")
         prompt.tier = string(field(data, "serviceTier")).lower() or None
+        if field(data, "continuationToken"):
+            inputs.server_history()
         if field(data, "cachedContent"):
             inputs.hidden("it uses cached content")
         if any(name not in _CLIENT_TOOLS for tool in objects(data.get("tools")) for name in tool):

@@ -96,7 +96,7 @@ class Inputs:
             inner = block.get("content") or block.get("output") or block.get("result")
             if inner is not None and not isinstance(inner, str):
                 self.blocks(inner)
-            if "audio" in block and block["audio"]:
+            if block.get("audio"):
                 self.audio("")
 
     def _is_leaf(self, kind: str, block: Json) -> bool:

@@ -32,7 +32,7 @@ def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens
 
 
 def usage_cost(usage: Json) -> Decimal | None:
-    """OpenRouter's charge. With the caller's own key that is only its fee, and the provider bills the rest."""
+    """OpenRouter's charge. With the caller's own key that is only a fee: the provider bills the rest."""
     cost = money(usage.get("cost"))
     if not usage.get("is_byok"):
         return cost

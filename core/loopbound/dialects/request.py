@@ -19,6 +19,7 @@ _NOT_SETUP = frozenset(
     | {"systemInstruction", "system_instruction", "previous_response_id", "previous_interaction_id"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "stream", "stream_options"}
     | {"temperature", "top_p", "seed", "metadata", "user", "prompt_cache_key"}
+    | {"continuationToken", "continuation_token", "thread", "resumption"}
 )
 
 

@@ -24,6 +24,9 @@ def end_of_events(data: bytes | bytearray, start: int) -> int:
 
 
 def data_of(event: bytes) -> bytes:
+    name, _, data = event.partition(b"data:")
+    if data.find(b"\n") < 0 and (not name or name.endswith(b"\n")):  # the usual event, with one data line
+        return data
     return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
 
 

@@ -52,8 +52,9 @@ class PromptMemory:
                 )
                 best = bound if best is None else min(best, bound)
             if only_adds and (end == start or end - start >= _LEAST_TURN):
-                thread = old_thread
-                break
+                thread = thread or old_thread
+                if reported is not None:
+                    break
         thread = thread or next(self._threads)
         if best is not None and best <= len(text) + prompt.extra_input:
             return Estimate(best, False, thread)
@@ -81,7 +82,7 @@ def _alike(old: Prompt, new: Prompt) -> bool:
 
 
 def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:
-    """What the changed bytes do not show. After a pure addition, the old media and tool prompt are paid for."""
+    """What the changed bytes do not show. After a pure addition, the report covers the old extras."""
     if not only_adds or new.unbounded or old.unbounded:
         return new.extra_input + _SEAM
     return max(new.extra_input - old.extra_input, 0) + _SEAM * (len(new.text) > len(old.text))

@@ -1,0 +1,155 @@
+"""Rates, against the price list's own calculator."""
+
+import random
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from genai_prices import Usage, calc_price
+from genai_prices.data_snapshot import DataSnapshot, get_snapshot, set_custom_snapshot
+from genai_prices.types import ModelPrice
+
+from loopbound.rules import rates as rates_module
+from loopbound.rules.prices import rates_for
+from loopbound.rules.reply_limits import reply_limit
+from loopbound.values.amounts import to_units, to_usd
+from loopbound.values.exchange import Prompt, Tokens
+from loopbound.values.price import Price
+
+HOSTS = [
+    "api.openai.com",
+    "api.anthropic.com",
+    "generativelanguage.googleapis.com",
+    "api.x.ai",
+    "api.groq.com",
+]
+HOSTS += ["bedrock-runtime.us-east-1.amazonaws.com", "api.deepseek.com", "api.perplexity.ai", "openrouter.ai"]
+MILLION = Tokens(1_000_000, 0)
+
+
+def price_of(model, host="proxy.test", prices=None):
+    rates = rates_for(model, host, prices or {})
+    return rates and to_usd(rates.cost(Tokens(1000, 0), None)) * 1000
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_every_listed_model_costs_what_the_list_says_and_no_more_than_was_held(host, monkeypatch):
+    now, pick = datetime.now(UTC), random.Random(host)
+    monkeypatch.setattr(rates_module, "time", now.timestamp)
+    provider = get_snapshot().find_provider(None, None, f"https://{host}/")
+    priced = [(model.id, rates) for model in provider.models if (rates := rates_for(model.id, host, {}))]
+    assert len(priced) > len(provider.models) / 2
+    for name, rates in priced:
+        for size in (pick.randrange(10, 9999), 200_000, 200_001, 272_001):
+            tier = pick.choice([None, "flex", "priority", "fast"])
+            part, output = pick.randrange(size // 5), pick.randrange(2, 5000)
+            extra = {"cache_write_1h_tokens": part // 2, "output_reasoning_tokens": output // 2}
+            if size % 2:
+                extra = {"input_audio_tokens": part, "cache_audio_read_tokens": part // 3}
+            written = 0 if size % 2 else part
+            counts = {"cache_read_tokens": part, "cache_write_tokens": written, **extra}
+            listed = calc_price(
+                Usage(input_tokens=size, output_tokens=output, **counts),
+                name,
+                provider_id=provider.id,
+                genai_request_timestamp=now,
+                price_context=tier and {"service_tier": tier, "speed": tier},
+            )
+            cost = rates.cost(Tokens(size, output, part, written, tuple(extra.items())), tier)
+            assert 0 <= cost - to_units(listed.total_price) <= 1, name
+            prompt = Prompt(name, b"", tier=tier, writes_cache=True, long_cache=True, media=True)
+            assert cost <= rates.worst(size, output, prompt), name
+
+
+@pytest.mark.parametrize(
+    ("name", "same_as"),
+    [
+        ("openai:gpt-4o", "gpt-4o"),
+        ("GPT-4o", "gpt-4o"),
+        ("gpt-4o-2031-01-01", "gpt-4o"),
+        ("azure/gpt-4o", "gpt-4o"),
+        ("litellm_proxy/openai/gpt-4o-mini", "gpt-4o-mini"),
+        ("openai/claude-haiku-4-5", "claude-haiku-4-5"),
+        ("vertex_ai/claude-sonnet-4-5@20250929", "claude-sonnet-4-5"),
+        ("models/gemini-2.5-flash", "gemini-2.5-flash"),
+        ("bedrock/global.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5"),
+    ],
+)
+def test_a_model_is_found_under_its_other_names(name, same_as):
+    assert price_of(name) == price_of(same_as) > 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "",
+        "mystery",
+        "claude-opus-5-9",
+        "gemini-2.5-pro-ultra",
+        "gpt-4o-max",
+        "ollama/deepseek-r1",
+        "a/" * 5000,
+    ],
+    ids=lambda name: name[:30],
+)
+def test_a_name_that_only_resembles_a_listed_one_is_unpriced(name):
+    assert price_of(name) is None
+
+
+def test_a_reseller_is_not_given_the_makers_price():
+    assert price_of("deepseek-chat")
+    assert price_of("deepseek-chat", "api.groq.com") is None
+
+
+def test_the_users_prices_and_aliases_come_first():
+    prices = {"gpt-4o": Price(input=7, output=7), "a": "b", "b": "gpt-4o", "x": "y", "y": "x"}
+    assert [price_of(m, prices=prices) for m in ("gpt-4o", "gpt-4o-2024-08-06", "a", "x")] == [7, 7, 7, None]
+    assert price_of("local", prices={"local": Price(input=0, output=0)}) == 0
+
+
+def test_the_hold_is_dearer_only_where_the_request_can_be():
+    def held(model, host="proxy.test", **facts):
+        return to_usd(rates_for(model, host, {}).worst(1000, 0, Prompt(model, b"", **facts))) * 1000
+
+    assert held("claude-haiku-4-5") == 1
+    assert held("claude-haiku-4-5", writes_cache=True) == Decimal("1.25")
+    assert held("claude-haiku-4-5", writes_cache=True, long_cache=True) == 2
+    assert held("gpt-5") == held("gpt-5", "api.openai.com", tier="default") == Decimal("1.25")
+    assert held("gpt-5", "api.openai.com") == held("gpt-5", tier="priority") == Decimal("2.5")
+
+
+def test_a_price_that_changes_with_the_hour_is_followed(monkeypatch):
+    costs = set()
+    for hour in range(24):
+        when = datetime(2026, 3, 2, hour, tzinfo=UTC)
+        monkeypatch.setattr(rates_module, "time", when.timestamp)
+        cost = to_usd(rates_for("deepseek-chat", "", {}).cost(MILLION, None))
+        usage = Usage(input_tokens=MILLION.input)
+        assert cost == calc_price(usage, "deepseek-chat", genai_request_timestamp=when).total_price
+        costs.add(cost)
+    assert len(costs) == 2
+
+
+def test_a_refreshed_price_list_takes_effect_at_once():
+    assert price_of("gpt-4o") == Decimal("2.5")
+    provider, model = get_snapshot().find_provider_model("gpt-4o", None, None, None)
+    dearer = replace(model, prices=ModelPrice(input_mtok=Decimal(9), output_mtok=Decimal(9)))
+    set_custom_snapshot(DataSnapshot([replace(provider, models=[dearer])], from_auto_update=True))
+    try:
+        assert price_of("gpt-4o") == 9
+    finally:
+        set_custom_snapshot(None)
+
+
+@pytest.mark.parametrize(
+    ("model", "accepted"),
+    [
+        ("openai/gpt-4o-mini", 16_384),
+        ("gpt-5-chat-latest", 16_384),
+        ("claude-opus-4-1", 32_000),
+        ("new", 4096),
+    ],
+)
+def test_an_added_cap_is_one_that_the_model_accepts(model, accepted):
+    assert reply_limit(model).most >= reply_limit(model).accepted == accepted
