@@ -1,1 +1,46 @@
 """Hard bounds on an agent's model calls, tokens, time and spend."""
+
+from loopbound.edges.budget import Budget, wait_for_answer
+from loopbound.edges.install import set_strict
+from loopbound.edges.patches import unpatch
+from loopbound.edges.run import Run, current_run
+from loopbound.edges.wrappers import bounded_model, bounded_tool
+from loopbound.rules.trim import trim_messages
+from loopbound.stores.ledger import RunFinished, StoreError
+from loopbound.stores.store import Store, open_store
+from loopbound.values.caps import Cap
+from loopbound.values.decision import Decision
+from loopbound.values.events import Event
+from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, Status, Stop, Usage
+from loopbound.values.price import Price
+from loopbound.values.repeats import Repeats
+from loopbound.values.tools import Breaker, ToolRule
+
+__all__ = [
+    "ApprovalRequest",
+    "Breaker",
+    "Budget",
+    "BudgetExceeded",
+    "Cap",
+    "Decision",
+    "Event",
+    "Outcome",
+    "Price",
+    "Repeats",
+    "Run",
+    "RunFinished",
+    "Status",
+    "Stop",
+    "Store",
+    "StoreError",
+    "ToolRule",
+    "Usage",
+    "bounded_model",
+    "bounded_tool",
+    "current_run",
+    "open_store",
+    "set_strict",
+    "trim_messages",
+    "unpatch",
+    "wait_for_answer",
+]

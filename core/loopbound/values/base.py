@@ -1,9 +1,16 @@
 """Base classes and field types that the other values share."""
 
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 
 class Settings(BaseModel):
@@ -11,6 +18,14 @@ class Settings(BaseModel):
 
     # Input stays out of errors because a store's URL can hold a password.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+
+class Sparse(Settings):
+    """Settings in which leaving a field unset means something, so a dump holds only the set ones."""
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_set(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
 
 
 class Report(BaseModel):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from loopbound.values.base import Count, Dollars, Positive, Seconds, Settings
+from loopbound.values.base import Count, Dollars, Positive, Seconds, Settings, Sparse
 
 
 class Breaker(Settings):
@@ -17,7 +17,7 @@ class Breaker(Settings):
     name: str | None = None
 
 
-class ToolRule(Settings):
+class ToolRule(Sparse):
     """How one tool may be used. A named rule takes the fields that it leaves unset from the `"*"` rule."""
 
     calls: Count | None = None

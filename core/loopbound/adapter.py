@@ -1,0 +1,25 @@
+"""The kit that adapters are written with. See docs/architecture.md."""
+
+from loopbound.edges.invocation import Adapter, Invocation, capture, interruptible, labelled, raise_if_stopped
+from loopbound.edges.model_step import ModelStep
+from loopbound.edges.patches import HookMissing, once, patch, require
+from loopbound.edges.tool_step import Refusal, ToolStep
+from loopbound.runtime.refusal import Halt, is_refusal
+
+__all__ = [
+    "Adapter",
+    "Halt",
+    "HookMissing",
+    "Invocation",
+    "ModelStep",
+    "Refusal",
+    "ToolStep",
+    "capture",
+    "interruptible",
+    "is_refusal",
+    "labelled",
+    "once",
+    "patch",
+    "raise_if_stopped",
+    "require",
+]

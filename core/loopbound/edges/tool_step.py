@@ -1,0 +1,134 @@
+"""Put a tool call through the current run. Outside a run it does nothing."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from loopbound.runtime import report
+from loopbound.runtime.effects import Steps, adrive, drive
+from loopbound.runtime.interrupt import abandonable, cancellable
+from loopbound.runtime.live import Latch
+from loopbound.runtime.refusal import Halt, Refused, is_refusal
+from loopbound.runtime.scope import SCOPE, Within, call_within
+from loopbound.runtime.tool_call import ToolCall, explain
+from loopbound.runtime.wrap_up import pending
+from loopbound.values.outcome import ApprovalRequest, Status, Stop
+
+T = TypeVar("T")
+
+
+class Refusal(dict[str, Any]):
+    """What the model is told in place of the result of a tool that did not run, or did not end."""
+
+    def __init__(self, content: dict[str, Any], latch: Latch | None = None) -> None:
+        super().__init__(content)
+        self._latch = latch
+
+    @property
+    def text(self) -> str:
+        return json.dumps(self, ensure_ascii=False)
+
+    @property
+    def stop(self) -> Stop | None:
+        """The stop, if the run is over. With None it goes on: to its wrap-up, or without this tool."""
+        return self._latch.stop if self._latch and self._latch.run.latched else None
+
+    @property
+    def request(self) -> ApprovalRequest | None:
+        """What a person must decide, if the run has paused."""
+        return self._latch.request if self._latch and self._latch.status is Status.PAUSED else None
+
+
+class ToolStep:
+    """A tool call. A refusal is returned, so that the call's id still gets an answer.
+
+    Use `call` or `acall`, which keep the deadline; from hooks, use `admit`, `active` and `finish`.
+    An exception in `pauses` is the framework's own pause: the call neither counts nor fails.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: object = None,
+        *,
+        is_error: Callable[[Any], bool] | None = None,
+        pauses: tuple[type[BaseException], ...] = (),
+    ) -> None:
+        scope = SCOPE.get()
+        self._name, self._pauses = name, pauses
+        self._call = ToolCall(scope, name, arguments, is_error) if scope else None
+        self._scope = scope._replace(tool=self._call, ticket=None) if scope else None
+
+    def active(self) -> Within:
+        return Within(self._scope)
+
+    def _refusal(self, latch: Latch) -> Refusal:
+        report.announce(latch.run)
+        return Refusal(explain(self._name, latch.stop), latch)
+
+    def _admit(self) -> Steps[Refusal | None]:
+        if not (call := self._call):
+            return None
+        try:
+            yield from call.admit()
+        except Refused as refusal:
+            return self._refusal(refusal.latch)
+        return Refusal(call.skipped) if call.skipped else None
+
+    def _finish(self, result: object, error: BaseException | None) -> Steps[Refusal | None]:
+        if not (call := self._call):
+            return None
+        try:
+            yield from call.paused() if isinstance(error, self._pauses) else call.finish(result, error)
+        except Refused:  # the verifier was interrupted
+            return None
+        if not (isinstance(error, Exception | Halt) and is_refusal(error)):
+            return None
+        latch = call.run.stopped() or next((pending(run) for run in call.run.chain if run.closing), None)
+        return self._refusal(latch) if latch else None
+
+    def admit(self) -> Refusal | None:
+        return drive(self._admit())
+
+    async def aadmit(self) -> Refusal | None:
+        return await adrive(self._admit())
+
+    def finish(self, result: object = None, *, error: BaseException | None = None) -> Refusal | None:
+        """Returns a refusal if `error` is only the run's stop passing through the tool."""
+        return drive(self._finish(result, error))
+
+    async def afinish(self, result: object = None, *, error: BaseException | None = None) -> Refusal | None:
+        return await adrive(self._finish(result, error))
+
+    def call(self, body: Callable[[], T]) -> T | Refusal:
+        if not (call := self._call):
+            return body()
+        if refusal := self.admit():
+            return refusal
+
+        def work() -> T:
+            return call_within(self._scope, body)
+
+        try:
+            result = work() if call.inline else abandonable(call.run, f'Tool "{self._name}"', work)
+        except BaseException as error:
+            if refusal := self.finish(error=error):
+                return refusal
+            raise
+        self.finish(result)
+        return result
+
+    async def acall(self, body: Callable[[], Awaitable[T]]) -> T | Refusal:
+        if not (call := self._call):
+            return await body()
+        if refusal := await self.aadmit():
+            return refusal
+        try:
+            with self.active():
+                result = await cancellable(call.run, body())
+        except BaseException as error:
+            if refusal := await self.afinish(error=error):
+                return refusal
+            raise
+        await self.afinish(result)
+        return result

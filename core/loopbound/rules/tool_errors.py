@@ -1,0 +1,31 @@
+"""Errors that a tool returns instead of raising."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+_MAX_JSON = 10_000
+
+
+def is_error(result: object) -> bool:
+    """Whether `result`, or the short JSON object that it spells, has a true `error` or `is_error`."""
+    if isinstance(result, str) and result.startswith("{") and len(result) <= _MAX_JSON:
+        with suppress(ValueError, RecursionError):
+            result = json.loads(result)
+    if isinstance(result, Mapping):
+        return any(_is_set(result.get(key)) for key in ("error", "is_error", "isError"))
+    return any(getattr(result, key, None) is True for key in ("is_error", "isError"))
+
+
+def _is_set(flag: object) -> bool:
+    # A number under "error" is more often a measurement than a failure.
+    return bool(flag) if isinstance(flag, bool | str | Mapping | list | BaseException) else False
+
+
+def marked(result: object) -> object:
+    """`result` in a form that a model cannot take for a success."""
+    if isinstance(result, str):
+        return json.dumps({"is_error": True, "content": result}, ensure_ascii=False)
+    return (
+        {**result, "is_error": True} if isinstance(result, Mapping) else {"is_error": True, "content": result}
+    )

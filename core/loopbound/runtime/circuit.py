@@ -1,0 +1,51 @@
+"""One tool call's dealings with a breaker that all runs on the store share."""
+
+from collections.abc import Callable
+
+from loopbound.rules.breaker import Circuit
+from loopbound.runtime.actions import store_failed
+from loopbound.runtime.effects import Steps
+from loopbound.runtime.live import Live
+from loopbound.stores.ledger import StoreError
+from loopbound.values.outcome import Stop
+from loopbound.values.tools import Breaker
+
+
+class CircuitPass:
+    def __init__(self, run: Live, breaker: Breaker, tool: str) -> None:
+        self.run, self._breaker, self._tool = run, breaker, tool
+        self.key = f"breaker:{breaker.name or tool}"
+        self._probe = False
+
+    def enter(self) -> Steps[Stop | None]:
+        """The stop for an open breaker. Once the cooldown is over, one caller gets through."""
+        breaker, stop = self._breaker, None
+
+        def change(circuit: Circuit, now: float) -> Circuit:
+            nonlocal stop
+            is_open = not circuit.is_closed(breaker)
+            self._probe, stop = is_open and now >= circuit.open_until, None
+            if is_open and not self._probe:
+                detail = f'Tool "{self._tool}" is unavailable after {circuit.failures} failures in a row. '
+                detail += f"It can be tried again within {circuit.open_until - now:.0f} s."
+                stop = Stop(bound="breaker", limit=breaker.failures, used=circuit.failures, detail=detail)
+            return circuit.probing(breaker, now) if self._probe else circuit
+
+        yield from self._update(change)
+        return stop
+
+    def leave(self, failed: bool | None) -> Steps[None]:
+        """`failed` is None for a call that says nothing about the tool."""
+        if failed is not None or self._probe:
+            yield from self._update(lambda circuit, now: circuit.after(failed, self._breaker, now))
+
+    def _update(self, change: Callable[[Circuit, float], Circuit]) -> Steps[None]:
+        tree = self.run.tree
+        try:
+            while True:
+                old, now = yield tree.store(tree.ledger.get, self.key)
+                new = change(Circuit.load(old), now).dump()
+                if new == old or (yield tree.store(tree.ledger.compare_and_set, self.key, old, new)):
+                    return
+        except StoreError as error:
+            store_failed(self.run, error)
