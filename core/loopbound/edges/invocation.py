@@ -27,7 +27,7 @@ _RESUME = "resume:"
 class Adapter:
     """The part of an adapter object that every framework shares.
 
-    `tenant`, `caps`, `run_id` and `task` are values, or functions of the invocation.
+    `tenant`, `caps`, `run_id`, `task` and `decision` are values, or functions of the invocation.
     """
 
     def __init__(
@@ -38,12 +38,14 @@ class Adapter:
         caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
         run_id: str | Callable[[Any], str | None] | None = None,
         task: str | Callable[[Any], str | None] | None = None,
+        decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
     ) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise TypeError(f"budget must be a loopbound.Budget, not {type(budget).__name__}.")
         self.budget = budget
         caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
+        self._options["decision"] = decision
         self._runs = _Runs()
 
     @property
