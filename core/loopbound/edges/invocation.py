@@ -121,9 +121,9 @@ class Invocation:
                 options["run_id"], _ = yield StoreCall(ledger.durable, ledger.get, (_RESUME + self._resumes,))
             except StoreError as error:
                 failure = error
-        self._session = Session(
-            self.budget, **options, decision=self._decision if options["run_id"] else None
-        )
+        decision = options.pop("decision")
+        decision = decision if self._decision is None else self._decision
+        self._session = Session(self.budget, **options, decision=decision if options["run_id"] else None)
         yield from self._session._open(self._outer)
         if failure:
             store_failed(self.run._live, failure)
