@@ -55,6 +55,7 @@ class Detector:
         self._polling = polling
         self._running: list[tuple[str, Step]] = []
         self._wordings: dict[str, tuple[str, frozenset[int]]] = {}
+        self._askers: dict[str, int | None] = {}
         limit, window = repeats.limit, repeats.window
         self._adopt(_Memory(1, NoProgress(limit, window), SameCall(limit, window)))
 
@@ -65,7 +66,9 @@ class Detector:
             self._see_results(results)
         return self._memory.loop
 
-    def after_model(self, reply: Reply, thread: int, solo: bool) -> None:
+    def after_model(self, reply: Reply, thread: int, solo: bool, results: Sequence[ToolResult] = ()) -> None:
+        """Take in a reply. `results` are those that its request showed."""
+        thread = self._follow(thread, reply, results)
         memory = self._memory
         memory.turn += 1
         if not solo:
@@ -133,6 +136,16 @@ class Detector:
     def _adopt(self, memory: _Memory) -> None:
         self._memory = memory
         self._rules = memory.plain if self._settings.ignore_results else memory.default
+
+    def _follow(self, thread: int, reply: Reply, results: Sequence[ToolResult]) -> int:
+        """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
+        for result in results:
+            if (asker := self._askers.get(result.id)) is not None:
+                thread, self._askers[result.id] = asker, None
+        if reply.calls and (id := reply.calls[0].id):
+            # An id that a server uses again tells nothing.
+            remember(self._askers, id, None if id in self._askers else thread, _MOST_OPEN)
+        return thread
 
     def _call(self, name: str, arguments: object) -> str:
         """Hash a call. With `similarity`, a call worded like an earlier one takes that one's hash."""
