@@ -142,10 +142,10 @@ class Invocation:
         listen(self.run._live, callback)
         return lambda: unlisten(self.run._live, callback)
 
-    async def until_deadline(self, work: Awaitable[T]) -> T:
+    async def until_deadline(self, work: Awaitable[T], label: str | None = None) -> T:
         """Await `work` in this run. If it outlasts the run, cancel it and raise `BudgetExceeded`."""
         try:
-            with self.active():
+            with self.active(label):
                 return await cancellable(self.run._live, work, GRACE)
         except Refused as refusal:
             raise BudgetExceeded(
