@@ -1,0 +1,47 @@
+"""`report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopbound.cli import options
+from loopbound.cli.output import emit, say
+from loopbound.cli.page import page
+from loopbound.rules.overview import overview
+from loopbound.rules.statistics import counted
+
+
+def report(
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page here.")] = None,
+    name: options.Name = None,
+    tenant: options.Tenant = None,
+    status: options.Status = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most names, tenants and stops.")] = 20,
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write one page of distributions, spend and stops."""
+    if not (html or as_json):
+        raise ValueError("Give --html FILE for the page, or --json for its figures.")
+    start, end = options.window(since, until)
+    runs = options.connect(store).figures(name=name, tenant=tenant, status=status, since=start, until=end)
+    figures = overview(runs, limit)
+    if html:
+        _refuse_other_file(html)
+        filters = {"name": name, "tenant": tenant, "status": status}
+        html.write_text(page(figures, {k: v for k, v in filters.items() if v is not None}), encoding="utf-8")
+    if as_json:
+        emit(figures)
+    else:
+        say(f"Wrote {html}, on {counted(figures.spend.runs, 'run')}.")
+
+
+def _refuse_other_file(path: Path) -> None:
+    """A slip of the shell's completion must not replace the store with its own report."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(15).lower() not in (b"", b"<!doctype html>"):
+                raise ValueError(f"{path} exists and is not a web page, so it was left as it is.")

@@ -1,0 +1,157 @@
+"""`tenants`: balances, caps, freezes and unconfirmed charges."""
+
+from typing import Annotated
+
+import typer
+
+from loopbound.cli import options
+from loopbound.cli.output import Styled, clipped, cost, done, emit, moment, say, short_id, table
+from loopbound.rules.statistics import counted
+from loopbound.stores.records import TenantRecord
+from loopbound.stores.store import Store
+from loopbound.values.amounts import dollars
+from loopbound.values.units import parse_dollars
+
+app = typer.Typer(rich_markup_mode=None)
+
+Key = Annotated[str, typer.Argument(metavar="TENANT", help="A tenant, or the key of a Cap.")]
+Tokens = Annotated[int | None, typer.Option(min=0, metavar="N", help="By default, as charged.")]
+_ROWS = 100
+
+
+@app.callback(invoke_without_command=True)
+def tenants(
+    context: typer.Context,
+    tenant: options.Tenant = None,
+    past: Annotated[bool, typer.Option("--past", help="Also earlier periods.")] = False,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="List N rows. JSON has all.")] = _ROWS,
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """List tenants' spend and caps, or act on one."""
+    if context.invoked_subcommand:
+        if tenant is not None or store is not None or past or as_json or limit != _ROWS:
+            raise ValueError(f"Put the options after `tenants {context.invoked_subcommand}`.")
+        return
+    opened = options.connect(store)
+    found = sorted(opened.tenants(tenant, past=past), key=lambda each: (not each.frozen, -each.spent.usd))
+    if as_json:
+        emit(found)
+        return
+    if found:
+        headings = ["tenant", "=period", ">calls", ">tokens", ">spent", ">held", ">cap", ">used", "note"]
+        table(headings, map(_row, found[:limit]))
+    else:
+        say("No tenants match.")
+    if len(found) > limit:
+        say(f"These are {limit:,} of {len(found):,}. Raise --limit for more.")
+    if charges := opened.unconfirmed():
+        say(f"The store has {counted(len(charges), 'unconfirmed charge')}: see `tenants unconfirmed`.")
+
+
+def _row(each: TenantRecord) -> list[str | Styled]:
+    notes = [f"frozen: {clipped(each.frozen)}"] * bool(each.frozen) + ["cap set by hand"] * each.cap_is_set
+    return [
+        *(each.tenant, each.period or "", f"{each.spent.model_calls:,}", f"{each.spent.tokens:,}"),
+        *(cost(each.spent), cost(each.held), "" if each.cap is None else dollars(each.cap)),
+        f"{each.spent.usd / each.cap:.0%}" if each.cap else "",
+        Styled("; ".join(notes), "red" if each.frozen else ""),
+    ]
+
+
+def _open(url: str | None, tenant: str) -> tuple[Store, list[TenantRecord], str]:
+    """Reading first means that a mistyped URL is an error and not a new, empty store."""
+    store = options.connect(url)
+    known = store.tenants(tenant, past=True)
+    return store, known, "" if known else " Nothing has been spent under that name: check its spelling."
+
+
+@app.command()
+def cap(
+    tenant: Key,
+    usd: Annotated[str, typer.Argument(metavar="DOLLARS")],
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give a tenant its own cap for each period."""
+    amount = options.read("DOLLARS", usd, parse_dollars)
+    opened, _, note = _open(store, tenant)
+    opened.set_cap(tenant, amount)
+    done(as_json, f"Capped {tenant} at {dollars(amount)}.{note}", tenant=tenant, cap=amount)
+
+
+@app.command()
+def clear_cap(tenant: Key, store: options.StoreUrl = None, as_json: options.Json = False) -> None:
+    """Go back to the cap in the budget."""
+    opened, known, _ = _open(store, tenant)
+    if not any(each.cap_is_set for each in known):
+        raise LookupError(f"Tenant {tenant!r} has no cap of its own.")
+    opened.clear_cap(tenant)
+    done(as_json, f"{tenant} is back on its budget's cap.", tenant=tenant, cap=None)
+
+
+@app.command()
+def freeze(
+    tenant: Key,
+    reason: options.Reason = "no reason given",
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Stop a tenant's runs, now and until `unfreeze`."""
+    opened, _, note = _open(store, tenant)
+    opened.freeze(tenant, reason)
+    done(as_json, f"Froze {tenant}.{note}", tenant=tenant, frozen=reason)
+
+
+@app.command()
+def unfreeze(tenant: Key, store: options.StoreUrl = None, as_json: options.Json = False) -> None:
+    """Let a frozen tenant run again."""
+    opened, known, _ = _open(store, tenant)
+    if not any(each.frozen for each in known):
+        raise LookupError(f"Tenant {tenant!r} is not frozen.")
+    opened.unfreeze(tenant)
+    done(as_json, f"Unfroze {tenant}.", tenant=tenant, frozen=None)
+
+
+@app.command()
+def unconfirmed(
+    tenant: options.Tenant = None, store: options.StoreUrl = None, as_json: options.Json = False
+) -> None:
+    """List calls whose process died, each charged its whole hold."""
+    opened = options.connect(store)
+    owned = [(step, _tenant_of(opened, step.run_id)) for step in opened.unconfirmed()]
+    charges = [(step, owner) for step, owner in owned if tenant in (None, owner)]
+    if as_json:
+        emit([dict(step) | {"tenant": owner} for step, owner in charges])
+    elif not charges:
+        say("No unconfirmed charges.")
+    else:
+        rows = (
+            [
+                *(step.id, short_id(step.run_id), moment(step.started), owner or "", clipped(step.name)),
+                *(f"{step.usage.tokens:,}", cost(step.usage)),
+            ]
+            for step, owner in charges
+        )
+        table(["=charge", "=run", "started (UTC)", "tenant", "name", ">tokens", ">cost"], rows)
+        say("Enter what the provider billed with `tenants correct CHARGE DOLLARS`.")
+
+
+def _tenant_of(store: Store, run_id: str) -> str | None:
+    run = store.run(run_id)
+    return run.tenant or (_tenant_of(store, run.parent_id) if run.parent_id else None)
+
+
+@app.command()
+def correct(
+    charge: Annotated[str, typer.Argument(metavar="CHARGE", help="An id from `tenants unconfirmed`.")],
+    usd: Annotated[str, typer.Argument(metavar="DOLLARS")],
+    input_tokens: Tokens = None,
+    output_tokens: Tokens = None,
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Replace an unconfirmed charge with what the provider billed."""
+    amount = options.read("DOLLARS", usd, parse_dollars)
+    options.connect(store).correct(charge, usd=amount, input_tokens=input_tokens, output_tokens=output_tokens)
+    done(as_json, f"Corrected charge {charge} to {dollars(amount)}.", charge=charge, usd=amount)
