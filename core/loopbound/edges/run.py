@@ -45,6 +45,12 @@ class Run:
         return latch.stop if latch else None
 
     @property
+    def wrapping_up(self) -> bool:
+        """The `bounded_model` call that the caller is in is the run's last, and should give an answer."""
+        scope = SCOPE.get()
+        return bool(scope and scope.ticket and scope.ticket.closing)
+
+    @property
     def outcome(self) -> Outcome:
         if self._live.outcome is None:
             raise RuntimeError("The run has not ended. Read run.outcome after its block, or run.usage now.")

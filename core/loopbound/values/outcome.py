@@ -1,21 +1,42 @@
 """How a run ended."""
 
+import json
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer
+from pydantic import BaseModel, PlainSerializer
 from pydantic_core import to_jsonable_python
 
 from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.base import Report
 
 
+def _plain(value: object) -> object:
+    """One level of an object that JSON does not know. An iterator is named, since reading would use it up."""
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterator):
+        return repr(value)
+    return (
+        list(value)
+        if isinstance(value, Set)
+        else to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+    )
+
+
 def _jsonable(value: object) -> Any:
     try:
-        return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
-    except ValueError:  # it refers to itself
-        return repr(value)
+        text = json.dumps(value, default=_plain, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):  # it has odd keys, or refers to itself
+        return ascii(value)
+    return json.loads(text.encode(errors="replace"))
 
 
 UserValue = Annotated[Any, PlainSerializer(_jsonable, when_used="json")]

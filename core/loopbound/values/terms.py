@@ -1,6 +1,6 @@
 """The fields of a budget, and their validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, Literal, Self, get_args
 
@@ -54,6 +54,12 @@ class Terms(Sparse):
     store: str | None = Field(default=None, repr=False)
     record_arguments: bool = False
     name: str = ""
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Unlike pydantic's own, it checks `update`: a misspelt limit must not pass for a set one."""
+        copy = super().model_copy(deep=deep)
+        fields = {name: getattr(copy, name) for name in self.model_fields_set}
+        return self.model_validate({**fields, **update}) if update else copy
 
     @field_validator("on_limit")
     @classmethod

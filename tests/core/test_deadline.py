@@ -1,0 +1,170 @@
+"""The deadline gives control back. How soon is measured in benchmarks/deadline.py."""
+
+import asyncio
+import contextlib
+import threading
+import time
+
+import anthropic
+import openai
+import pytest
+
+from loopbound import Budget, ToolRule, bounded_model, bounded_tool, current_run
+from loopbound.testing import Reply, drips, hangs, rate_limited
+from tests.core.agents import HI, aask, aforever, ask, forever, run_async
+
+HALF = Budget(seconds=0.5, model_calls=None)
+stuck = pytest.mark.parametrize(
+    ("script", "stream"), [(hangs, False), (hangs, True), (drips, False), (drips, True)]
+)
+
+
+@contextlib.contextmanager
+def promptly(provider):
+    began = time.monotonic()
+    yield
+    assert time.monotonic() - began < 5
+    calls = provider.bill.calls
+    time.sleep(0.1)
+    assert provider.bill.calls == calls
+
+
+@stuck
+def test_a_stuck_request_on_a_reused_connection(provider, client, script, stream):
+    ask(client)
+    provider.script = script()
+    with promptly(provider):
+        outcome = HALF.run(forever(lambda: ask(client, stream=stream)))
+    assert (outcome.stop.bound, provider.bill.calls, outcome.usage.estimated) == ("seconds", 2, True)
+    provider.script = ["Still usable."]
+    assert ask(client) == "Still usable."
+
+
+@stuck
+def test_a_stuck_async_request(provider, aclient, script, stream):
+    provider.script = script()
+    with promptly(provider):
+        outcome = run_async(HALF, aforever(lambda: aask(aclient, stream=stream)))
+    assert (outcome.stop.bound, provider.bill.calls) == ("seconds", 1)
+
+
+def test_a_dripping_anthropic_stream_is_not_taken_for_whole(provider):
+    provider.script = drips()
+    whole = []
+
+    def agent():
+        with anthropic.Anthropic().messages.stream(
+            model="claude-haiku-4-5", max_tokens=9999, messages=HI
+        ) as s:
+            whole.append(s.get_final_text())
+
+    with promptly(provider):
+        assert Budget(seconds=1).run(agent).stop.bound == "seconds"
+    assert not whole
+
+
+def test_a_retry_after_past_the_deadline_stops_the_run_at_once(provider, client):
+    provider.script = rate_limited(retry_after=50)
+    with promptly(provider):
+        outcome = Budget(seconds=30).run(lambda: ask(client))
+    assert (outcome.stop.bound, provider.bill.calls) == ("seconds", 1)
+
+
+@pytest.mark.parametrize("failure", [Reply(status=500), Reply(drop="before")], ids=["500", "dropped"])
+def test_the_sdks_backoff_does_not_outlast_the_deadline(provider, failure):
+    provider.script = [failure]
+    client = openai.OpenAI(max_retries=50)
+    # The SDK's first four sleeps take 5.6 s or more, and the fourth spans this deadline or starts after it.
+    with promptly(provider):
+        assert Budget(seconds=3.6).run(lambda: ask(client)).stop.bound == "seconds"
+
+
+@pytest.mark.parametrize("wrap", [bounded_tool, bounded_model])
+def test_a_sync_function_that_blocks_is_left_behind_and_stays_stopped(provider, client, wrap):
+    release, ended = threading.Event(), threading.Event()
+
+    def block():
+        release.wait(30)
+        with contextlib.suppress(openai.BadRequestError):
+            ask(client)
+        ended.set()
+
+    with promptly(provider):
+        outcome = HALF.run(forever(wrap(block)))
+    assert outcome.stop.bound == "seconds"
+    assert any("still running" in warning for warning in outcome.warnings)
+    release.set()
+    assert ended.wait(10)
+    assert provider.bill.calls == 0
+
+
+@pytest.mark.parametrize("wrap", [bounded_tool, bounded_model, lambda fn: fn])
+def test_an_async_function_that_hangs_is_cancelled(provider, wrap):
+    async def hang():
+        await asyncio.sleep(30)
+
+    async def caller():
+        outcome = await HALF.arun(aforever(wrap(hang)))
+        return outcome.stop.bound, asyncio.current_task().cancelling()
+
+    with promptly(provider):
+        assert asyncio.run(caller()) == ("seconds", 0)
+
+
+def test_the_callers_own_timeout_still_works_inside_a_run(provider, aclient):
+    async def agent():
+        try:
+            await asyncio.wait_for(aask(aclient), 0.3)
+        except TimeoutError:
+            return "handled"
+
+    provider.script = hangs()
+    assert run_async(Budget(), agent).value == "handled"
+
+
+def test_a_childs_deadline_leaves_its_parent_running(provider, client):
+    provider.script = [Reply(delay=30), "Second try."]
+    outcome = Budget().run(lambda: (HALF.run(lambda: ask(client)).status, ask(client)))
+    assert outcome.value == ("incomplete", "Second try.")
+
+
+@pytest.mark.parametrize(
+    ("budget", "stays"),
+    [
+        (Budget(), True),
+        (Budget(seconds=9), False),
+        (Budget(seconds=9, tools={"*": ToolRule(inline=True)}), True),
+    ],
+)
+def test_a_tool_leaves_its_thread_only_under_a_set_deadline(budget, stays):
+    assert (budget.run(bounded_tool(threading.get_ident)).value == threading.get_ident()) == stays
+
+
+def test_cancel_from_another_thread_ends_a_hung_request(provider, client):
+    def agent():
+        threading.Timer(0.3, current_run().cancel).start()
+        ask(client)
+
+    provider.script = hangs()
+    with promptly(provider):
+        assert Budget().run(agent).status == "cancelled"
+
+
+def test_time_spent_waiting_for_a_person_is_left_out(provider, client):
+    def slow_person(request):
+        time.sleep(3)
+        return True
+
+    budget = Budget(seconds=2.5, checkpoint_every=1, approver=slow_person)
+    outcome = budget.run(lambda: (ask(client), ask(client)))
+    assert outcome.status == "complete"
+    assert outcome.usage.seconds < 2.5
+
+
+def test_an_approver_can_grant_time_to_a_call_in_flight(provider, client):
+    provider.script = [Reply("Slow.", delay=1)]
+    budget = Budget(seconds=0.3, on_limit="escalate", approver=lambda request: True)
+    assert budget.run(lambda: ask(client)).value == "Slow."
+    provider.script = hangs()
+    with promptly(provider):
+        assert Budget(seconds=0.3, on_limit="escalate").run(lambda: ask(client)).status == "paused"

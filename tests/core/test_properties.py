@@ -1,0 +1,83 @@
+"""Over any order of hold, settle, cancel and nesting, the caps hold and no hold is left."""
+
+import asyncio
+import contextlib
+import uuid
+
+import httpx2
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopbound import Budget, Cap, open_store
+from loopbound.testing import Provider, Reply
+
+calls = st.fixed_dictionaries(
+    {
+        "cap": st.sampled_from([None, 20, 200, 900]),
+        "wants": st.integers(1, 1000),
+        "delay": st.sampled_from([0, 0.002, 0.01]),
+        "fate": st.sampled_from(["answer", "answer", "stream", "reject", "drop", "cancel"]),
+    }
+)
+limits = st.integers(0, 3000)
+runs = st.recursive(calls, lambda inner: st.tuples(limits, st.lists(inner, max_size=4)), max_leaves=10)
+
+
+def script(request):
+    call = request.body["metadata"]
+    fate = call["fate"]
+    return Reply(
+        f"Reply {request.number}",
+        output_tokens=call["wants"],
+        delay=call["delay"],
+        status=500 if fate == "reject" else 200,
+        drop="mid" if fate == "drop" else None,
+    )
+
+
+def test_any_tree_of_runs_and_calls_stays_inside_every_cap(recwarn):
+    @settings(max_examples=60)
+    @given(shared=limits, tree=st.tuples(limits, st.lists(runs, min_size=1, max_size=4)))
+    def check(shared, tree):
+        with Provider(script) as provider:
+            run_tree(provider, shared, tree)
+
+    def run_tree(provider, shared, tree):
+        key = uuid.uuid4().hex
+
+        def books():
+            (account,) = open_store().tenants(key) or [None]
+            return (account.spent.tokens, account.held.tokens) if account else (0, 0)
+
+        async def send(client, call):
+            body = {"model": "gpt-4o", "messages": [], "max_tokens": call["cap"], "metadata": call}
+            post = client.post("/chat/completions", json=body | {"stream": call["fate"] == "stream"})
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(post, 0.001 if call["fate"] == "cancel" else None)
+            taken.append(sum(books()))
+
+        async def walk(client, node, **options):
+            if isinstance(node, dict):
+                return await send(client, node)
+            limit, children = node
+            outcome = await Budget(tokens=limit, seconds=30, repeats=None).arun(
+                lambda: asyncio.gather(*(walk(client, child) for child in children), return_exceptions=True),
+                **options,
+            )
+            outcomes.append((limit, outcome))
+            return outcome
+
+        async def main():
+            async with httpx2.AsyncClient(base_url=provider.base_url, verify=False) as client:
+                return await walk(client, tree, caps=[Cap(key, tokens=shared)])
+
+        outcomes, taken = [], [0]
+        root = asyncio.run(main())
+        assert max(taken) <= shared
+        assert all(outcome.usage.tokens <= limit for limit, outcome in outcomes)
+        assert not any(outcome.stop and outcome.stop.bound == "seconds" for _, outcome in outcomes)
+        assert books() == (root.usage.tokens, 0)
+        assert provider.bill.tokens <= root.usage.tokens <= shared
+        assert root.usage.estimated or root.usage.usd == provider.bill.usd
+
+    check()
