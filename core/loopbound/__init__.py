@@ -5,6 +5,7 @@ from loopbound.edges.install import set_strict
 from loopbound.edges.patches import unpatch
 from loopbound.edges.run import Run, current_run
 from loopbound.edges.wrappers import bounded_model, bounded_tool
+from loopbound.rules.suggest import suggest
 from loopbound.rules.trim import trim_messages
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.stores.store import Store, open_store
@@ -40,6 +41,7 @@ __all__ = [
     "current_run",
     "open_store",
     "set_strict",
+    "suggest",
     "trim_messages",
     "unpatch",
     "wait_for_answer",

@@ -1,6 +1,14 @@
 """The kit that adapters are written with. See docs/architecture.md."""
 
-from loopbound.edges.invocation import Adapter, Invocation, capture, interruptible, labelled, raise_if_stopped
+from loopbound.edges.invocation import (
+    Adapter,
+    Invocation,
+    capture,
+    interruptible,
+    labelled,
+    raise_if_stopped,
+    waiting_for_a_person,
+)
 from loopbound.edges.model_step import ModelStep
 from loopbound.edges.patches import HookMissing, once, patch, require
 from loopbound.edges.tool_step import Refusal, ToolStep
@@ -22,4 +30,5 @@ __all__ = [
     "patch",
     "raise_if_stopped",
     "require",
+    "waiting_for_a_person",
 ]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar
 
 from loopbound.edges.budget import Budget
@@ -10,6 +11,7 @@ from loopbound.edges.session import GRACE, Session
 from loopbound.runtime import report
 from loopbound.runtime.actions import store_failed
 from loopbound.runtime.effects import Steps, StoreCall, adrive, drive
+from loopbound.runtime.escalation import clocks_stopped
 from loopbound.runtime.interrupt import abandonable, cancellable, listen, unlisten
 from loopbound.runtime.opening import ledger_of
 from loopbound.runtime.refusal import Refused, exceeded
@@ -213,6 +215,12 @@ def capture() -> Callable[[], Within]:
     """Remember the current run, label and call. The result makes blocks that are back in them."""
     scope: Scope | None = SCOPE.get()
     return lambda: Within(scope)
+
+
+def waiting_for_a_person() -> AbstractContextManager[None]:
+    """A block that the clocks of the current run, and of those above it, leave out."""
+    scope = SCOPE.get()
+    return clocks_stopped(scope.run) if scope else nullcontext()
 
 
 def raise_if_stopped() -> None:

@@ -9,7 +9,7 @@ from loopbound.runtime import report
 from loopbound.runtime.ending import CANCELLED
 from loopbound.runtime.live import Live
 from loopbound.runtime.scope import SCOPE, Scope, Within, call_within
-from loopbound.values.outcome import Outcome, Remaining, Status, Stop, Usage
+from loopbound.values.outcome import ApprovalRequest, Outcome, Remaining, Status, Stop, Usage
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,6 +43,12 @@ class Run:
         """What has stopped this run or one above it."""
         latch = self._live.stopped()
         return latch.stop if latch else None
+
+    @property
+    def request(self) -> ApprovalRequest | None:
+        """What a person must decide, if this run or one above it has paused."""
+        latch = self._live.stopped()
+        return latch.request if latch else None
 
     @property
     def wrapping_up(self) -> bool:

@@ -1,12 +1,13 @@
 """Put a tool call through the current run. Outside a run it does nothing."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from loopbound.runtime import report
 from loopbound.runtime.effects import Steps, adrive, drive
-from loopbound.runtime.interrupt import abandonable, cancellable
+from loopbound.runtime.interrupt import abandonable, cancellable, left_behind, on_thread
 from loopbound.runtime.live import Latch
 from loopbound.runtime.refusal import Halt, Refused, is_refusal
 from loopbound.runtime.scope import SCOPE, Within, call_within
@@ -44,6 +45,7 @@ class ToolStep:
 
     Use `call` or `acall`, which keep the deadline; from hooks, use `admit`, `active` and `finish`.
     An exception in `pauses` is the framework's own pause: the call neither counts nor fails.
+    `approved` says that a person has approved this very call through the framework.
     """
 
     def __init__(
@@ -53,10 +55,13 @@ class ToolStep:
         *,
         is_error: Callable[[Any], bool] | None = None,
         pauses: tuple[type[BaseException], ...] = (),
+        approved: bool = False,
     ) -> None:
         scope = SCOPE.get()
         self._name, self._pauses = name, pauses
         self._call = ToolCall(scope, name, arguments, is_error) if scope else None
+        if self._call:
+            self._call.vouched = approved
         self._scope = scope._replace(tool=self._call, ticket=None) if scope else None
 
     def active(self) -> Within:
@@ -132,3 +137,14 @@ class ToolStep:
             raise
         await self.afinish(result)
         return result
+
+    async def to_thread(self, fn: Callable[[], T]) -> T:
+        """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
+        if not (call := self._call) or call.inline or not call.run.has_set_deadline():
+            return await asyncio.to_thread(fn)
+        future = on_thread(fn)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            if not future.done() and call.run.is_aborted():
+                left_behind(call.run, f'Tool "{self._name}"')

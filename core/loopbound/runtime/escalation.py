@@ -3,6 +3,8 @@
 import math
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from loopbound.rules.bounds import in_units
@@ -92,17 +94,23 @@ def _decide(breach: Breach, tool: tuple[str, object] | None) -> Steps[None]:
         run.latch(stop.model_copy(update={"detail": detail}), Status.PAUSED, request)
 
 
-def _with_clocks_stopped(run: Live, steps: Steps[Decision | None]) -> Steps[Decision | None]:
-    began = time.monotonic()
+@contextmanager
+def clocks_stopped(run: Live) -> Iterator[None]:
     with run.tree.lock:
         for each in run.chain:
             each.clock.pause()
     try:
-        decision = yield from steps
+        yield
     finally:
         with run.tree.lock:
             for each in run.chain:
                 each.clock.resume()
+
+
+def _with_clocks_stopped(run: Live, steps: Steps[Decision | None]) -> Steps[Decision | None]:
+    began = time.monotonic()
+    with clocks_stopped(run):
+        decision = yield from steps
     for each in run.chain:
         yield from grant(each, {"paused_ms": round((time.monotonic() - began) * 1000)})
     return decision

@@ -105,8 +105,12 @@ def _outwait(run: Live, what: str, future: Future[T], grace: float = 0) -> T:
         unlisten(run, woken.set)
     if wait([future], grace).done:
         return future.result()
-    run.warn(f"abandoned:{what}", f"{what} was still running when the run ended, and was left on its thread.")
+    left_behind(run, what)
     raise refused(run)
+
+
+def left_behind(run: Live, what: str) -> None:
+    run.warn(f"abandoned:{what}", f"{what} was still running when the run ended, and was left on its thread.")
 
 
 class UserCall(NamedTuple):

@@ -50,6 +50,8 @@ class Tree:
         """A person is being asked, so admission waits."""
         self.decisions = 0
         self.prompts = PromptMemory()
+        self.shown: deque[object] = deque(maxlen=16)
+        """Objects whose ids stand for them in recent prompts off the wire."""
         self.tiers: dict[str, str] = {}
         """The service tier of each model's last reply."""
         self.allowances: dict[str, Amounts] = {}

@@ -163,7 +163,7 @@ class ModelCall(Call):
             )
             for run in self.run.chain:
                 if run.detector:
-                    run.detector.after_model(reply, self.thread, self._solo)
+                    run.detector.after_model(reply, self.thread, self._solo, self.results())
         if self.closing and reply.text and not reply.calls:
             self.closing.answer = reply.text
         if reply.text:

@@ -3,7 +3,13 @@
 If it goes on to send a request, that request takes it over. If not, it is settled afterwards.
 """
 
+import json
+import secrets
 import time
+from collections import deque
+from dataclasses import is_dataclass
+
+from pydantic import BaseModel
 
 from loopbound.runtime.accounts import Draw
 from loopbound.runtime.breach import Breach
@@ -15,6 +21,21 @@ from loopbound.values.exchange import Prompt, Reply, Tokens
 
 _ONE_CALL = Amounts(model_calls=1)
 _BYTES_PER_TOKEN = 4
+
+
+def _shown(prompt: object, kept: deque[object]) -> bytes:
+    """A repr can hide what differs, so an unknown object shows as its id, kept from reuse in `kept`."""
+
+    def identity(value: object) -> object:
+        if isinstance(value, BaseModel) or is_dataclass(value):
+            return repr(value)
+        kept.append(value)
+        return id(value)
+
+    try:
+        return json.dumps(prompt, default=identity, ensure_ascii=False).encode(errors="replace")
+    except (TypeError, ValueError, RecursionError):  # odd keys, cycles, depth
+        return secrets.token_bytes(8)
 
 
 class Ticket(ModelCall):
@@ -56,7 +77,7 @@ class Ticket(ModelCall):
 
     def finish(self, reply: Reply, prompt: object) -> Steps[None]:
         tree = self.tree
-        shown = Prompt(self.name, repr(prompt).encode(errors="replace"))
+        shown = Prompt(self.name, _shown(prompt, tree.shown))
         estimate = tree.prompts.estimate(shown)
         tree.prompts.learn(shown, estimate, None)
         self.thread = estimate.thread

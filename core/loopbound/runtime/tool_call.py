@@ -52,6 +52,8 @@ class ToolCall(Call):
         self._watchers: set[Detector] = set()
         self.skipped: dict[str, Any] | None = None
         """Set when the run goes on without the tool: what to tell the model in place of a result."""
+        self.vouched = False
+        """A person has approved this very call through the framework."""
         self.failed = False
         self.wrapped = False
         """A `bounded_tool` inside this call has taken it as its own."""
@@ -133,6 +135,8 @@ class ToolCall(Call):
             return None
         key = f"approve:{self._fingerprint}"
         self._approved = yield from self._use_go_ahead(run, key)
+        if self.vouched:  # a stored answer is used up all the same, so that it cannot serve a later call
+            self._approved, self.skipped = True, None
         return None if self._approved else Breach(run, stop, key)
 
     def _check_breaker(self) -> Steps[Breach | None]:
