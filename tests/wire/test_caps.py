@@ -82,7 +82,7 @@ def test_the_provider_accepts_the_wrap_up_request(provider, caller):
     assert [bool(request.tools) for request in provider.requests] == [True, True, False]
     assert provider.requests[-1].messages[-1].role == "user"
     assert outcome.status == "incomplete"
-    assert "my answer so far" in outcome.answer
+    assert outcome.answer == "Still working on it: step 3."
     assert_equals_bill(outcome, provider)
 
 

@@ -24,7 +24,7 @@ def anthropic_reply(data: Json) -> Reply:
     return Reply(
         _tokens(usage),
         string(data.get("model")),
-        "fast" if usage.get("speed") == "fast" else None,  # speed is the only tier with a price of its own
+        string(usage.get("speed")) or None,  # speed is the only tier with a price of its own
         money(usage.get("cost")),
         data.get("stop_reason") == "max_tokens",
         text_of(blocks),

@@ -13,6 +13,7 @@ _MOST_BYTES = 8 * 2**20
 _LEAST_TURN = 16
 _SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
 _WINDOW = 256
+_ASCII = bytes(range(128))
 _NEVER_NORMALISES = re.compile(r"gpt-|o\d\b|text-embedding-|gemini")
 _ESCAPED = re.compile(rb"\\u([23fF][0-9a-fA-F]{3})")  # the only ones that can outgrow their six bytes
 
@@ -99,7 +100,8 @@ def _most_tokens(text: bytes, start: int, end: int, model: str) -> int:
     part = text[max(start - 5, 0) : end + 5]  # a change can begin or end inside a character
     growth = sum(max(_normal_size(chr(int(code, 16))) - 6, 0) for code in _ESCAPED.findall(part))
     if not part.isascii():
-        growth += max(_normal_size(part.decode(errors="replace")) - len(part), 0)
+        wide = part.translate(None, _ASCII)
+        growth += max(_normal_size(wide.decode(errors="replace")) - len(wide), 0)
     return end - start + growth
 
 

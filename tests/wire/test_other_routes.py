@@ -1,0 +1,49 @@
+"""SDK routes that the scripted provider does not serve, answered by a mock transport."""
+
+import json
+from decimal import Decimal
+
+import anthropic
+import httpx
+import httpx2
+from google import genai
+
+from loopbound import Budget
+from tests.wire.bodies import HELLO
+
+
+def answering(lib, reply, bodies):
+    def answer(request):
+        bodies.append(json.loads(request.content))
+        return lib.Response(200, json=reply)
+
+    return lib.Client(transport=lib.MockTransport(answer))
+
+
+def test_claude_on_vertex_is_capped_and_priced(provider):
+    reply = {"content": [{"type": "text", "text": "Hi."}], "usage": {"input_tokens": 10, "output_tokens": 20}}
+    bodies = []
+    client = anthropic.AnthropicVertex(
+        region="global",
+        project_id="p",
+        access_token="unused",
+        base_url=provider.base_url,
+        http_client=answering(httpx2, reply, bodies),
+    )
+    outcome = Budget(output_tokens=50, usd=1).run(
+        lambda: client.messages.create(model="claude-haiku-4-5@20251001", max_tokens=900, messages=HELLO)
+    )
+    assert [body["max_tokens"] for body in bodies] == [50]
+    assert (outcome.usage.tokens, outcome.usage.usd) == (30, Decimal("0.00011"))
+
+
+def test_a_gemini_interaction_is_capped_and_priced(provider):
+    usage = {"total_input_tokens": 10, "total_output_tokens": 5, "total_thought_tokens": 15}
+    bodies = []
+    http = answering(httpx, {"id": "1", "status": "completed", "steps": [], "usage": usage}, bodies)
+    client = genai.Client(api_key="unused", http_options={"base_url": provider.url, "httpx_client": http})
+    outcome = Budget(output_tokens=50, usd=1).run(
+        lambda: client.interactions.create(model="gemini-2.5-flash", input="Hello")
+    )
+    assert [body["generation_config"]["max_output_tokens"] for body in bodies] == [50]
+    assert (outcome.usage.tokens, outcome.usage.usd) == (30, Decimal("0.000053"))
