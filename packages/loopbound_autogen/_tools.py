@@ -1,0 +1,195 @@
+"""Put tool calls and code execution through the run. A refusal becomes the call's error result."""
+
+import asyncio
+import copy
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from autogen_agentchat.base import Handoff
+from autogen_core import CancellationToken
+from autogen_core.code_executor import CodeBlock, CodeResult
+from autogen_core.tools import BaseTool, FunctionTool, TextResultContent, ToolResult
+
+from loopbound import current_run
+from loopbound.adapter import Refusal, ToolStep, interruptible, patch, raise_if_stopped, require
+from loopbound_autogen._chat import CHAT
+from loopbound_autogen._relay import Emit, relay
+
+CODE_TOOL = "execute_code"
+_UNSET: Any = object()
+
+Original = Callable[..., Awaitable[Any]]
+
+
+class ToolError(Exception):
+    """A failure that AutoGen reports as a result."""
+
+
+@dataclass
+class _Call:
+    """A governed call. A workbench keeps only text, so the tool's own value or error is noted here."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    id: str | None = None
+    value: Any = _UNSET
+    error: Exception | None = None
+
+    def enclosing(self) -> "_Call | None":
+        """The same call, if a wrapper, a subclass or a workbench is only passing it on."""
+        outer = _CALL.get()
+        is_same = outer and (outer.name == self.name or (self.id and outer.id == self.id))
+        return outer if outer and is_same and outer.arguments == self.arguments else None
+
+
+_CALL: ContextVar[_Call | None] = ContextVar("loopbound_autogen.call", default=None)
+
+
+def install() -> None:
+    patch(BaseTool, "run_json", _run_json)
+    patch(FunctionTool, "run", _run_function)
+
+
+async def _govern(
+    call: _Call,
+    body: Callable[[], Awaitable[Any]],
+    read: Callable[[Any], tuple[object, bool]],
+    refuse: Callable[[str], Any],
+) -> Any:
+    """`read` gives a result's content and whether it is an error; `refuse` makes an error result."""
+    if not current_run() or call.enclosing():
+        return await body()
+    results = []
+
+    async def work() -> object:
+        results.append(await body())
+        content, failed = read(results[0])
+        if not failed:
+            return content if call.value is _UNSET else call.value
+        if not call.error:
+            raise_if_stopped()  # a stop that passed through is no fault of the tool
+        raise call.error or ToolError(content)
+
+    before = _CALL.set(call)
+    try:
+        answer = await ToolStep(call.name, call.arguments).acall(work)
+    except asyncio.CancelledError:
+        # The token cancelled only the tool. An agent whose tool ends that way waits for ever.
+        if (task := asyncio.current_task()) is None or task.cancelling() or not _is_stopped():
+            raise
+        return refuse("The tool call was cancelled.")
+    except Exception:
+        if not results:
+            raise
+        return results[0]
+    finally:
+        _CALL.reset(before)
+    return refuse(answer.text) if isinstance(answer, Refusal) else results[0]
+
+
+def _is_stopped() -> bool:
+    return bool((run := current_run()) and run.stop)
+
+
+def _workbench_call(
+    name: str, arguments: Any = None, cancellation_token: Any = None, call_id: Any = None, *_: Any, **__: Any
+) -> _Call:
+    return _Call(name, arguments or {}, call_id)
+
+
+async def _govern_workbench(call: _Call, body: Callable[[], Awaitable[Any]]) -> Any:
+    def refuse(text: str) -> ToolResult:
+        return ToolResult(name=call.name, result=[TextResultContent(content=text)], is_error=True)
+
+    return await _govern(call, body, lambda result: (result.to_text(), result.is_error), refuse)
+
+
+async def call_tool(original: Original, workbench: object, /, *args: Any, **kwargs: Any) -> Any:
+    return await _govern_workbench(
+        _workbench_call(*args, **kwargs), lambda: original(workbench, *args, **kwargs)
+    )
+
+
+def call_tool_stream(
+    original: Callable[..., AsyncGenerator[Any, None]], workbench: object, /, *args: Any, **kwargs: Any
+) -> AsyncGenerator[Any, None]:
+    if not current_run():
+        return original(workbench, *args, **kwargs)
+
+    async def body(emit: Emit) -> ToolResult | None:
+        result = None
+        async for event in original(workbench, *args, **kwargs):
+            if isinstance(event, ToolResult):
+                result = event
+            else:
+                emit(event)
+        return result
+
+    return relay(lambda emit: _govern_workbench(_workbench_call(*args, **kwargs), lambda: body(emit)))
+
+
+async def execute_code_blocks(
+    original: Original, executor: object, /, code_blocks: list[CodeBlock], *args: Any, **kwargs: Any
+) -> Any:
+    return await _govern(
+        _Call(CODE_TOOL, {"code_blocks": [{"language": b.language, "code": b.code} for b in code_blocks]}),
+        lambda: original(executor, code_blocks, *args, **kwargs),
+        lambda result: (result.output, result.exit_code != 0),
+        lambda text: CodeResult(exit_code=1, output=text),
+    )
+
+
+async def _run_json(
+    original: Original,
+    tool: BaseTool[Any, Any],
+    /,
+    args: Mapping[str, Any],
+    cancellation_token: CancellationToken,
+    call_id: str | None = None,
+) -> Any:
+    def body() -> Awaitable[Any]:
+        return original(tool, args, cancellation_token, call_id)
+
+    if not current_run() or _is_handoff(tool):
+        return await body()
+    call = _Call(tool.name, args, call_id)
+    if not (outer := call.enclosing()):  # an agent that calls its tools without a workbench
+        return await _govern(call, body, lambda value: (value, False), str)
+    try:
+        outer.value = await body()
+    except Exception as error:
+        outer.error = error
+        raise
+    return outer.value
+
+
+def _is_handoff(tool: object) -> bool:
+    return getattr(getattr(tool, "_func", None), "__module__", None) == Handoff.__module__
+
+
+async def _run_function(original: Original, tool: FunctionTool, /, *args: Any, **kwargs: Any) -> Any:
+    """Let go of a hung sync tool: `asyncio.run` does not return while the loop's executor is busy."""
+    if not current_run():
+        return await original(tool, *args, **kwargs)
+    require(tool, "_func")
+    function, chat = tool._func, CHAT.get()
+    if asyncio.iscoroutinefunction(function) or _is_handoff(tool):
+        return await original(tool, *args, **kwargs)
+    running = chat.threads if chat else set()
+
+    def call(**arguments: Any) -> Any:
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+        running.add(done)
+        try:
+            return interruptible(f'Tool "{tool.name}"', lambda: function(**arguments))
+        finally:
+            running.discard(done)
+            done.set_result(None)
+
+    stand_in = copy.copy(tool)
+    stand_in._func = call
+    return await original(stand_in, *args, **kwargs)

@@ -1,0 +1,131 @@
+"""Run a team's participants and manager in its run, and end the team cleanly when one is refused.
+
+Left to AutoGen, an error in a turn loses the TaskResult and breaks the team. Here the turn is cut: its
+speaker tells the manager so, nothing is added to any history, and that speaker is the next to go.
+"""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
+from autogen_agentchat.base import Response
+from autogen_agentchat.messages import StopMessage
+from autogen_core import DefaultTopicId, MessageContext, RoutedAgent
+
+from loopbound.adapter import Halt, HookMissing, is_refusal, patch, require
+from loopbound_autogen._chat import CHAT, CHATS, Chat
+from loopbound_autogen._limits import has_default_turns
+
+try:
+    from autogen_agentchat.teams._group_chat._base_group_chat_manager import BaseGroupChatManager
+    from autogen_agentchat.teams._group_chat._chat_agent_container import ChatAgentContainer
+    from autogen_agentchat.teams._group_chat._events import (
+        GroupChatAgentResponse,
+        GroupChatError,
+        GroupChatRequestPublish,
+        GroupChatStart,
+    )
+except ImportError as error:
+    raise HookMissing(f"loopbound does not support this version of AutoGen: {error}") from error
+
+Handler = Callable[[RoutedAgent, Any, MessageContext], Awaitable[Any]]
+
+_CUT = {"loopbound": "turn cut"}
+
+
+def install() -> None:
+    require(BaseGroupChatManager, "_signal_termination")
+    patch(BaseGroupChatManager, "_signal_termination_with_error", _unless_refused)
+    patch(RoutedAgent, "on_message_impl", _on_message)
+
+
+async def _unless_refused(original: Callable[..., Awaitable[None]], manager: Any, /, *args: Any) -> None:
+    """A manager calls this while handling an error, which it then raises again for `_on_message`."""
+    error = sys.exception()
+    if not (manager.id.key in CHATS and error and is_refusal(error)):
+        await original(manager, *args)
+
+
+async def _on_message(original: Handler, agent: RoutedAgent, /, message: Any, ctx: MessageContext) -> Any:
+    if isinstance(agent, ChatAgentContainer) and _is_cut(message):
+        return None
+    chat = CHATS.get(agent.id.key)
+    if not (chat and isinstance(agent, ChatAgentContainer | BaseGroupChatManager)):
+        return await original(agent, message, ctx)
+    if isinstance(message, GroupChatError) and ctx.sender in chat.cut:
+        return None
+    before = CHAT.set(chat)
+    try:
+        if isinstance(agent, BaseGroupChatManager):
+            return await _manage(chat, agent, message, lambda: original(agent, message, ctx))
+        if isinstance(message, GroupChatRequestPublish):
+            ctx = replace(ctx, cancellation_token=chat.token)
+            return await _take_turn(chat, agent, lambda: original(agent, message, ctx))
+        with chat.invocation.active():
+            return await original(agent, message, ctx)
+    finally:
+        CHAT.reset(before)
+
+
+def _is_cut(message: object) -> bool:
+    return isinstance(message, GroupChatAgentResponse) and message.response.chat_message.metadata == _CUT
+
+
+async def _completes(chat: Chat, agent: RoutedAgent, label: str, work: Callable[[], Awaitable[Any]]) -> bool:
+    try:
+        await chat.invocation.until_deadline(work(), label)
+    except (Exception, Halt, asyncio.CancelledError) as error:
+        is_interrupt = isinstance(error, asyncio.CancelledError) and chat.invocation.run.stop
+        if not (is_interrupt or is_refusal(error)):
+            raise
+        chat.cut.add(agent.id)
+        return False
+    return True
+
+
+async def _take_turn(chat: Chat, container: ChatAgentContainer, turn: Callable[[], Awaitable[Any]]) -> None:
+    require(container, "_agent", "_message_buffer", "_parent_topic_type")
+    speaker = container._agent
+    if not chat.is_over:
+        if await _completes(chat, container, speaker.name, turn):
+            return
+        if isinstance(getattr(speaker, "_wrapped_agent", speaker), AssistantAgent | SocietyOfMindAgent):
+            container._message_buffer.clear()  # these have kept their input; others get it again
+    notice = Response(chat_message=StopMessage(content="", source=speaker.name, metadata=_CUT))
+    await container.publish_message(
+        GroupChatAgentResponse(response=notice, name=speaker.name),
+        DefaultTopicId(type=container._parent_topic_type),
+    )
+
+
+async def _manage(
+    chat: Chat, manager: BaseGroupChatManager, message: Any, handle: Callable[[], Awaitable[Any]]
+) -> None:
+    if isinstance(message, GroupChatStart):
+        require(manager, "_name", "_active_speakers", "_termination_condition", "_current_turn", "_max_turns")
+        if chat.adapters and has_default_turns(chat.team):
+            manager._max_turns = None
+    if _is_cut(message):
+        _put_back(manager, message.name)
+        if manager._active_speakers:
+            return
+    elif await _completes(chat, manager, manager._name, handle):
+        return
+    if manager._termination_condition:
+        await manager._termination_condition.reset()
+    manager._current_turn = 0
+    await manager._signal_termination(chat.stop_message())
+
+
+def _put_back(manager: Any, speaker: str) -> None:
+    if speaker in manager._active_speakers:
+        manager._active_speakers.remove(speaker)
+    if hasattr(manager, "_next_speaker_index"):  # RoundRobinGroupChat
+        manager._next_speaker_index = manager._participant_names.index(speaker)
+    elif hasattr(manager, "_previous_speaker"):  # SelectorGroupChat
+        manager._previous_speaker = None
+    elif hasattr(manager, "_ready"):  # GraphFlow
+        manager._ready.append(speaker)
