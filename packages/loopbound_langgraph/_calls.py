@@ -1,0 +1,115 @@
+"""The four shapes of a call under a budget: sync or async, whole or streamed."""
+
+import operator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import suppress
+from contextvars import copy_context
+from functools import reduce
+from typing import Any
+
+from langgraph.pregel import Pregel
+
+from loopbound.adapter import interruptible
+from loopbound_langgraph._config import layers
+from loopbound_langgraph._graphs import END
+from loopbound_langgraph._invocation import Bounded, Call
+from loopbound_langgraph._place import at
+
+
+def _is_graph(bounded: Bounded) -> bool:
+    return any(isinstance(layer, Pregel) for layer in layers(bounded.call.runnable))
+
+
+def _until_deadline(bounded: Bounded, work: Callable[[], Any]) -> Any:
+    """A graph keeps the deadline in each node, so that no checkpoint is written after it has returned."""
+    with bounded.active():
+        return work() if _is_graph(bounded) else interruptible("The invocation", work)
+
+
+def call(bounded: Bounded, work: Callable[[Call], Any]) -> Any:
+    bounded.open()
+    try:
+        value = _until_deadline(bounded, lambda: work(bounded.call))
+    except BaseException as error:
+        bounded.close(error=error)
+        raise
+    bounded.close(value)
+    return value
+
+
+async def acall(bounded: Bounded, work: Callable[[Call], Awaitable[Any]]) -> Any:
+    await bounded.aopen()
+    try:
+        with bounded.active():
+            value = await bounded.invocation.until_deadline(work(bounded.call))
+    except BaseException as error:
+        await bounded.aclose(error=error)
+        raise
+    await bounded.aclose(value)
+    return value
+
+
+def stream(bounded: Bounded, work: Callable[[Call], Any]) -> Generator[Any, None, None]:
+    bounded.open()
+    whole = _Whole(bounded)
+    try:
+        with bounded.active():
+            context = copy_context()
+        chunks = iter(context.run(work, bounded.call))
+        while (chunk := _until_deadline(bounded, lambda: context.run(next, chunks, END))) is not END:
+            try:
+                yield whole.add(chunk)
+            except BaseException:
+                context.run(getattr(chunks, "close", tuple))
+                raise
+    except BaseException as error:
+        bounded.close(error=error)
+        raise
+    bounded.close(whole.value())
+
+
+async def astream(bounded: Bounded, work: Callable[[Call], Any]) -> AsyncGenerator[Any, None]:
+    await bounded.aopen()
+    whole = _Whole(bounded)
+    try:
+        with bounded.active():
+            chunks = aiter(work(bounded.call))
+        while True:
+            with at(bounded.place):
+                chunk = await bounded.invocation.until_deadline(anext(chunks, END))
+            if chunk is END:
+                break
+            try:
+                yield whole.add(chunk)
+            except BaseException:
+                if hasattr(chunks, "aclose"):
+                    with bounded.active():
+                        await chunks.aclose()
+                raise
+    except BaseException as error:
+        await bounded.aclose(error=error)
+        raise
+    await bounded.aclose(whole.value())
+
+
+class _Whole:
+    """The result that a stream adds up to. A graph's is its last state."""
+
+    def __init__(self, bounded: Bounded) -> None:
+        self._graphs = bounded.graphs if _is_graph(bounded) else None
+        self._chunks: list[Any] = []
+
+    def add(self, chunk: Any) -> Any:
+        if self._graphs is None:
+            self._chunks.append(chunk)
+        return chunk
+
+    def value(self) -> Any:
+        if self._graphs:
+            return self._graphs[-1].state
+        last = self._chunks[-1] if self._chunks else None
+        if isinstance(last, dict) and last.keys() >= {"event", "run_id", "data"}:
+            return last["data"].get("output")
+        with suppress(TypeError):
+            return reduce(operator.add, self._chunks)
+        return last

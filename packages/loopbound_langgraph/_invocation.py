@@ -1,0 +1,140 @@
+"""One call of a runnable that carries a budget: open its run, and close it on what the call gave."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand, is_invalid_resume
+from langgraph.pregel import Pregel
+from langgraph.types import Command, StateSnapshot
+
+from loopbound import BudgetExceeded
+from loopbound.adapter import Adapter, Invocation, capture, once
+from loopbound_langgraph import _config, _limits
+from loopbound_langgraph._graphs import Graph, watch_graphs
+from loopbound_langgraph._models import watch_models
+from loopbound_langgraph._nodes import watch_nodes
+from loopbound_langgraph._place import PLACE, Answer, Frame, at
+from loopbound_langgraph._thread import pause_key, read_answer
+from loopbound_langgraph._tools import watch_tools
+
+
+def watch_work() -> None:
+    watch_graphs()
+    watch_nodes()
+    watch_models()
+    watch_tools()
+
+
+class Call(NamedTuple):
+    runnable: Any
+    input: Any
+    config: Any
+
+
+class Bounded:
+    """`open`, run `call` while `active`, then `close`, which raises in place of a stopped result."""
+
+    invocation: Invocation
+
+    def __init__(self, adapter: Adapter, call: Call, *, is_batch: bool = False) -> None:
+        once(watch_work)
+        self.adapter, self.is_batch = adapter, is_batch
+        self.call = call._replace(config=call.config or {})
+        self.configs = [_config.ambient(), *reversed(_config.own_configs(call.runnable)), self.call.config]
+        self.config: Any = {key: value for each in self.configs for key, value in each.items()}
+        self.config["configurable"] = configurable = _configurable(self.configs)
+        self.place = PLACE.get()
+        self.graphs: list[Frame] = []
+
+        *_, core = _config.layers(call.runnable)
+        self.key = pause_key(getattr(core, "name", None) or "", configurable)
+        is_nested, has_thread = "__pregel_task_id" in configurable, "thread_id" in configurable
+        # A node runs again from its start, with its first input, so inside one any call may be a resume.
+        self.resumes = has_thread and (is_nested or isinstance(call.input, Command | None))
+        has_saver = isinstance(core, Pregel) and (
+            core.checkpointer or "__pregel_checkpointer" in configurable
+        )
+        self.graph: Graph | None = core if has_saver and has_thread and not is_nested else None
+        if not is_nested:
+            self.place = self.place._replace(answer=Answer(None, {}) if self.graph else None)
+
+    def open(self) -> None:
+        self._prepare(self.graph.get_state(self.config) if self.graph and self.resumes else None)
+        self.invocation.open()
+        self._equip()
+
+    async def aopen(self) -> None:
+        self._prepare(await self.graph.aget_state(self.config) if self.graph and self.resumes else None)
+        await self.invocation.aopen()
+        self._equip()
+
+    def _prepare(self, snapshot: StateSnapshot | None) -> None:
+        if snapshot:
+            given, answer = read_answer(self.call.input, snapshot)
+            self.call, self.place = self.call._replace(input=given), self.place._replace(answer=answer)
+        self.invocation = Invocation(
+            self.adapter,
+            self.config,
+            lambda: _limits.budget_from(self.call.runnable or {}, self.call.config),
+            resumes=self.key if self.resumes else None,
+            decision=self.place.answer and self.place.answer.decision,
+        )
+
+    def _equip(self) -> None:
+        invocation, runnable = self.invocation, self.call.runnable
+        self.place = self.place._replace(adapters=(*self.place.adapters, self.adapter), graphs=self.graphs)
+        with invocation.active():
+            config = _config.marked(runnable, self.call.config, _config.Joined(self.place, capture()))
+        if steps := _limits.steps_for(invocation.run, invocation.budget, self.configs):
+            config["recursion_limit"] = steps
+        self.call = Call(_limits.without_default_limit(runnable), self.call.input, config)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self.invocation.active(), at(self.place):
+            yield
+
+    def close(self, value: Any = None, error: BaseException | None = None) -> None:
+        with self._closing(value, error) as ending:
+            self.invocation.close(**ending)
+
+    async def aclose(self, value: Any = None, error: BaseException | None = None) -> None:
+        with self._closing(value, error) as ending:
+            await self.invocation.aclose(**ending)
+
+    @contextmanager
+    def _closing(self, value: Any, error: BaseException | None) -> Iterator[dict[str, Any]]:
+        invocation = self.invocation
+        results = value if self.is_batch and value else [value]
+        if self.is_batch and (value or self.graphs):
+            invocation.run.partial = value or [frame.state for frame in self.graphs]
+        is_paused = isinstance(error, GraphInterrupt) or any(frame.paused for frame in self.graphs)
+        ending = {"value": value, "error": error, "paused": None}
+        if isinstance(error, _limits.LIMIT_ERRORS):
+            self._framework_limit(str(error).partition("\n")[0])
+            ending["error"] = None
+        elif notice := next(filter(None, map(_limits.notice_in, results)), None):
+            self._framework_limit(notice)
+        elif isinstance(error, ParentCommand):
+            ending |= {"value": error.args[0], "error": None}
+        elif is_paused or (error and is_invalid_resume(error)):
+            ending |= {"error": None, "paused": self.key}
+        try:
+            yield ending
+        except BudgetExceeded as stop:
+            if isinstance(error, GraphRecursionError):
+                raise _limits.OutOfSteps(stop.outcome) from error
+            if not (self.is_batch and any(isinstance(each, BudgetExceeded) for each in results)):
+                raise
+
+    def _framework_limit(self, notice: str) -> None:
+        self.invocation.framework_limit(f"Stopped by the framework's own limit: {notice}")
+
+
+def _configurable(configs: list[Mapping[str, Any]]) -> dict[str, Any]:
+    """As LangGraph merges it: a call that names its own thread leaves the enclosing graph's behind."""
+    ambient, *given = [each.get("configurable") or {} for each in configs]
+    merged = {key: value for each in given for key, value in each.items()}
+    merged |= {"thread_id": each["thread_id"] for each in configs if "thread_id" in each}
+    return merged if "thread_id" in merged else ambient | merged

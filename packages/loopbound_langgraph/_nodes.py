@@ -1,0 +1,100 @@
+"""Each node of a graph in a run: its label, its deadline, and how a stop leaves it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from langgraph.constants import START
+from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolNode
+from langgraph.pregel import _runner
+from langgraph.types import PregelExecutableTask, RetryPolicy
+
+from loopbound import BudgetExceeded, Run, current_run
+from loopbound.adapter import Halt, interruptible, is_refusal, labelled, patch
+from loopbound_langgraph._place import PLACE, Frame, Node, at, is_asking
+from loopbound_langgraph._thread import question
+
+_NEVER_RETRY_A_REFUSAL = RetryPolicy(retry_on=is_refusal, max_attempts=1)
+_POLL = 0.01
+
+
+def watch_nodes() -> None:
+    patch(_runner, "run_with_retry", _run_node)
+    patch(_runner, "arun_with_retry", _arun_node)
+
+
+class _Execution:
+    """A stop leaves a node as an interrupt: nothing retries one, and the node's siblings keep their work."""
+
+    def __init__(self, run: Run, frame: Frame, task: PregelExecutableTask, policies: Any) -> None:
+        outer = PLACE.get().node
+        self.run, self.frame = run, frame
+        self.node = Node(f"{outer.label}/{task.name}" if outer else task.name)
+        policies = task.retry_policy or policies
+        self.task = replace(task, retry_policy=(_NEVER_RETRY_A_REFUSAL, *policies)) if policies else task
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with at(PLACE.get()._replace(node=self.node)), labelled(self.node.label):
+                yield
+        except GraphInterrupt as pause:
+            if pause.args[0] or not self.run.stop:
+                raise
+        except (Exception, Halt, BaseExceptionGroup) as error:
+            if not is_refusal(error):
+                raise
+            self.frame.refusal = error
+
+    def may_start(self) -> bool:
+        """After a stop only a `ToolNode` starts: it runs no tool, and answers every call."""
+        name, loop = self.task.name, self.frame.loop
+        if not self.run.stop or name == START:
+            return True
+        node = loop.nodes.get(name) if loop else None
+        return bool(node and isinstance(node.bound, ToolNode)) and not is_asking()
+
+    def interrupt(self) -> GraphInterrupt:
+        self.frame.results |= self.node.results
+        request, refusal = self.run.request, self.frame.refusal
+        if not self.run.stop and isinstance(refusal, BudgetExceeded):
+            request = refusal.outcome.request
+        if not (request and PLACE.get().answer):
+            return GraphInterrupt()
+        self.frame.refusal = None
+        return GraphInterrupt([question(request, self.node.results)])
+
+
+def _run_node(
+    original: Callable[..., Any], task: PregelExecutableTask, retry_policy: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not ((run := current_run()) and (frame := PLACE.get().frame)):
+        return original(task, retry_policy, *args, **kwargs)
+    this = _Execution(run, frame, task, retry_policy)
+    with this.active():
+        if this.may_start():
+            what = f'Node "{this.node.label}"'
+            return interruptible(what, lambda: original(this.task, retry_policy, *args, **kwargs))
+    raise this.interrupt()
+
+
+async def _arun_node(
+    original: Callable[..., Awaitable[Any]],
+    task: PregelExecutableTask,
+    retry_policy: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if not ((run := current_run()) and (frame := PLACE.get().frame)):
+        return await original(task, retry_policy, *args, **kwargs)
+    this = _Execution(run, frame, task, retry_policy)
+    with this.active():
+        if this.may_start():
+            await asyncio.sleep(0)  # a cycle that never awaits could not be cancelled
+            return await original(this.task, retry_policy, *args, **kwargs)
+    while this.node.running:  # `gather` does not wait for the other tools when one raises
+        await asyncio.sleep(_POLL)
+    raise this.interrupt()

@@ -1,0 +1,72 @@
+"""Where the running code is: in which invocation, graph and node."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langchain_core.messages import ToolMessage
+from langgraph.pregel._loop import PregelLoop
+
+from loopbound import Decision, current_run
+from loopbound.adapter import Adapter
+
+
+@dataclass
+class Frame:
+    """One execution of a graph."""
+
+    loop: PregelLoop | None = None
+    refusal: BaseException | None = None
+    """What ended a node early. It is raised once the node's siblings have finished."""
+    results: dict[str, ToolMessage] = field(default_factory=dict)
+    """What the tools of such nodes had returned, by call id."""
+    state: Any = None
+    paused: bool = False
+
+
+@dataclass
+class Node:
+    """One execution of a node."""
+
+    label: str
+    results: dict[str, ToolMessage] = field(default_factory=dict)
+    running: set[object] = field(default_factory=set)
+
+
+class Answer(NamedTuple):
+    """What a checkpointed thread brings back from a pause."""
+
+    decision: Decision | bool | None
+    results: dict[str, ToolMessage]
+    """Tool calls that finished in a node which will now run again."""
+
+
+class Place(NamedTuple):
+    adapters: tuple[Adapter, ...] = ()
+    """Those that have a run open here."""
+    graphs: list[Frame] | None = None
+    """Collects the outermost graphs of the innermost invocation."""
+    answer: Answer | None = None
+    """Set only where `Command(resume=...)` can answer a question."""
+    frame: Frame | None = None
+    node: Node | None = None
+
+
+PLACE: ContextVar[Place] = ContextVar("loopbound_langgraph", default=Place())  # noqa: B039
+
+
+@contextmanager
+def at(place: Place) -> Iterator[None]:
+    token = PLACE.set(place)
+    try:
+        yield
+    finally:
+        PLACE.reset(token)
+
+
+def is_asking() -> bool:
+    """Whether the run waits for a person, and a graph interrupt can take the question to them."""
+    run = current_run()
+    return bool(run and run.request and PLACE.get().answer)
