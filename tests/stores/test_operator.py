@@ -135,7 +135,7 @@ def test_stopping_a_paused_run_ends_it_for_good(ledger, store):
 
 
 def test_pruning_forgets_old_runs_and_changes_no_balance(clock, ledger, store, monkeypatch):
-    monkeypatch.setattr(history, "PRUNED_AT_ONCE", 2)
+    monkeypatch.setattr(history, "PRUNED_AT_FIRST", 2)
     for name in ("old", "paused", "live", "holding", "recent"):
         begin(ledger, name)
         begin(ledger, f"{name} child", parent=name)

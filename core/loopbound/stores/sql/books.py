@@ -4,13 +4,15 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from loopbound.stores.sql.database import Rows, Statement, Transaction
 from loopbound.values.amounts import ZERO, Amounts
 
 TOTAL = "run:"
-"""The id of a run's total is this and the run's id, so that history can join the two."""
+"""The id of a run's total is this and the run's id. It is kept in the run's row, so reports need no join."""
 
 # A hold is HELD or PREPAID while its process lives. If that dies it becomes UNCONFIRMED, or LAPSED
 # if its cost was certain. An operator makes it CORRECTED. Settling it, from any state, removes it.
@@ -31,8 +33,8 @@ def pack(amounts: Amounts) -> str:
     return "[%d,%d,%d,%d,%d,%d]" % amounts  # noqa: UP031
 
 
-def unpack(text: str | None) -> Amounts:
-    return ZERO if text is None else Amounts._make(map(int, text[1:-1].split(",")))
+def unpack(text: str) -> Amounts:
+    return Amounts._make(from_json(text))
 
 
 class Claim(NamedTuple):
@@ -72,6 +74,8 @@ class Cell:
     held: Amounts = ZERO
     estimates: int = 0
     usd_limit: int | None = None
+    killed: str | None = None
+    """Why the run whose total this is was stopped."""
     new: tuple[str, str, str] | None = None
     """The run, key and period of an account that has no row yet."""
 
@@ -80,17 +84,10 @@ class Books:
     """One hold and its accounts, as read under their locks. Nothing is written until `save`."""
 
     def __init__(self, tx: Transaction, hold_id: str, claim: Claim, *also: Statement) -> None:
-        holds, accounts, *self.also = tx.read(
-            (f"SELECT {_HOLD} FROM loopbound_holds WHERE id = ?", hold_id),
-            (
-                "SELECT id, spent, held, estimates, usd_limit FROM loopbound_accounts WHERE id {in}",
-                json.dumps(list(claim.accounts)),
-            ),
-            *also,
-        )
-        self.tx, self.claim = tx, claim
+        holds, accounts, *self.also = tx.read((_GET_HOLD, hold_id), _cells_of(claim.accounts), *also)
+        self.tx = tx
         self.hold = self._stored = StoredHold.load(holds)
-        self.cells = {row[0]: Cell(unpack(row[1]), unpack(row[2]), row[3], row[4]) for row in accounts}
+        self.cells = {row[0]: Cell(unpack(row[1]), unpack(row[2]), *row[3:]) for row in accounts}
         self._changed: set[str] = set()
 
     def lift(self) -> None:
@@ -125,8 +122,13 @@ class Books:
         write = self.tx.write
         for name in self._changed:
             cell = self.cells[name]
-            values: tuple[Any, ...] = pack(cell.spent), pack(cell.held), cell.estimates, cell.usd_limit, name
-            write(_ADD_ACCOUNT, *values, *cell.new) if cell.new else write(_SET_ACCOUNT, *values)
+            values = pack(cell.spent), pack(cell.held), cell.estimates
+            if name.startswith(TOTAL):
+                write(_SET_TOTAL, *values, name.removeprefix(TOTAL))
+            elif cell.new:
+                write(_ADD_ACCOUNT, *values, cell.usd_limit, name, *cell.new)
+            else:
+                write(_SET_ACCOUNT, *values, cell.usd_limit, name)
         if self._stored:
             write("DELETE FROM loopbound_holds WHERE id = ?", self._stored.id)
         if hold := self.hold:
@@ -134,7 +136,17 @@ class Books:
             write(_ADD_HOLD, *hold[:8], pack(hold.amounts), hold.expires, claim)
 
 
+@lru_cache(maxsize=256)
+def _cells_of(accounts: frozenset[str]) -> Statement:
+    runs = [name.removeprefix(TOTAL) for name in accounts if name.startswith(TOTAL)]
+    return _GET_CELLS, json.dumps([name for name in accounts if not name.startswith(TOTAL)]), json.dumps(runs)
+
+
 _HOLD = ", ".join(StoredHold._fields)
+_GET_HOLD = f"SELECT {_HOLD} FROM loopbound_holds WHERE id = ?"
+_GET_CELLS = f"""SELECT id, spent, held, estimates, usd_limit, NULL FROM loopbound_accounts WHERE id {{in}}
+    UNION ALL SELECT '{TOTAL}' || id, spent, held, estimates, NULL, killed FROM loopbound_runs WHERE id {{in}}"""
+_SET_TOTAL = "UPDATE loopbound_runs SET spent = ?, held = ?, estimates = ? WHERE id = ?"
 _ADD_HOLD = f"INSERT INTO loopbound_holds ({_HOLD}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SET_ACCOUNT = "UPDATE loopbound_accounts SET spent = ?, held = ?, estimates = ?, usd_limit = ? WHERE id = ?"
 _ADD_ACCOUNT = """INSERT INTO loopbound_accounts (spent, held, estimates, usd_limit, id, run_id, key, period)

@@ -85,7 +85,7 @@ class Database(ForkAware, ABC):
         atexit.register(self.close)
 
     @abstractmethod
-    def connect(self, create: bool) -> Connection: ...
+    def connect(self, create: bool, deadline: float) -> Connection: ...
 
     @abstractmethod
     def has_schema(self, connection: Connection, deadline: float) -> bool: ...
@@ -138,7 +138,7 @@ class Database(ForkAware, ABC):
         raise self.error(cause)  # out here it has no context, which could quote a password
 
     def _open(self, create: bool, deadline: float) -> Connection:
-        connection = self.connect(create)
+        connection = self.connect(create, deadline)
         try:
             version = self._version(connection, deadline)
             if not version and not create:

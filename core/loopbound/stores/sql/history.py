@@ -1,6 +1,7 @@
 """Reading and pruning what the ledger wrote, and an operator's controls."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,18 +12,18 @@ from loopbound.stores.backend import Control, Figures, FoundRun, FoundStep, Quer
 from loopbound.stores.ledger import Step
 from loopbound.stores.sql.books import CORRECTED, HELD, LAPSED, PREPAID, UNCONFIRMED, unpack
 from loopbound.stores.sql.database import Rows, Statement, Transaction, locks_of
-from loopbound.stores.sql.runs import COLUMNS, JOINED, SqlLedger, load_run
+from loopbound.stores.sql.runs import COLUMNS, SqlLedger, load_run
 from loopbound.stores.text import readable
 
 PAGE = 5_000
-PRUNED_AT_ONCE = 200
-"""Live runs wait for each batch, so it is small."""
+PRUNED_AT_FIRST = 50
+BATCH_SECONDS = 0.2
+"""Live runs wait for each batch of a prune, so its size is steered towards this."""
 
 _STATUS = "CASE WHEN r.status = 'running' AND r.lease <= ? THEN 'crashed' ELSE r.status END"
 _SECONDS = """CASE WHEN r.status <> 'running' THEN r.seconds
     ELSE CASE WHEN r.lease <= ? THEN r.seen ELSE ? END - r.started - r.paused END"""
-_FIGURES = f"""r.id, r.name, r.tenant, r.task, {_STATUS}, r.bound, r.limits, r.started, {_SECONDS},
-    coalesce(a.spent, '[0,0,0,0,0,0]')"""
+_FIGURES = f"id, name, tenant, task, {_STATUS}, bound, limits, started, {_SECONDS}, spent"
 _STEP = "id, run_id, started, kind, name, label"
 _HOLDS = f"""SELECT {_STEP}, state, amounts, 0, CASE WHEN state = '{UNCONFIRMED}' THEN 1 ELSE 0 END,
     NULL, '', NULL FROM loopbound_holds"""
@@ -104,7 +105,7 @@ class SqlStore(SqlLedger):
         tests = {test: value for test, value in tests.items() if value is not None}
         where = ["(r.started, r.id) < (?, ?)", *tests, *(() if query.nested else ["r.parent_id IS NULL"])]
         values = [v for test, value in tests.items() for v in (*[now] * (test.count("?") - 1), value)]
-        sql = f"""SELECT {columns} FROM {JOINED} WHERE {" AND ".join(where)}
+        sql = f"""SELECT {columns} FROM loopbound_runs r WHERE {" AND ".join(where)}
             ORDER BY r.started DESC, r.id DESC LIMIT ?"""
         after = inf if query.until is None else query.until, ""
         left = inf if query.limit is None else query.limit
@@ -143,10 +144,13 @@ class SqlStore(SqlLedger):
         now, count, after = self._now(), 0, (before, "")
         sql = """SELECT started, id, root_id FROM loopbound_runs WHERE (started, id) < (?, ?)
             ORDER BY started DESC, id DESC LIMIT ?"""
-        while rows := self._read((sql, *after, PRUNED_AT_ONCE))[0]:
-            locks = locks_of(name for row in rows for name in row[1:])
+        size = PRUNED_AT_FIRST
+        while rows := self._read((sql, *after, size))[0]:
+            locks, start = locks_of(name for row in rows for name in row[1:]), time.monotonic()
             count += self.db.transact(partial(drop, [row[1] for row in rows]), locks)
+            size = min(size * 2, PAGE) if time.monotonic() - start < BATCH_SECONDS else size // 2 + 1
             after = rows[-1][0], rows[-1][1]
+            time.sleep(0.01)  # SQLite keeps no queue, so those who wait need a gap
         return count
 
 

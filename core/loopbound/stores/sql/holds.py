@@ -16,6 +16,7 @@ from loopbound.stores.sql.books import (
     HELD,
     LAPSED,
     PREPAID,
+    TOTAL,
     UNCONFIRMED,
     Books,
     Cell,
@@ -32,8 +33,7 @@ LEASE = 10.0
 
 T = TypeVar("T")
 FIRST_EXPIRY = ("SELECT min(expires) FROM loopbound_holds WHERE expires IS NOT NULL",)
-_STOPS = """SELECT 1, id, NULL, killed FROM loopbound_runs WHERE id {in}
-    UNION ALL SELECT 0, key, usd, frozen FROM loopbound_controls WHERE key {in}"""
+_CONTROLS = "SELECT key, usd, frozen FROM loopbound_controls WHERE key {in}"
 _ADD_STEP = """INSERT INTO loopbound_steps
     (id, run_id, started, kind, name, label, amounts, seconds, estimated, error, fingerprint, arguments)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -71,9 +71,10 @@ class SqlHolds(Backend, ForkAware):
 
     def _try_hold(self, hold: Hold) -> tuple[Verdict, bool]:
         """Also tells whether it was refused while some hold was waiting to be swept."""
-        runs = list({hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)})
+        runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
         keys = [account.key for account in hold.accounts if account.run_id is None]
-        locks = locks_of(runs + keys)
+        locks = locks_of([*runs, *keys])
+        controls = [(_CONTROLS, json.dumps(keys))] if keys else []
         while True:
             # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
             names = periods_at(time.time() + self._skew)
@@ -81,9 +82,8 @@ class SqlHolds(Backend, ForkAware):
             ids = [account_id(a.run_id, a.key, p) for a, p in zip(hold.accounts, periods, strict=True)]
             claim = Claim(locks, frozenset(ids))
             admit = partial(self._admit, hold, claim, ids, periods)
-            if answer := self._with_books(
-                hold.id, claim, admit, (_STOPS, json.dumps(runs), json.dumps(keys))
-            ):
+            to_read = Claim(locks, claim.accounts.union(TOTAL + run_id for run_id in runs))
+            if answer := self._with_books(hold.id, to_read, admit, *controls):
                 if answer[0].granted:
                     self._mine[hold.id] = claim
                 return answer
@@ -93,15 +93,14 @@ class SqlHolds(Backend, ForkAware):
     ) -> tuple[Verdict, bool] | None:
         now = books.tx.now
         self._skew = now - time.time()
-        [stops] = books.also
-        reasons = {name: reason for is_run, name, _, reason in stops if is_run}
-        controls = {name: Control(usd, reason) for is_run, name, usd, reason in stops if not is_run}
+        controls = {key: Control(usd, frozen) for rows in books.also for key, usd, frozen in rows}
         killed = None
         for run_id in (hold.run_id, hold.root_id, *(account.run_id for account in hold.accounts)):
-            if run_id is not None and not killed:
-                if run_id not in reasons:
+            if run_id is not None:
+                if (total := books.cells.get(TOTAL + run_id)) is None:
                     raise gone(run_id)
-                killed = None if reasons[run_id] is None else Kill(run_id, None, reasons[run_id])
+                if total.killed is not None:
+                    killed = killed or Kill(run_id, None, total.killed)
 
         books.lift()
         granted, balances = True, []

@@ -1,6 +1,7 @@
 """PostgreSQL: for processes on many machines."""
 
 import re
+import time
 from urllib.parse import unquote
 
 from loopbound.stores.ledger import StoreError
@@ -28,11 +29,14 @@ class Postgres(Database):
         self._inherited: list[Pool[Connection]] = []
         super().__init__(f"PostgreSQL store at {parts['where'] or 'the default host'}", CONNECTIONS)
 
-    def connect(self, create: bool) -> Connection:
+    def connect(self, create: bool, deadline: float) -> Connection:
+        late = deadline - time.monotonic() < TIMEOUT / 2  # a hung connect would overrun it by seconds
         try:
             from loopbound.stores.sql.pipeline import Pipeline
         except ImportError:
             raise Fault('psycopg is missing. Install the extra: pip install "loopbound[postgres]"') from None
+        if late:
+            raise Fault(self.busy())
         return Pipeline(self._url)
 
     def has_schema(self, connection: Connection, deadline: float) -> bool:
@@ -49,6 +53,11 @@ class Postgres(Database):
             # What is read after a lock is taken must include what its last holder wrote.
             "default_transaction_isolation": "read committed",
             "extra_float_digits": "3",
+            # Every statement is written for an index. Planning it once, without regard to statistics
+            # from when the tables were empty, keeps its cost the same as they grow.
+            "plan_cache_mode": "force_generic_plan",
+            "enable_seqscan": "off",
+            "enable_bitmapscan": "off",
             "jit": "off",
         }
         connection.exchange(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from loopbound.stores import approvals
 from loopbound.stores.ledger import Kill, RunEnd, RunStart, RunState
 from loopbound.stores.lifecycle import RESUME, StoredRun, gone
-from loopbound.stores.sql.books import TOTAL, digest, unpack
+from loopbound.stores.sql.books import digest, unpack
 from loopbound.stores.sql.database import Database, Transaction, locks_of
 from loopbound.stores.sql.holds import FIRST_EXPIRY, LEASE, SqlHolds
 from loopbound.stores.text import optional, readable, readable_stop
@@ -21,8 +21,8 @@ _FIELDS = (
     *("started", "seen", "lease", "paused", "status", "seconds"),
     *("hard", "bound", "stop", "killed", "grants", "memory"),
 )
-COLUMNS = ", ".join(f"r.{name}" for name in _FIELDS) + ", a.spent, a.held, a.estimates"
-JOINED = f"loopbound_runs r LEFT JOIN loopbound_accounts a ON a.id = '{TOTAL}' || r.id"
+COLUMNS = ", ".join([*_FIELDS, "spent", "held", "estimates"])
+_LOAD = f"SELECT {COLUMNS} FROM loopbound_runs WHERE id = ?"
 _SAVE = f"""INSERT INTO loopbound_runs ({", ".join(_FIELDS)}) VALUES ({", ".join("?" * len(_FIELDS))})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _FIELDS[1:])}"""
 _SET_VALUE = """INSERT INTO loopbound_values (id, key, value, run_id) VALUES (?, ?, ?, ?)
@@ -70,9 +70,7 @@ class SqlLedger(SqlHolds):
 
     def open_run(self, start: RunStart) -> RunState:
         def work(tx: Transaction, swept: bool) -> RunState | None:
-            rows, [(first,)] = tx.read(
-                (f"SELECT {COLUMNS} FROM {JOINED} WHERE r.id = ?", run_id), FIRST_EXPIRY
-            )
+            rows, [(first,)] = tx.read((_LOAD, run_id), FIRST_EXPIRY)
             if not swept and first is not None and first < tx.now:
                 return None
             run = load_run(rows[0]) if rows else StoredRun(start, tx.now, tx.now)
@@ -115,7 +113,7 @@ class SqlLedger(SqlHolds):
         self, run_id: str, change: Callable[[StoredRun, float], T], create: bool = True
     ) -> tuple[T, RunState] | None:
         def work(tx: Transaction) -> tuple[T, RunState] | None:
-            [rows] = tx.read((f"SELECT {COLUMNS} FROM {JOINED} WHERE r.id = ?", run_id))
+            [rows] = tx.read((_LOAD, run_id))
             if not rows:
                 return None
             run = load_run(rows[0])

@@ -14,11 +14,13 @@ MIGRATIONS: list[tuple[str, ...]] = [
             started DOUBLE PRECISION NOT NULL, seen DOUBLE PRECISION NOT NULL,
             lease DOUBLE PRECISION NOT NULL, paused DOUBLE PRECISION NOT NULL,
             status TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL, hard INTEGER NOT NULL,
-            bound TEXT, stop TEXT, killed TEXT, grants TEXT NOT NULL, memory TEXT
+            bound TEXT, stop TEXT, killed TEXT, grants TEXT NOT NULL, memory TEXT,
+            spent TEXT NOT NULL DEFAULT '[0,0,0,0,0,0]', held TEXT NOT NULL DEFAULT '[0,0,0,0,0,0]',
+            estimates BIGINT NOT NULL DEFAULT 0
         )""",
         "CREATE INDEX loopbound_runs_by_start ON loopbound_runs (started, id)",
         "CREATE INDEX loopbound_runs_by_root ON loopbound_runs (root_id)",
-        # A shared account has '' for its run_id.
+        # A run's total is in its own row. Here are its parts, and the shared accounts with '' for a run_id.
         """CREATE TABLE loopbound_accounts (
             id TEXT PRIMARY KEY, run_id TEXT NOT NULL, key TEXT NOT NULL, period TEXT NOT NULL,
             spent TEXT NOT NULL, held TEXT NOT NULL, estimates BIGINT NOT NULL, usd_limit BIGINT

@@ -51,7 +51,7 @@ class Sqlite(Database):
         self._path = Path(os.path.abspath(path))
         super().__init__(f"SQLite store at {self._path}", connections=1)
 
-    def connect(self, create: bool) -> Connection:
+    def connect(self, create: bool, deadline: float) -> Connection:
         if not create and not os.path.exists(self._path):
             raise self.missing()
         try:
@@ -70,7 +70,8 @@ class Sqlite(Database):
         return bool(rows)
 
     def configure(self, connection: Connection, deadline: float) -> None:
-        connection.exchange([("PRAGMA journal_mode = WAL",), ("PRAGMA synchronous = FULL",)], deadline)
+        settings = "journal_mode = WAL", "synchronous = FULL", "cache_size = -16000"
+        connection.exchange([(f"PRAGMA {setting}",) for setting in settings], deadline)
 
     def begin(self, locks: frozenset[int]) -> list[Statement]:
         return [("BEGIN IMMEDIATE",)]

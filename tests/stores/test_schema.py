@@ -1,0 +1,104 @@
+"""Stores from other releases, and files that are not stores."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from loopbound.stores.ledger import RunFinished, StoreError
+from loopbound.stores.sql import database
+from tests.stores.kit import begin, durable, in_processes, only_sqlite, spend, tenant
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def sql(request, url, tmp_path):
+    def run(statement):
+        if url.startswith("postgres"):
+            return request.getfixturevalue("postgres").sql(statement, url)
+        with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as connection:
+            return connection.execute(statement).fetchall()
+
+    return run
+
+
+@pytest.fixture
+def version_1(url, sql, tmp_path):
+    """What version 1 wrote. These files are never regenerated."""
+    if url.startswith("postgres"):
+        sql((FIXTURES / "v1.postgres.sql").read_text(encoding="utf-8"))
+    else:
+        shutil.copy(FIXTURES / "v1.sqlite", tmp_path / "store.db")
+
+
+@durable
+def test_a_version_1_store_keeps_its_history_balances_and_paused_runs(version_1, ledger, store):
+    statuses = {run.run_id: run.status for run in store.runs()}
+    assert statuses == {"done": "incomplete", "waiting": "paused", "dead": "crashed"}
+    assert store.run("done").stop.limit == Decimal("0.5")
+    assert [step.label for step in store.steps("done")] == ["plan 🦀"]
+    assert [charge.usage.usd for charge in store.unconfirmed()] == [Decimal("0.125")]
+    assert [(t.tenant, t.spent.usd, t.cap) for t in store.tenants()] == [("acme", Decimal("0.875"), 1)]
+    assert [request.run_id for request in store.approvals()] == ["waiting"]
+    assert ledger.get("resume:thread")[0] == "waiting"
+
+    state = begin(ledger, "waiting")
+    assert (state.used.model_calls, state.grants, state.memory) == (1, {"model_calls": 2}, "hashes")
+    assert [spend(ledger, 0.1, tenant(period=None), run="waiting") for _ in range(2)] == [True, False]
+    with pytest.raises(RunFinished):
+        begin(ledger, "done")
+
+
+@durable
+def test_a_later_release_migrates_once_when_many_processes_start(version_1, ledger, sql, monkeypatch):
+    later = [*database.MIGRATIONS, ("ALTER TABLE loopbound_runs ADD COLUMN colour TEXT",)]
+    monkeypatch.setattr(database, "MIGRATIONS", later)
+    in_processes(4, lambda index: begin(ledger, f"r{index}").resumed)
+    assert sql("SELECT version FROM loopbound_schema") == [(len(later),)]
+    assert sql("SELECT count(*), count(colour) FROM loopbound_runs") == [(7, 0)]
+
+
+@durable
+def test_a_migration_that_fails_changes_nothing(version_1, ledger, sql, monkeypatch):
+    broken = ("DELETE FROM loopbound_runs", "DROP TABLE nothing_here")
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, broken])
+    with pytest.raises(StoreError, match="nothing_here"):
+        begin(ledger)
+    assert sql("SELECT version, (SELECT count(*) FROM loopbound_runs) FROM loopbound_schema") == [(1, 3)]
+
+
+@durable
+def test_a_store_from_a_newer_release_is_refused_and_untouched(version_1, ledger, store, sql, tmp_path):
+    def contents():
+        tables = [sql(f"SELECT * FROM loopbound_{name}") for name in ("schema", "runs", "holds", "controls")]
+        return tables, {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    sql("UPDATE loopbound_schema SET version = 99")
+    before = contents()
+    for action in (lambda: begin(ledger), store.runs, lambda: store.freeze("acme")):
+        with pytest.raises(StoreError, match=r"newer release .* Upgrade loopbound"):
+            action()
+    assert contents() == before
+
+
+@durable
+def test_a_process_stops_writing_when_a_newer_release_migrates_under_it(ledger, sql):
+    begin(ledger)
+    sql("UPDATE loopbound_schema SET version = 99")
+    with pytest.raises(StoreError, match="newer release"):
+        spend(ledger, 1)
+
+
+@only_sqlite
+@pytest.mark.parametrize("content", [b"\n", b"notes", b"a,b\n" * 5000, None], ids=range(4))
+def test_someone_elses_file_is_refused_and_untouched(ledger, sql, tmp_path, content):
+    path = tmp_path / "store.db"
+    path.write_bytes(content) if content else sql("CREATE TABLE customers (name TEXT)")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match="not a database" if content else "another program's database"):
+        begin(ledger)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
