@@ -1,5 +1,6 @@
 """The `loopbound` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -66,12 +67,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _invoke(arguments: list[str]) -> int:
     # Not app(): it would end a broken pipe in silence, with the status of a failed check.
-    command = typer.main.get_command(app)
+    command, thresholds = typer.main.get_command(app), gc.get_threshold()
+    gc.set_threshold(200_000)  # runs are read by the hundred thousand, and hold no cycles
     try:
         with command.make_context("loopbound", arguments) as context:
             command.invoke(context)
     except typer.Exit as done:
         return done.exit_code
+    finally:
+        gc.set_threshold(*thresholds)
     return 0
 
 

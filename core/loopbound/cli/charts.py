@@ -54,7 +54,7 @@ def histogram(measure: str, each: Distribution) -> Html:
         tag("line.axis", x1=0, x2=width, y1=floor, y2=floor),
         limit,
         _label("0", 0, floor + 14),
-        _label(shown(measure, len(each.runs) * each.width - is_whole), width, floor + 14, "end"),
+        _label(shown(measure, each.end), width, floor + 14, "end"),
         viewBox=f"0 0 {width} {floor + 18}",
         role="img",
         aria_label=f"How many runs used how much: {MEASURES[measure]}",

@@ -19,7 +19,7 @@ _VERDICTS = {True: Styled("ok", "green"), False: Styled("FAIL", "bold red"), Non
 
 
 def drill(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program to try.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program to try, after --.")],
     max_calls: Annotated[int | None, typer.Option(min=0, metavar="N", help="Fail on more calls.")] = None,
     max_usd: Annotated[str | None, typer.Option(metavar="DOLLARS", help="Fail on a larger bill.")] = None,
     max_seconds: Annotated[
@@ -59,6 +59,8 @@ def drill(
         progress = _Progress(f"[{number}/{len(names)}] {name}")
         results.append(result := trial(command, name, gate, progress.update))
         progress.finish(result)
+        if not result.calls:  # it may be calling a real provider, so do not start it again
+            break
     failed = [result for result in results if result.passed is False]
     if as_json:
         emit({"passed": not failed, "results": results})

@@ -49,6 +49,8 @@ class Distribution(Report):
     limit: Decimal | None
     """That of the latest run."""
     limit_varies: bool
+    end: Figure
+    """Of the axis: the largest run, or the limit if that is a little beyond it."""
     width: float
     """Bin `i` counts the runs from `i * width` up to, and without, the next."""
     runs: list[int]
@@ -163,9 +165,8 @@ def _kind(name: str, runs: Sequence[Recorded]) -> Kind:
     measures = {}
     for measure in MEASURES:
         values, limit = sorted(column(runs, measure)), runs[-1].limits.get(measure)
-        end = float(values[-1])
-        if limit is not None and end < limit <= _FAR * end:
-            end = float(limit)
+        last = limit if limit is not None and values[-1] < limit <= _FAR * values[-1] else values[-1]
+        end = float(last)
         is_whole = isinstance(values[-1], int)
         width = math.ceil((end + 1) / BINS) if is_whole else (end or 1) / (BINS - 0.5)
         edges = [width * index for index in range(int(end / width) + 2)]
@@ -173,6 +174,7 @@ def _kind(name: str, runs: Sequence[Recorded]) -> Kind:
             spread=spread(values),
             limit=limit,
             limit_varies=any(limits.get(measure) != limit for limits in budgets),
+            end=last,
             width=width,
             runs=_counts(values, edges),
             cut_short=_counts(sorted(column(cut, measure)), edges),

@@ -72,7 +72,7 @@ def _parse(path: str) -> Table:
         for number, line in enumerate(text.split("\n"), 1):
             if line.count(".") > MAX_DOTS and not line.lstrip().startswith("#"):
                 raise _Fault(f"line {number} has more than {MAX_DOTS} dots")
-        return tomllib.loads(text, parse_float=Decimal)
+        return tomllib.loads(text + "\n", parse_float=Decimal)  # so that the last line has a number too
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         raise _Fault(f"line {number} is not UTF-8. Save the file as UTF-8") from None
