@@ -1,0 +1,40 @@
+"""The user's object."""
+
+from typing import Any, TypeVar
+
+from crewai import Agent, Crew, Flow
+from crewai.utilities.string_utils import sanitize_tool_name
+
+from loopbound.adapter import Adapter, once
+from loopbound_crewai import _calls, _entries, _work
+
+Target = TypeVar("Target", bound=Crew | Flow[Any] | Agent)
+
+
+def install() -> None:
+    _calls.install()
+    _work.install()
+    _entries.install()  # last, so that a run is open by the time the others are reached
+
+
+class BudgetCallback(Adapter):
+    """Makes each kickoff of a Crew, a Flow or an Agent one run of `budget`.
+
+    With no budget it joins the run that is open, or else enforces `budget_from(target)`. `tenant`, `caps`,
+    `run_id`, `task` and `decision` are values, or functions of the kickoff's inputs.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "BudgetCallback":
+        once(install)  # before the argument of `attach` is built, which may be a copy
+        return super().__new__(cls)
+
+    def attach(self, target: Target) -> Target:
+        """Bound `target` and its copies, in place of any budget that was attached before. Returns it."""
+        for name in self.budget.tools if self.budget else ():
+            if name not in ("*", known := sanitize_tool_name(name)):
+                raise ValueError(
+                    f"CrewAI calls the tool {name!r} {known!r}. Use that name in Budget(tools=)."
+                )
+        once(install)
+        _entries.attach(target, self)
+        return target

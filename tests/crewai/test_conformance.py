@@ -1,0 +1,37 @@
+import pytest
+from crewai.tools import tool
+
+from loopbound_crewai import BudgetCallback
+from tests.conformance.suite import *  # noqa: F403
+from tests.crewai import kit
+
+
+class OneTaskCrew:
+    def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
+        llm = kit.llm(model=f"openai/{model}", base_url=base_url)
+        agent = kit.agent(llm=llm, tools=[tool(each) for each in tools])
+        self.crew, self.stream = kit.crew(kit.task("{prompt}", agent), stream=stream), stream
+        if adapter:
+            adapter.attach(self.crew)
+
+    def run(self, prompt="Go."):
+        output = self.crew.kickoff({"prompt": prompt})
+        if self.stream:
+            list(output)
+        return (output.result if self.stream else output).raw
+
+    async def arun(self, prompt="Go."):
+        output = await self.crew.akickoff({"prompt": prompt})
+        if self.stream:
+            [chunk async for chunk in output]
+        return (output.result if self.stream else output).raw
+
+
+class Driver:
+    adapter = BudgetCallback
+    agent = OneTaskCrew
+
+
+@pytest.fixture
+def driver():
+    return Driver()

@@ -1,0 +1,117 @@
+"""CrewAI's own limits stay in force where the user set them, and give way where not."""
+
+import asyncio
+import time
+
+import pytest
+from crewai import Crew, Process, Task
+
+from loopbound import Budget
+from loopbound.testing import finishes, hangs, never_finishes, repeats
+from loopbound_crewai import BudgetCallback, budget_from
+from tests.crewai.kit import agent, crew, finished, llm, stopped, task
+
+both_ways = pytest.mark.parametrize(
+    "start", [lambda it: it.kickoff(), lambda it: asyncio.run(it.akickoff())], ids=["sync", "async"]
+)
+
+
+def until_forced(request):
+    return never_finishes()(request) if request.tools else "A forced guess."
+
+
+@both_ways
+def test_the_answer_forced_at_max_iter_is_not_a_success(provider, start):
+    provider.script = until_forced
+    bounded = BudgetCallback(Budget()).attach(crew(task(by=agent(max_iter=3)), task("Never begun.")))
+    outcome = stopped(provider, lambda: start(bounded))
+    assert (outcome.status, outcome.stop.bound, outcome.stop.limit) == ("incomplete", "framework_limit", 3)
+    assert (provider.bill.calls, finished(outcome)) == (4, ["A forced guess."])
+
+
+def test_an_agents_own_kickoff_reports_its_forced_answer(provider):
+    provider.script = until_forced
+    researcher = BudgetCallback(Budget()).attach(agent(max_iter=2))
+    assert stopped(provider, lambda: researcher.kickoff("Go.")).stop.bound == "framework_limit"
+
+
+def test_an_answer_on_the_last_iteration_is_a_success(provider):
+    provider.script = finishes(after=2)
+    assert BudgetCallback(Budget()).attach(crew(task(by=agent(max_iter=3)))).kickoff().raw == "Done."
+
+
+def test_max_iter_set_to_its_default_value_stays_in_force(provider):
+    provider.script = until_forced
+    bounded = BudgetCallback(Budget(model_calls=40)).attach(crew(task(by=agent(max_iter=25))))
+    assert (stopped(provider, bounded.kickoff).stop.bound, provider.bill.calls) == ("framework_limit", 26)
+
+
+def test_the_default_max_iter_gives_way_in_the_copies_of_for_each(provider):
+    provider.script = finishes(after=27)
+    [output] = BudgetCallback(Budget(model_calls=40)).attach(crew()).kickoff_for_each([{}])
+    assert (output.raw, provider.bill.calls) == ("Done.", 28)
+
+
+def test_the_default_max_iter_is_back_once_the_run_is_over(provider):
+    researcher = agent()
+    BudgetCallback(Budget()).attach(crew(task(by=researcher))).kickoff()
+    provider.reset()
+    provider.script = until_forced
+    assert (crew(task(by=researcher)).kickoff().raw, provider.bill.calls) == ("A forced guess.", 26)
+
+
+def test_shadow_mode_leaves_crewais_own_endings_as_they_are(provider):
+    provider.script = lambda request: repeats()(request) if request.tools else "A forced guess."
+    without = crew().kickoff().raw, provider.bill.calls
+    provider.reset()
+    bounded = BudgetCallback(Budget(model_calls=1, on_limit="warn")).attach(crew())
+    assert (bounded.kickoff().raw, provider.bill.calls) == without
+
+
+@both_ways
+@pytest.mark.parametrize("script", [never_finishes, hangs])
+def test_nothing_is_spent_after_max_execution_time(provider, start, script):
+    provider.script = script()
+    budget = Budget(model_calls=None, tokens=None, usd=None)
+    bounded = BudgetCallback(budget).attach(crew(task(by=agent(max_execution_time=1))))
+    outcome = stopped(provider, lambda: start(bounded))
+    calls = provider.bill.calls
+    time.sleep(0.3)
+    assert (outcome.status, outcome.stop.bound, provider.bill.calls) == (
+        "incomplete",
+        "framework_limit",
+        calls,
+    )
+    assert "max_execution_time" in outcome.stop.detail
+    assert outcome.usage.seconds < 8
+
+
+def test_with_no_budget_max_iter_is_the_real_limit(provider):
+    provider.script = finishes(after=1)
+    failing = task(by=agent(max_iter=5), guardrail=lambda output: (False, "Try again."))
+    outcome = stopped(provider, BudgetCallback().attach(crew(failing)).kickoff)
+    assert (provider.bill.calls, outcome.stop.bound) == (5, "model_calls")
+
+
+def test_with_no_budget_each_input_of_for_each_brings_its_max_iter(provider):
+    provider.script = finishes(after=1)
+    outputs = BudgetCallback().attach(crew(task(by=agent(max_iter=2)))).kickoff_for_each([{}] * 3)
+    assert [output.raw for output in outputs] == ["Done."] * 3
+
+
+def test_with_no_budget_max_execution_time_bounds_an_agents_kickoff(provider):
+    provider.script = hangs()  # CrewAI itself ignores the limit here
+    researcher = BudgetCallback().attach(agent(max_execution_time=1))
+    assert stopped(provider, lambda: researcher.kickoff("Go.")).stop.bound == "seconds"
+
+
+def test_budget_from_sums_over_tasks(provider):
+    limited, plain = agent(max_iter=4, max_execution_time=30), agent()
+    assert budget_from(crew(task(by=limited), task(by=limited))) == Budget(model_calls=8, seconds=60)
+    assert budget_from(crew(task(by=limited), task(by=plain))) == Budget(model_calls=29)
+    assert budget_from(crew(task(by=plain), task(by=plain))).model_fields_set == set()
+    tasks = [Task(description="Research.", expected_output="Notes")]
+    managed = Crew(agents=[limited, plain], tasks=tasks, process=Process.hierarchical, manager_llm=llm())
+    assert budget_from(managed).model_calls == 4
+    with pytest.raises(TypeError, match="not Task"):
+        budget_from(tasks[0])

@@ -1,0 +1,14 @@
+import pytest
+
+from benchmarks.runaways.crewai import SCENARIOS
+from loopbound import Budget
+from tests.crewai.kit import stopped
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_budget_of_ten_is_a_bill_of_ten(provider, name):
+    outcome = stopped(provider, lambda: SCENARIOS[name](provider, Budget(model_calls=10, repeats=None)))
+    assert (provider.bill.calls, outcome.usage.model_calls) == (10, 10)
+    assert (outcome.status, outcome.stop.bound) == ("incomplete", "model_calls")
+    assert outcome.usage.usd == provider.bill.usd
+    assert outcome.partial["steps"] or name == "always 429"
