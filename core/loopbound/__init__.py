@@ -4,6 +4,7 @@ from loopbound.edges.budget import Budget, wait_for_answer
 from loopbound.edges.install import set_strict
 from loopbound.edges.patches import unpatch
 from loopbound.edges.run import Run, current_run
+from loopbound.edges.telemetry import enable_telemetry
 from loopbound.edges.wrappers import bounded_model, bounded_tool
 from loopbound.rules.suggest import suggest
 from loopbound.rules.trim import trim_messages
@@ -39,6 +40,7 @@ __all__ = [
     "bounded_model",
     "bounded_tool",
     "current_run",
+    "enable_telemetry",
     "open_store",
     "set_strict",
     "suggest",

@@ -118,7 +118,7 @@ def test_a_breaker_opens_for_every_tool_on_its_backend():
 
 def test_a_success_resets_the_count():
     backend = Backend(cooldown=600)
-    for backend.up in (False, True, False, True):  # noqa: B020
+    for backend.up in (False, True, False, True):
         assert backend.call()[0].status == "complete"
 
 

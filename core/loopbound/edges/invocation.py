@@ -104,6 +104,12 @@ class Invocation:
     def run(self) -> Run:
         return self._session._run
 
+    @property
+    def enforces(self) -> bool:
+        """False in shadow mode, where the framework's own limits are all that ends a runaway."""
+        bounded = [run for run in self.run._live.chain if run.bounds.base]
+        return not bounded or any(run.bounds.action("model_calls") != "warn" for run in bounded)
+
     def active(self, label: str | None = None) -> Within:
         """A block in which the work belongs to this run, and is attributed to `label`."""
         scope = self._session._scope

@@ -1,0 +1,99 @@
+"""`uv run nox` runs the tests and the static checks. `uv run nox --list` shows the slow sessions too."""
+
+from typing import NamedTuple
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+
+class Part(NamedTuple):
+    """Code that is tested in an environment of its own, since the frameworks' dependencies conflict."""
+
+    package: str
+    tests: list[str]
+    extras: str
+    groups: list[str]
+
+
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "testing"]
+PARTS = {
+    "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
+    "langgraph": Part("loopbound_langgraph", ["langgraph"], "langgraph", ["langgraph"]),
+    "openai-agents": Part("loopbound_openai_agents", ["openai_agents"], "openai-agents,langgraph", []),
+    "crewai": Part("loopbound_crewai", ["crewai"], "crewai", ["crewai"]),
+    "autogen": Part("loopbound_autogen", ["autogen"], "autogen", []),
+}
+each_part = nox.parametrize("part", list(PARTS), ids=list(PARTS))
+FRAMEWORKS = [name for name in PARTS if name != "core"]
+
+
+def install(session: nox.Session, part: str, *options: str) -> None:
+    groups = [f"--group={group}" for group in ("test", *PARTS[part].groups)]
+    session.install(*options, "-e", f".[{PARTS[part].extras}]", *groups)
+
+
+def run_tests(session: nox.Session, part: str) -> None:
+    paths = [f"tests/{folder}" for folder in PARTS[part].tests]
+    session.run("pytest", "-q", "-n", "3", *paths, *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Ruff on all code, and the import rules."""
+    session.install("-e", ".", "--group=lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+@each_part
+def tests(session: nox.Session, part: str) -> None:
+    """Strict mypy and the tests."""
+    install(session, part)
+    session.run("mypy", "-p", PARTS[part].package)
+    run_tests(session, part)
+
+
+@nox.session(default=False, python="3.11", reuse_venv=False)
+@each_part
+def floors(session: nox.Session, part: str) -> None:
+    """The tests on the oldest Python, with each dependency and framework at its declared floor."""
+    install(session, part, "--resolution=lowest-direct")
+    run_tests(session, part)
+
+
+@nox.session(default=False, python="3.13", reuse_venv=False)
+@each_part
+def newest(session: nox.Session, part: str) -> None:
+    """The tests on Python 3.13, with the newest release of everything."""
+    install(session, part)
+    run_tests(session, part)
+
+
+@nox.session(default=False)
+def installs(session: nox.Session) -> None:
+    """Install from a wheel, an sdist and a git URL, with pip and uv, and run the examples."""
+    session.install("-e", ".", "--group=test")
+    session.run("pytest", "-q", "tests/installs", *session.posargs)
+
+
+BENCHMARKS = ["overhead", "deadline", "peers", "loops", "stores", "cli"]
+
+
+@nox.session(default=False)
+@nox.parametrize("name", BENCHMARKS, ids=BENCHMARKS)
+def benchmark(session: nox.Session, name: str) -> None:
+    """One benchmark. Run it on an idle machine."""
+    install(session, "core", *["--group=peers"] * (name in ("overhead", "peers")))
+    session.run("python", "-m", f"benchmarks.{name}", *session.posargs)
+
+
+@nox.session(default=False)
+@nox.parametrize("part", FRAMEWORKS, ids=FRAMEWORKS)
+def runaways(session: nox.Session, part: str) -> None:
+    """Each runaway, billed under the framework's own limit and under loopbound."""
+    install(session, part)
+    session.run("python", "-m", "benchmarks.runaway_table", PARTS[part].tests[0])
