@@ -80,6 +80,14 @@ def _guard_sockets():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _warm_up():
+    """The first run of a process loads the price list, which must not use up a test's short deadline."""
+    from loopbound import Budget, bounded_model
+
+    Budget().run(bounded_model(str, model="gpt-4o"))
+
+
 @pytest.fixture(autouse=True)
 def _stay_on_loopback():
     yield

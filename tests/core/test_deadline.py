@@ -168,3 +168,15 @@ def test_an_approver_can_grant_time_to_a_call_in_flight(provider, client):
     provider.script = hangs()
     with promptly(provider):
         assert Budget(seconds=0.3, on_limit="escalate").run(lambda: ask(client)).status == "paused"
+
+
+def test_a_finally_block_that_waits_for_the_hung_work_ends_too(provider):
+    async def agent():
+        worker = asyncio.create_task(asyncio.sleep(30))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await worker
+
+    with promptly(provider):
+        assert run_async(HALF, agent).stop.bound == "seconds"

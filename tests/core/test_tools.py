@@ -168,3 +168,8 @@ def test_a_paused_approval_is_answered_for_that_very_call(decision, runs):
         lambda: [bounded_tool(tool)(query) for query in "ab"], run_id=paused.run_id, decision=decision
     )
     assert (tool.runs, last.status) == (runs, "incomplete" if decision is False else "paused")
+
+
+def test_a_tools_name_stays_text_in_the_log_and_the_summary(caplog):
+    outcome = Budget(tools={"*": ToolRule(calls=0)}).run(bounded_tool(int, "x\x1b[2J\r\n"))
+    assert all("x\\x1b[2J\\r\\n" in text for text in (caplog.messages[0], outcome.summary()))

@@ -14,6 +14,7 @@ from loopbound.runtime.refusal import refused
 from loopbound.runtime.scope import Scope, Within, call_within, running_loop
 
 T = TypeVar("T")
+_AGAIN = 0.15
 
 
 def listen(run: Live, interrupt: Callable[[], None]) -> None:
@@ -38,16 +39,22 @@ class Cancellable:
         self._run, self._grace = run, grace
         self._loop = asyncio.get_running_loop()
         self._task: asyncio.Task[Any] | None = None
-        self._due = self._sent = False
+        self._due, self._sent = False, 0
 
     def interrupt(self) -> None:
         with suppress(RuntimeError):  # the loop is closed
-            self._loop.call_soon_threadsafe(self._loop.call_later, self._grace, self._cancel)
+            self._loop.call_soon_threadsafe(self._loop.call_later, self._grace, self._begin)
+
+    def _begin(self) -> None:
+        if not self._due:
+            self._due = True
+            self._cancel()
 
     def _cancel(self) -> None:
-        self._due = True
-        if self._task and not self._sent:
-            self._sent = self._task.cancel()
+        """Again and again, since a `finally` can go on to wait for the very work that hangs."""
+        if self._task:
+            self._sent += self._task.cancel()
+            self._loop.call_later(_AGAIN, self._cancel)
 
     def __enter__(self) -> Self:
         if self._due:
@@ -58,8 +65,10 @@ class Cancellable:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task, self._task = self._task, None
         if self._sent and task:
-            self._sent = False
-            if not task.uncancel() and kind and issubclass(kind, asyncio.CancelledError):
+            while self._sent:
+                self._sent -= 1
+                task.uncancel()
+            if not task.cancelling() and kind and issubclass(kind, asyncio.CancelledError):
                 raise refused(self._run) from None
 
 

@@ -19,6 +19,7 @@ from loopbound.values.caps import Cap
 from loopbound.values.events import Event, EventKind
 from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
 from loopbound.values.terms import Terms
+from loopbound.values.text import plain
 
 if TYPE_CHECKING:
     from loopbound.runtime.call import Call
@@ -189,7 +190,7 @@ class Live:
                 return
             for run in self.chain:
                 run.warnings.setdefault(key, text)
-        events.log.warning("%s", text, extra={"run_id": self.id})
+        events.log.warning("%s", plain(text), extra={"run_id": self.id})
         self.emit("warning", subject=key.partition(":")[0], detail=text)
 
     def soften(self, key: str, text: str) -> None:

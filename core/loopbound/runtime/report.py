@@ -8,6 +8,7 @@ from loopbound.runtime.breach import share
 from loopbound.runtime.live import UNSET, Latch, Live
 from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.outcome import Outcome, Remaining, Status, Usage
+from loopbound.values.text import plain
 
 NEARLY = 0.8
 
@@ -78,7 +79,7 @@ def announce(run: Live) -> None:
             "status": latch.status.value,
         }
         record |= stop.model_dump(mode="json", exclude={"detail"})
-        events.log.warning("Run %s: %s", run.id, stop.detail, extra=record)
+        events.log.warning("Run %s: %s", plain(run.id), plain(stop.detail), extra=record)
         run.emit("stopped", subject=stop.bound, detail=stop.detail, stop=stop)
 
 

@@ -28,8 +28,8 @@ def spawn(job: Job, name: str) -> threading.Thread:
 
 
 def killed(kill: Kill) -> Stop:
-    what = f'"{kill.key}" was frozen' if kill.key else "it was stopped from outside"
-    return Stop(bound="killed", detail=f"Stopped because {what}{': ' * bool(kill.reason)}{kill.reason}.")
+    what = f'because "{kill.key}" was frozen' if kill.key else "from outside"
+    return Stop(bound="killed", detail=f"Stopped {what}: {kill.reason}")
 
 
 def apply_kill(run: Live, kill: Kill) -> None:

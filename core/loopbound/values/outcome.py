@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.base import Report
+from loopbound.values.text import plain
 
 
 def _plain(value: object) -> object:
@@ -144,7 +145,7 @@ class Outcome(Report):
             label, most = max(self.usage_by.items(), key=lambda item: item[1].model_calls)
             if most.model_calls:
                 lines[-1] += f' {most.model_calls:,} of the model calls came from "{label}".'
-        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+        return "\n".join(map(plain, [*lines, *(f"Warning: {warning}" for warning in self.warnings)]))
 
     def user_message(self, contact: str | None = None) -> str:
         """An account of the run for the person who asked. It names no bound, cost, model or tool."""

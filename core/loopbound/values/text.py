@@ -1,0 +1,15 @@
+"""Users' text, made safe for a terminal or a log."""
+
+import unicodedata
+
+_HIDDEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with them
+
+
+def plain(text: str) -> str:
+    """Control codes, line breaks and changes of direction become visible escapes."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in _HIDDEN and c not in _JOINERS else c for c in text
+    )
