@@ -1,4 +1,4 @@
-"""The limit said 10 messages, and the provider billed 225 calls. One line makes it 10.
+"""The limit said 10 messages, and the provider billed 90 calls. One line makes it 10.
 
 uv run --extra autogen examples/autogen_limit.py
 """
@@ -26,7 +26,7 @@ async def research(title: str, limit: TerminationCondition) -> None:
         client = OpenAIChatCompletionClient(
             model="gpt-4o-2024-08-06", base_url=provider.base_url, api_key="unused"
         )
-        researcher = AssistantAgent("researcher", client, tools=[search], max_tool_iterations=25)
+        researcher = AssistantAgent("researcher", client, tools=[search], max_tool_iterations=10)
         team = RoundRobinGroupChat([researcher], termination_condition=limit)
         result = await team.run(task="Who first climbed the north face?")
         await client.close()

@@ -76,7 +76,7 @@ def inner_team(client: Client) -> BaseGroupChat:
 
 def society_of_mind(client: Client, limit: TerminationCondition) -> BaseGroupChat:
     society = SocietyOfMindAgent("society", inner_team(client), client)
-    return RoundRobinGroupChat([society, *agents(client, "editor")], termination_condition=limit)
+    return RoundRobinGroupChat([society], termination_condition=limit)
 
 
 def nested_team(client: Client, limit: TerminationCondition) -> BaseGroupChat:

@@ -1,17 +1,19 @@
-"""Attribute usage to agents that run outside a team, and find the classes that agents call."""
+"""Agents: usage outside a team, waiting for a person, and the classes that they call."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
-from autogen_agentchat.agents import BaseChatAgent
+from autogen_agentchat.agents import BaseChatAgent, UserProxyAgent
 from autogen_core.code_executor import CodeExecutor
 from autogen_core.models import ChatCompletionClient
 from autogen_core.tools import StaticStreamWorkbench, Workbench
 
 from loopbound import current_run
-from loopbound.adapter import labelled, patch, require
+from loopbound.adapter import labelled, patch, require, waiting_for_a_person
 from loopbound_autogen import _models, _tools
+
+Stream = AsyncGenerator[Any, None]
 
 _METHODS: tuple[tuple[type, str, Callable[..., Any]], ...] = (
     (ChatCompletionClient, "create", _models.create),
@@ -26,6 +28,7 @@ def install() -> None:
     cover()
     patch(BaseChatAgent, "run", _run)
     patch(BaseChatAgent, "run_stream", _run_stream)
+    patch(UserProxyAgent, "on_messages_stream", _ask_a_person)
 
 
 def cover() -> None:
@@ -51,14 +54,20 @@ async def _run(original: Callable[..., Awaitable[Any]], agent: BaseChatAgent, /,
         return await original(agent, **options)
 
 
-async def _run_stream(
-    original: Callable[..., AsyncGenerator[Any, None]], agent: BaseChatAgent, /, **options: Any
-) -> AsyncGenerator[Any, None]:
+def _run_stream(original: Callable[..., Stream], agent: BaseChatAgent, /, **options: Any) -> Stream:
     if current_run():
         cover()
-    async with aclosing(original(agent, **options)) as stream:
+    return _each_step(original(agent, **options), lambda: labelled(agent.name))
+
+
+def _ask_a_person(original: Callable[..., Stream], /, *args: Any, **kwargs: Any) -> Stream:
+    return _each_step(original(*args, **kwargs), waiting_for_a_person)
+
+
+async def _each_step(stream: Stream, block: Callable[[], AbstractContextManager[None]]) -> Stream:
+    async with aclosing(stream):
         while True:
-            with labelled(agent.name):
+            with block():
                 message = await anext(stream, None)
             if message is None:
                 return

@@ -1,6 +1,5 @@
 """The state of one team while it runs under a budget."""
 
-from concurrent.futures import Future
 from contextvars import ContextVar
 
 from autogen_agentchat.messages import StopMessage
@@ -18,8 +17,6 @@ class Chat:
         self.fired: set[Adapter] = set()
         self.cut: set[AgentId] = set()
         """The participants and managers whose work was refused or interrupted."""
-        self.threads: set[Future[None]] = set()
-        """Sync tools that are running."""
 
     @property
     def is_over(self) -> bool:

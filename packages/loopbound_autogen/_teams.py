@@ -1,7 +1,6 @@
 """Open a run around a team's `run_stream`, and report its stop in the TaskResult."""
 
 import asyncio
-import uuid
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -19,10 +18,8 @@ from loopbound_autogen import _agents, _limits, _tools, _turns
 from loopbound_autogen._chat import CHATS, Chat
 from loopbound_autogen._relay import Emit, relay
 
-_THREAD_SECONDS = 0.5
-"""How long an interrupted run waits to learn which sync tools it leaves behind."""
-
-_pause_keys: WeakKeyDictionary[BaseGroupChat, str] = WeakKeyDictionary()
+_pause_keys: WeakKeyDictionary[BaseGroupChat, dict[int, str]] = WeakKeyDictionary()
+"""What `team.run()` with no task resumes: a key for each of the team's budgets that is paused."""
 
 
 class TeamCall(NamedTuple):
@@ -84,13 +81,9 @@ class _TeamRun:
 
     async def _within(self, adapters: list[Adapter], emit: Emit) -> None:
         *inner, adapter = adapters
-        paused_before = _pause_keys.get(self._team)
-        key = paused_before or uuid.uuid4().hex
+        keys = _pause_keys.setdefault(self._team, {})
         invocation = await Invocation(
-            adapter,
-            self._call,
-            lambda: _limits.budget_from(self._team),
-            resumes=paused_before and f"{key}:{len(inner)}",
+            adapter, self._call, lambda: _limits.budget_from(self._team), resumes=keys.get(len(inner))
         ).aopen()
         run, error = invocation.run, None
         run.partial = self._result
@@ -99,11 +92,11 @@ class _TeamRun:
                 await (self._within(inner, emit) if inner else self._play(invocation, emit))
         except BaseException as caught:
             error = caught
-        can_pause = self._adapters and run.stop and not error
+        keys.pop(len(inner), None)
+        if self._adapters and run.request and not error:
+            keys[len(inner)] = run.run_id
         try:
-            await invocation.aclose(
-                self._result, error=error, paused=f"{key}:{len(inner)}" if can_pause else None
-            )
+            await invocation.aclose(self._result, error=error, paused=keys.get(len(inner)))
         except BudgetExceeded as stop:
             if stop.outcome.status is Status.FAILED:
                 raise
@@ -111,9 +104,7 @@ class _TeamRun:
             if error:
                 raise error
         outcome = run.outcome
-        if outcome.status is Status.PAUSED:
-            _pause_keys[self._team] = key
-        if outcome.stop:
+        if outcome.stop and (invocation.enforces or outcome.stop.bound != "framework_limit"):
             self._result.stop_reason = f"{outcome.status} ({outcome.stop.bound}): {outcome.stop.detail}"
 
     async def _play(self, invocation: Invocation, emit: Emit) -> None:
@@ -123,6 +114,7 @@ class _TeamRun:
             raise ValueError("The team is already running, it cannot run again until it is stopped.")
 
         def cancel_run() -> None:
+            """Unless the token only passes on an interruption, whose reason must stand."""
             stop = invocation.run.stop
             if CHATS.get(team_id) is chat and not (stop and stop.bound in ("seconds", "killed")):
                 invocation.run.cancel()
@@ -133,20 +125,19 @@ class _TeamRun:
 
         chat.token.add_callback(cancel_run)
         self._token.add_callback(cancel_run)
+        self._token.add_callback(cancel_agents)
         undo = invocation.on_interrupt(cancel_agents)
         # Cancelled directly, AutoGen's stream would wait for the team to finish by itself.
         reading = asyncio.create_task(self._read(emit))
         try:
             await asyncio.shield(reading)
         except asyncio.CancelledError:
-            cancel_run()
+            chat.token.cancel()
             await asyncio.gather(reading, return_exceptions=True)
             raise
         finally:
             undo()
             del CHATS[team_id]
-        if threads := chat.threads.copy():
-            await asyncio.wait(map(asyncio.wrap_future, threads), timeout=_THREAD_SECONDS)
         if self._adapters and not chat.is_over and (limit := _limits.fired(self._result.stop_reason)):
             invocation.framework_limit(*limit)
 

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,7 @@ from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseTool, FunctionTool, TextResultContent, ToolResult
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, interruptible, patch, raise_if_stopped, require
-from loopbound_autogen._chat import CHAT
+from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require
 from loopbound_autogen._relay import Emit, relay
 
 CODE_TOOL = "execute_code"
@@ -35,6 +33,7 @@ class _Call:
     name: str
     arguments: Mapping[str, Any]
     id: str | None = None
+    step: ToolStep | None = None
     value: Any = _UNSET
     error: Exception | None = None
 
@@ -73,9 +72,10 @@ async def _govern(
             raise_if_stopped()  # a stop that passed through is no fault of the tool
         raise call.error or ToolError(content)
 
+    call.step = ToolStep(call.name, call.arguments)
     before = _CALL.set(call)
     try:
-        answer = await ToolStep(call.name, call.arguments).acall(work)
+        answer = await call.step.acall(work)
     except asyncio.CancelledError:
         # The token cancelled only the tool. An agent whose tool ends that way waits for ever.
         if (task := asyncio.current_task()) is None or task.cancelling() or not _is_stopped():
@@ -172,24 +172,15 @@ def _is_handoff(tool: object) -> bool:
 
 async def _run_function(original: Original, tool: FunctionTool, /, *args: Any, **kwargs: Any) -> Any:
     """Let go of a hung sync tool: `asyncio.run` does not return while the loop's executor is busy."""
-    if not current_run():
+    if not ((call := _CALL.get()) and (step := call.step)):
         return await original(tool, *args, **kwargs)
     require(tool, "_func")
-    function, chat = tool._func, CHAT.get()
-    if asyncio.iscoroutinefunction(function) or _is_handoff(tool):
+    if asyncio.iscoroutinefunction(tool._func) or _is_handoff(tool):
         return await original(tool, *args, **kwargs)
-    running = chat.threads if chat else set()
 
-    def call(**arguments: Any) -> Any:
-        done: Future[None] = Future()
-        done.set_running_or_notify_cancel()
-        running.add(done)
-        try:
-            return interruptible(f'Tool "{tool.name}"', lambda: function(**arguments))
-        finally:
-            running.discard(done)
-            done.set_result(None)
+    async def on_a_thread(**arguments: Any) -> Any:
+        return await step.to_thread(lambda: tool._func(**arguments))
 
     stand_in = copy.copy(tool)
-    stand_in._func = call
+    stand_in._func = on_a_thread
     return await original(stand_in, *args, **kwargs)

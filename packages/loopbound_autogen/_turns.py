@@ -107,7 +107,7 @@ async def _manage(
     if isinstance(message, GroupChatStart):
         require(manager, "_name", "_active_speakers", "_termination_condition", "_current_turn", "_max_turns")
         if chat.adapters and has_default_turns(chat.team):
-            manager._max_turns = None
+            manager._max_turns = None if chat.invocation.enforces else chat.team._max_turns
     if _is_cut(message):
         _put_back(manager, message.name)
         if manager._active_speakers:

@@ -128,7 +128,7 @@ async def test_a_nested_agents_tools_count_and_handoffs_do_not(provider, row, to
 
 @pytest.mark.parametrize(
     ("result", "is_error"),
-    [(lambda: {"error": "down"}, None), (lambda: 1 / 0, None), (lambda: [], lambda found: found == [])],
+    [(lambda: {"error": "down"}, None), (lambda: 1 / 0, None), (list, lambda found: found == [])],
     ids=["returned", "raised", "predicate"],
 )
 @on_a_loop
@@ -167,7 +167,7 @@ async def test_code_execution_is_a_tool(provider, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Resolved model mismatch")
 @pytest.mark.parametrize(
-    ("bound", "most"), [("model_calls", 3), ("tokens", 900), ("usd", Decimal("0.0009")), ("seconds", 2)]
+    ("bound", "most"), [("model_calls", 3), ("tokens", 500), ("usd", Decimal("0.0005")), ("seconds", 2)]
 )
 @on_a_loop
 async def test_a_team_on_a_real_model_stops_at_each_bound(real_model, bound, most):
@@ -179,7 +179,7 @@ async def test_a_team_on_a_real_model_stops_at_each_bound(real_model, bound, mos
     usage = limit.outcome.usage
     assert result.stop_reason.startswith(f"incomplete ({bound})")
     assert 0 < getattr(usage, bound) <= (PROMPT_END if bound == "seconds" else most)
-    if bound in ("model_calls", "tokens", "usd"):
+    if bound != "seconds":  # a call that the deadline cut reports nothing
         reported = client.total_usage()
         assert (usage.input_tokens, usage.output_tokens) == (
             reported.prompt_tokens,

@@ -149,6 +149,15 @@ async def test_magentic_ones_max_turns_holds_only_if_it_was_chosen(provider, opt
     assert (provider.bill.calls, limit.outcome.stop.bound) == (calls, bound)
 
 
+@on_a_loop
+async def test_in_shadow_mode_magentic_one_still_ends_at_its_default_and_in_its_own_words(provider):
+    provider.script = orchestrates(progress=True)
+    client, limit = client_of(provider), BudgetTermination(Budget(model_calls=5, on_limit="warn"))
+    team = MagenticOneGroupChat(agents(client, "writer"), client, termination_condition=limit)
+    assert ((await team.run(task="Go.")).stop_reason, provider.bill.calls) == ("Max rounds reached.", 45)
+    assert limit.outcome.stop.bound == "framework_limit"
+
+
 def test_a_dump_remembers_what_was_set_and_what_was_lifted():
     budget = Budget(
         model_calls=None,

@@ -43,10 +43,11 @@ def test_a_hung_sync_tool_holds_neither_the_team_nor_the_event_loop(provider):
     release.set()
 
 
+@pytest.mark.filterwarnings("ignore:No approval function", "ignore:Using LocalCommandLine")
 @on_a_loop
 async def test_the_deadline_ends_a_code_executors_process(tmp_path):
     limit = BudgetTermination(Budget(seconds=2))
-    coder = CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path), approval_func=None)
+    coder = CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path))
     task = f"```sh\necho $$ > pid\nexec sleep {HANG}\n```"
     result = await RoundRobinGroupChat([coder], termination_condition=limit).run(task=task)
     assert result.stop_reason.startswith("incomplete (seconds)")
@@ -155,6 +156,23 @@ async def test_a_reader_that_leaves_the_stream_ends_the_run_and_never_sees_it(pr
     assert (limit.outcome.status, limit.outcome.usage.model_calls <= 2) == ("cancelled", True)
     await asyncio.sleep(0.1)
     assert provider.bill.calls <= 2
+
+
+@pytest.mark.parametrize("script", [hangs, never_finishes])
+def test_a_program_that_drops_the_stream_and_exits_does_not_hang(provider, script):
+    async def wait(query: str) -> str:
+        await asyncio.sleep(HANG)
+
+    @on_a_loop
+    async def main():
+        streams.append(solo(client_of(provider), limit, tools=[wait]).run_stream(task="Go."))
+        await anext(streams[0])
+        await until(lambda: provider.bill.calls)
+        await asyncio.sleep(0.1)
+
+    provider.script, limit, streams = script(), BudgetTermination(Budget()), []
+    main()
+    assert (limit.outcome.status, limit.outcome.usage.seconds < PROMPT_END) == ("cancelled", True)
 
 
 @on_a_loop

@@ -129,5 +129,5 @@ async def test_the_wrap_up_goes_to_the_teams_own_agent_and_not_to_a_tools(provid
 def test_the_example_prints_both_bills():
     example = Path(__file__).parents[2] / "examples" / "autogen_limit.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
-    assert "Without loopbound: billed 225 calls" in printed
+    assert "Without loopbound: billed 90 calls" in printed
     assert "With loopbound: billed 10 calls" in printed
