@@ -1,0 +1,99 @@
+"""The object that a user passes to the runner."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentHookContext,
+    ModelResponse,
+    RunContextWrapper,
+    Tool,
+    TResponseInputItem,
+    UserError,
+)
+from agents.lifecycle import RunHooksBase
+
+from loopbound import Budget, Cap, Decision
+from loopbound.adapter import Adapter, once
+from loopbound_openai_agents import _local_tools, _max_turns, _models, _runner, _tools
+from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
+from loopbound_openai_agents._pauses import decision_in
+
+Context = RunContextWrapper[Any]
+
+
+def _install() -> None:
+    for part in (_models, _tools, _local_tools, _max_turns, _runner):
+        part.install()
+
+
+class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
+    """Put each `Runner.run`, `run_sync` or `run_streamed` that is given these hooks under `budget`.
+
+    `hooks` are your own run hooks, which are still called. The other options are values, or functions
+    of the runner's call, which has `.agent`, `.input` and `.context`.
+    """
+
+    def __init__(
+        self,
+        budget: Budget | None = None,
+        *,
+        hooks: RunHooksBase[Any, Agent[Any]] | None = None,
+        tenant: str | Callable[[Any], str | None] | None = None,
+        caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
+        run_id: str | Callable[[Any], str | None] | None = None,
+        task: str | Callable[[Any], str | None] | None = None,
+        decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
+    ) -> None:
+        if hooks is not None and not isinstance(hooks, RunHooksBase):
+            raise TypeError(f"hooks must be RunHooks, not {type(hooks).__name__}.")
+
+        def decide(call: RunnerCall) -> Decision | bool | None:
+            given = decision(call) if callable(decision) else decision
+            return decision_in(call.input) if given is None else given
+
+        Adapter.__init__(self, budget, tenant=tenant, caps=caps, run_id=run_id, task=task, decision=decide)
+        self._hooks: RunHooksBase[Any, Agent[Any]] = RunHooksBase() if hooks is None else hooks
+        once(_install)  # the runner has to notice these hooks before it calls any of them
+
+    def _frame(self) -> Frame:
+        frame = FRAME.get()
+        if frame is None or frame.hooks is not self:
+            raise UserError(
+                "BudgetHooks did not start this run, so it would have no bounds. Pass it to the runner itself, "
+                "as hooks=BudgetHooks(budget, hooks=your_hooks), and build a new one after loopbound.unpatch()."
+            )
+        return frame
+
+    async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
+        self._frame()
+        await self._hooks.on_agent_start(context, agent)
+
+    async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
+        await self._hooks.on_agent_end(context, agent, output)
+
+    async def on_llm_start(
+        self,
+        context: Context,
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[TResponseInputItem],
+    ) -> None:
+        frame = self._frame()
+        frame.context, frame.history = context, input_items
+        await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
+        self._frame().responses.append(response)
+        await self._hooks.on_llm_end(context, agent, response)
+
+    async def on_handoff(self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        await self._hooks.on_handoff(context, from_agent, to_agent)
+
+    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+        self._frame()
+        await self._hooks.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
+        await self._hooks.on_tool_end(context, agent, tool, result)

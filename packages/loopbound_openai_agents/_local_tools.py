@@ -1,0 +1,93 @@
+"""Put the SDK's other local tools through the run: shell, patch, custom and computer."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agents import Agent, RunItem, ToolApprovalItem, ToolCallOutputItem
+from agents.run_internal import items, tool_actions
+
+from loopbound import current_run
+from loopbound.adapter import Refusal, ToolStep, labelled, patch, raise_if_stopped, require
+from loopbound_openai_agents._errors import ComputerRefused, refusals_for_the_runner
+from loopbound_openai_agents._tools import Failed, NotRun
+
+_TOOL_FIELDS = {
+    "ShellAction": "shell_tool",
+    "LocalShellAction": "local_shell_tool",
+    "ApplyPatchAction": "apply_patch_tool",
+    "CustomToolAction": "custom_tool",
+    "ComputerAction": "computer_tool",
+}
+_ARGUMENTS = ("action", "actions", "operation", "operations", "input")
+
+
+def install() -> None:
+    require(tool_actions, *_TOOL_FIELDS)
+    require(items, "shell_rejection_item", "apply_patch_rejection_item")
+    for name in _TOOL_FIELDS:
+        patch(getattr(tool_actions, name), "execute", _execute)
+
+
+async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /, **options: Any) -> RunItem:
+    if not current_run():
+        return await original(action, **options)
+    agent, run, field = (
+        options["agent"],
+        options.get("call") or options["action"],
+        _TOOL_FIELDS[action.__name__],
+    )
+    tool, raw = getattr(run, field), run.tool_call
+    fields = raw if isinstance(raw, dict) else raw.model_dump(exclude_none=True)
+    can_pause = hasattr(tool, "needs_approval")
+    approval = ToolApprovalItem(agent=agent, raw_item=raw, tool_name=tool.name)
+    approved = (
+        options["context_wrapper"].get_approval_status(
+            tool.name, approval.call_id, current_invocation=approval
+        )
+        if can_pause
+        else None
+    )
+    if approved is False:
+        return await original(action, **options)
+    with labelled(agent.name):
+        arguments = {name: fields[name] for name in _ARGUMENTS if name in fields}
+        step = ToolStep(tool.name, arguments, pauses=(NotRun,), approved=bool(approved))
+    began, made = [], []
+
+    async def body() -> Any:
+        began.append(True)
+        made.append(item := await original(action, **options))
+        if not isinstance(item, ToolCallOutputItem):
+            raise NotRun
+        if isinstance(item.raw_item, dict) and item.raw_item.get("status") == "failed":
+            raise Failed(item.output)
+        return item.output
+
+    try:
+        result = await step.acall(body)
+    except (NotRun, Failed):
+        return made[0]
+    if made:
+        return made[0]
+    assert isinstance(result, Refusal)
+    if result.request and can_pause and not began:
+        return approval
+    return _answer(field, agent, raw, approval.call_id or "", result.text)
+
+
+def _answer(field: str, agent: Agent[Any], raw: Any, call_id: str, text: str) -> RunItem:
+    if field == "computer_tool":
+        with refusals_for_the_runner():
+            raise_if_stopped()
+        raise ComputerRefused(
+            f"A computer call can be answered only with a screenshot, and was refused: {text}"
+        )
+    if field == "shell_tool":
+        return items.shell_rejection_item(agent, call_id, tool_call=raw, rejection_message=text)
+    if field == "local_shell_tool":
+        output = {"type": "local_shell_call_output", "call_id": call_id, "output": text}
+        return ToolCallOutputItem(agent=agent, output=text, raw_item=output)
+    kind: Any = "custom_tool_call_output" if field == "custom_tool" else "apply_patch_call_output"
+    return items.apply_patch_rejection_item(
+        agent, call_id, tool_call=raw, output_type=kind, rejection_message=text
+    )
