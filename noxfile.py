@@ -80,7 +80,7 @@ def installs(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 
 
-BENCHMARKS = ["overhead", "deadline", "peers", "loops", "stores", "cli"]
+BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli"]
 
 
 @nox.session(default=False)

@@ -26,6 +26,14 @@ SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default
 _MAY_BE_BILLED = (504, 524)
 """A gateway gave up waiting, while the model behind it may have gone on."""
 _SLACK = 0.05
+_FRAMING = (b"content-length", b"transfer-encoding")
+
+
+def with_body(lib: Any, request: Any, body: bytes) -> Any:
+    headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
+    return lib.Request(
+        request.method, request.url, headers=headers, content=body, extensions=dict(request.extensions)
+    )
 
 
 class Exchange:
@@ -67,24 +75,22 @@ class Exchange:
         return True
 
     def _outgoing(self, body: bytes | None) -> Any:
+        """The caller's own request is never changed, since it may be sent again."""
         request = self.request
-        headers, extensions = request.headers, dict(request.extensions)
+        self._bodies.append(request.content if body is None else body)
+        if body is None:
+            outgoing = object.__new__(type(request))  # a tenth of the cost of building one
+            vars(outgoing).update(vars(request), extensions=dict(request.extensions))
+        else:
+            outgoing = with_body(self.lib, request, body)
         # A person's time stops the clock, so with an approver the deadline is not known yet.
-        if not any(run.terms.approver for run in self.run.chain) and (left := self._left()) < math.inf:
-            timeout = extensions.get("timeout") or self._timeout.as_dict()
-            extensions["timeout"] = {
+        if (left := self._left()) < math.inf and not any(run.terms.approver for run in self.run.chain):
+            timeout = request.extensions.get("timeout") or self._timeout.as_dict()
+            outgoing.extensions["timeout"] = {
                 phase: min(left + _SLACK, math.inf if seconds is None else seconds)
                 for phase, seconds in timeout.items()
             }
-        if body is not None:
-            headers = [
-                (k, v) for k, v in headers.raw if k.lower() not in (b"content-length", b"transfer-encoding")
-            ]
-        content = request.content if body is None else body
-        self._bodies.append(content)
-        return self.lib.Request(
-            request.method, request.url, headers=headers, content=content, extensions=extensions
-        )
+        return outgoing
 
     def is_sending(self, request: Any) -> bool:
         """Whether a lower layer's request is this exchange's own."""

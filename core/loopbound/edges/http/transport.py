@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from loopbound.edges.http.exchange import SENDING, Exchange
+from loopbound.edges.http.exchange import SENDING, Exchange, with_body
 from loopbound.runtime.effects import adrive, drive
 from loopbound.runtime.refusal import Refused
 
@@ -46,12 +46,9 @@ async def ahandle(original: Callable[..., Awaitable[Any]], transport: Any, reque
 
 def _with_new_body(exchange: Exchange, request: Any) -> Any:
     """A retry may have a lower cap, and its URL and credentials may be new."""
-    body, headers = exchange.outgoing.content, request.headers.copy()
-    headers["content-length"] = str(len(body))
-    extensions = {**request.extensions, **exchange.outgoing.extensions}
-    return exchange.lib.Request(
-        request.method, request.url, headers=headers, content=body, extensions=extensions
-    )
+    retry = with_body(exchange.lib, request, exchange.outgoing.content)
+    retry.extensions.update(exchange.outgoing.extensions)
+    return retry
 
 
 def on_connection(original: Callable[..., Any], connection: Any, request: Any) -> Any:

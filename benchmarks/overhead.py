@@ -1,0 +1,150 @@
+"""The CPU that loopbound adds to a call, beside the SDK's own and beside runbound.
+
+    python -m benchmarks.overhead
+
+Each contender has a process of its own, and so has the provider. They take turns in short rounds, and the
+figure is the median over rounds of the client process's CPU time.
+"""
+
+import contextlib
+import inspect
+import itertools
+import multiprocessing
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+
+ROUNDS = 41
+CALLS = {"small": 30, "prose": 8, "code": 8, "stream": 1}
+SIZE = 200_000
+
+
+def serve(pipe: Connection) -> None:
+    from loopbound.testing import Provider, Reply, Request
+
+    def script(request: Request) -> Reply:
+        if request.stream:
+            return Reply("word " * 2000, chunks=2000)
+        return Reply(f"Answer {request.number}.")
+
+    with Provider(script, cutoff=10**9) as provider:
+        pipe.send(provider.base_url)
+        while pipe.recv():
+            calls = provider.bill.calls
+            provider.reset()
+            pipe.send(calls)
+
+
+def guard(contender: str) -> Callable[[], contextlib.AbstractContextManager[object]]:
+    if contender == "loopbound":
+        from loopbound import Budget
+
+        return Budget(model_calls=10**9, tokens=10**12, seconds=10**6, usd=10**6).start
+    if contender == "runbound":
+        import runbound
+
+        runbound.init(
+            token="",
+            control_plane_url="",
+            export_events=False,
+            coverage_check_seconds=None,
+            on_anomaly="raise",
+            budget_admission=True,
+            max_steps=10**9,
+            max_total_tokens=10**12,
+            budget_usd=1e9,
+            max_session_seconds=1e6,
+        )
+    return contextlib.nullcontext
+
+
+def work(contender: str, base_url: str, pipe: Connection) -> None:
+    import argparse
+
+    import openai
+
+    start = guard(contender)
+    create = openai.OpenAI(base_url=base_url, api_key="unused").chat.completions.create
+    context = {
+        "small": "You are helpful.",
+        "stream": "You are helpful.",
+        "prose": ("The quick brown fox jumps over the lazy dog, and then it rests. " * 4000)[:SIZE],
+        "code": (inspect.getsource(argparse) * 3)[:SIZE],
+    }
+    numbers = itertools.count()
+
+    def call(case: str) -> None:
+        question = {"role": "user", "content": f"Question {next(numbers)}"}
+        messages = [{"role": "system", "content": context[case]}, question]
+        reply = create(model="gpt-4o", messages=messages, stream=case == "stream")
+        for _ in reply if case == "stream" else ():
+            pass
+
+    with start():
+        while case := pipe.recv():
+            call(case)  # the process has been idle, so its caches are cold
+            began = time.process_time()
+            for _ in range(CALLS[case]):
+                call(case)
+            pipe.send((time.process_time() - began) / CALLS[case])
+
+
+@contextlib.contextmanager
+def process(target: Callable[..., None], *args: str) -> Iterator[Connection]:
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("spawn").Process(target=target, args=(*args, theirs), daemon=True)
+    child.start()
+    theirs.close()
+    yield ours
+    ours.send(None)
+    child.join()
+
+
+def ask(pipe: Connection, message: object) -> float:
+    pipe.send(message)
+    return pipe.recv()
+
+
+def measure() -> dict[str, dict[str, float]]:
+    """For each case, the SDK's own seconds and the seconds that each guard adds."""
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(process(serve))
+        url = server.recv()
+        workers = {
+            name: stack.enter_context(process(work, name, url)) for name in ("sdk", "loopbound", "runbound")
+        }
+        figures = {}
+        for case, calls in CALLS.items():
+            rounds = []
+            for _ in range(ROUNDS):
+                rounds.append({name: ask(pipe, case) for name, pipe in workers.items()})
+                assert ask(server, True) == len(workers) * (calls + 1)
+            figures[case] = {
+                name: statistics.median(each[name] - each["sdk"] * (name != "sdk") for each in rounds)
+                for name in workers
+            }
+        return figures
+
+
+def main() -> int:
+    figures = measure()
+    rows = [
+        ("one small call", "small", figures["small"]["runbound"], "runbound's"),
+        ("a 200 KB prompt of prose", "prose", 0.15 * figures["prose"]["sdk"], "15%"),
+        ("a 200 KB prompt of source code", "code", 0.30 * figures["code"]["sdk"], "30%"),
+        ("a stream of 2,000 chunks", "stream", 0.10 * figures["stream"]["sdk"], "10%"),
+    ]
+    print(
+        "| CPU | the SDK alone | loopbound adds | runbound adds | target | met |\n|---|---|---|---|---|---|"
+    )
+    for title, case, most, target in rows:
+        sdk, ours, theirs = figures[case].values()
+        added = " | ".join(f"{each * 1e6:,.0f} µs ({each / sdk:.0%})" for each in (ours, theirs))
+        print(f"| {title} | {sdk * 1e6:,.0f} µs | {added} | {target} | {'yes' if ours <= most else 'NO'} |")
+    return any(figures[case]["loopbound"] > most for _, case, most, _ in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
