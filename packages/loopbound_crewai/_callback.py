@@ -6,13 +6,14 @@ from crewai import Agent, Crew, Flow
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from loopbound.adapter import Adapter, once
-from loopbound_crewai import _calls, _entries, _work
+from loopbound_crewai import _calls, _entries, _people, _work
 
 Target = TypeVar("Target", bound=Crew | Flow[Any] | Agent)
 
 
 def install() -> None:
     _calls.install()
+    _people.install()
     _work.install()
     _entries.install()  # last, so that a run is open by the time the others are reached
 

@@ -20,7 +20,7 @@ def patch_family(base: type, wrappers: dict[str, Method]) -> None:
     A wrapper is reached only in a run, and once a call however many overrides call `super()`.
     """
 
-    def cover(cls: type) -> None:
+    def cover(cls: type[object]) -> None:
         for name, wrapper in wrappers.items():
             owner = definer(cls, name)
             patch(owner, name, _outermost(owner, name, wrapper))

@@ -5,8 +5,9 @@ from collections.abc import Sized
 from functools import partial
 from typing import Any
 
-from crewai import Agent, CheckpointConfig, Crew, Flow
+from crewai import Agent, Crew, Flow
 from crewai.agents.agent_builder.base_agent import BaseAgent
+from crewai.state.checkpoint_config import CheckpointConfig
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from loopbound.adapter import Adapter, patch

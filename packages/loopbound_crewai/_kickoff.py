@@ -1,6 +1,7 @@
 """One kickoff as one run: its start, the work that it finishes, and its end."""
 
 import asyncio
+import copy
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
@@ -17,6 +18,7 @@ from loopbound_crewai._calls import REFUSED
 from loopbound_crewai._native import budget_from, is_set, lifted
 
 T = TypeVar("T")
+_CYCLE = "times in this flow execution"  # how CrewAI words max_method_calls
 
 KICKOFFS: ContextVar[tuple["Kickoff", ...]] = ContextVar("loopbound_crewai", default=())
 """The kickoffs that the running code is in, outermost first."""
@@ -35,7 +37,7 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 def enforcing() -> "Kickoff | None":
     """The innermost kickoff. In shadow mode there is none: CrewAI's own limits are all that end a run."""
     kickoffs = KICKOFFS.get()
-    return kickoffs[-1] if kickoffs and kickoffs[-1].enforces else None
+    return kickoffs[-1] if kickoffs and kickoffs[-1].invocation.enforces else None
 
 
 class Attachment:
@@ -75,11 +77,6 @@ class Kickoff:
         self.finished: list[TaskOutput] = []
         self.running: set[Future[None]] = set()
         self.ended = False
-
-    @property
-    def enforces(self) -> bool:
-        actions = self.invocation.budget.on_limit
-        return (actions if isinstance(actions, str) else actions.get("model_calls")) != "warn"
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -130,7 +127,7 @@ class Kickoff:
     def room(self) -> AbstractContextManager[None]:
         """Raise a Flow's default limit above the budget. It still ends a cycle that calls no model."""
         flow = self.target
-        if not (isinstance(flow, Flow) and self.enforces) or is_set(flow, "max_method_calls"):
+        if not (isinstance(flow, Flow) and self.invocation.enforces) or is_set(flow, "max_method_calls"):
             return nullcontext()
         calls = self.invocation.run.remaining.model_calls
         return lifted(flow, max_method_calls=sys.maxsize if calls is None else flow.max_method_calls + calls)
@@ -146,8 +143,8 @@ class Kickoff:
         run, target = self.invocation.run, self.target
         partial = {"tasks": list(self.finished), "steps": run.partial}
         if isinstance(target, Flow):
-            partial |= {"state": target.state, "outputs": target.method_outputs}
-            if isinstance(error, RecursionError) and self.enforces:
+            partial |= {"state": copy.copy(target.state), "outputs": target.method_outputs}
+            if isinstance(error, RecursionError) and _CYCLE in str(error) and self.invocation.enforces:
                 self.invocation.framework_limit(f"The Flow's own limit ended it: {error}")
                 error = None
         if (

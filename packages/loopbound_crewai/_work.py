@@ -97,7 +97,8 @@ async def _atimed(original: Method, agent: Agent, /, *args: Any, **kwargs: Any) 
 
 @contextmanager
 def _iteration_limit(executor: AgentExecutor) -> Iterator[None]:
-    agent, kickoff, limit = executor.agent, enforcing(), executor.max_iter
+    agent: Any = executor.agent
+    kickoff, limit = enforcing(), executor.max_iter
     lifts = kickoff and not is_set(agent, "max_iter")
     room = lifted(executor, max_iter=sys.maxsize, max_method_calls=sys.maxsize) if lifts else nullcontext()
     with room, labelled(agent.role):

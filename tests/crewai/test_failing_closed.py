@@ -6,6 +6,7 @@ import sys
 import pytest
 from crewai import Agent, BaseLLM, Crew, Flow, Task
 from crewai.agents import agent_executor
+from crewai.flow.runtime import Flow as RuntimeFlow
 from crewai.tools import BaseTool, tool
 
 import loopbound
@@ -47,7 +48,7 @@ def test_a_bug_in_the_adapter_runs_no_tool(provider, monkeypatch):
     ("owner", "name"),
     [
         (Crew, "akickoff"),
-        (Flow.__mro__[2], "_execute_method"),
+        (RuntimeFlow, "_execute_method"),
         (Task, "_execute_core"),
         (BaseLLM, "_track_token_usage_internal"),
         (BaseTool, "run"),

@@ -11,10 +11,10 @@ from crewai.flow import human_feedback, listen, router, start
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.persistence import SQLiteFlowPersistence
 
-from loopbound import Budget
+from loopbound import Budget, current_run
 from loopbound.testing import never_finishes
 from loopbound_crewai import BudgetCallback
-from tests.crewai.kit import crew, finished, llm, stopped
+from tests.crewai.kit import crew, finished, llm, stopped, task
 
 
 class Article(Flow):
@@ -182,3 +182,27 @@ def test_human_feedback_pauses_the_run_and_resuming_continues_it(provider, tmp_p
     assert (second.outcome.run_id, second.outcome.usage.model_calls) == (first.outcome.run_id, calls)
     assert provider.bill.calls == calls
     assert second.outcome.usage.seconds - first.outcome.usage.seconds < time.monotonic() - began - 0.25
+
+
+class AtTheConsole(Flow):
+    @start()
+    @human_feedback(message="Good?")
+    def draft(self):
+        return self.ask("Topic?")
+
+
+@pytest.mark.parametrize(
+    "build", [AtTheConsole, lambda: crew(task(human_input=True))], ids=["flow", "human_input"]
+)
+def test_time_spent_waiting_at_the_console_is_left_out(provider, monkeypatch, build):
+    waits = []
+
+    def person(*_):
+        before = current_run().usage.seconds
+        time.sleep(0.3)
+        waits.append(current_run().usage.seconds - before)
+        return ""
+
+    monkeypatch.setattr("builtins.input", person)
+    BudgetCallback(Budget()).attach(build()).kickoff()
+    assert waits == [0] * (2 if build is AtTheConsole else 1)

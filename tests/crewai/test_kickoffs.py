@@ -7,6 +7,7 @@ import time
 
 import pytest
 from crewai import CheckpointConfig, Crew
+from crewai.events import crewai_event_bus
 
 from loopbound import Budget, BudgetExceeded, current_run
 from loopbound.testing import Reply, answers, finishes, never_finishes
@@ -83,7 +84,7 @@ def test_every_kickoff_of_an_agent_is_bounded(provider, form):
     assert (provider.bill.calls, outcome.usage_by["researcher"].model_calls) == (2, 2)
 
 
-@pytest.mark.parametrize("clone", [Crew.copy, Crew.model_copy, copy.copy])
+@pytest.mark.parametrize("clone", [lambda it: it.copy(), Crew.model_copy, copy.copy])
 def test_a_copy_keeps_the_budget(provider, clone):
     provider.script = never_finishes()
     bounded = BudgetCallback(Budget(model_calls=2)).attach(crew())
@@ -118,6 +119,7 @@ def test_a_kickoff_from_a_checkpoint_is_bounded(provider, tmp_path):
         return crew(task("First.", agent("a", tools=[])), task("Second.", agent("b", tools=[])), **options)
 
     BudgetCallback(Budget()).attach(two_tasks(checkpoint=CheckpointConfig(location=str(tmp_path)))).kickoff()
+    crewai_event_bus.flush()
     restore = CheckpointConfig(
         restore_from=str(min(tmp_path.rglob("*.json"), key=lambda it: it.stat().st_mtime))
     )
