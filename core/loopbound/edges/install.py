@@ -10,15 +10,19 @@ from typing import Any
 from loopbound.edges import patches, strict
 from loopbound.edges.http import transport
 from loopbound.edges.http.send import Hook
+from loopbound.runtime.refusal import Halt
 from loopbound.runtime.scope import SCOPE, call_within
 
 _GEMINI = "google.genai._api_client"
+_CREWAI = "crewai.task"
 
 
 def install() -> None:
     patches.once(_http_and_threads)
     if _GEMINI in sys.modules:
         patches.once(_gemini)
+    if _CREWAI in sys.modules:
+        patches.once(_crewai)
 
 
 def set_strict(on: bool = True) -> None:
@@ -56,3 +60,15 @@ def _gemini() -> None:
 def _use_aiohttp(original: Callable[..., Any], client: Any) -> Any:
     """Gemini's async client prefers aiohttp where that is installed, and the hook would not see it."""
     return SCOPE.get() is None and not strict.on and original(client)
+
+
+def _crewai() -> None:
+    patches.patch(sys.modules[_CREWAI].Task, "_execute_task_async", _wake_the_crew)
+
+
+def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
+    """A crew waits for ever for an async task that a `BaseException` ended, even with no adapter."""
+    try:
+        original(*args)
+    except Halt as halt:
+        args[-1].set_exception(halt)

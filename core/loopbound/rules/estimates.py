@@ -45,8 +45,11 @@ class PromptMemory:
         for old, old_thread, reported in () if prompt.embedding else self._seen:
             if prompt.continues and old.model == prompt.model and old.setup == prompt.setup:
                 return Estimate((reported or 0) + _by_bytes(prompt), reported is None, old_thread)
+            grown = len(text) - len(old.text)
+            if grown < _LEAST_TURN and text != old.text and best is not None:
+                continue  # not this conversation, and a newer report has served already
             start, end = _changed(old.text, text)
-            only_adds = len(text) - (end - start) == len(old.text)
+            only_adds = end - start == grown
             if reported is not None and _alike(old, prompt):
                 bound = (
                     reported + _most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
