@@ -70,7 +70,7 @@ def adapters_of(runnable: Any, config: object) -> list[Adapter]:
         if isinstance(runnable, BaseLanguageModel | BaseTool):
             raise TypeError(
                 f"In {type(runnable).__name__}(callbacks=...), each call would get a new budget. Give "
-                'BudgetCallback to the graph or chain: invoke(inputs, {"callbacks": [BudgetCallback(budget)]}).'
+                'it to the graph or chain: invoke(inputs, {"callbacks": [BudgetCallback(budget)]}).'
             )
         found += built_in
     return [each for each in found if isinstance(each, Adapter)]

@@ -5,7 +5,7 @@ A callback alone could not hold a run: it cannot end a hung call, and what it se
 
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -103,7 +103,8 @@ def _start(
 
     bounded = Bounded(adapter, Call(runnable, given, config), is_batch=method.endswith("batch"))
     shape = _SHAPES[method]
-    return _within(shape, partial(_back, PLACE.get(), capture()), lambda: shape(bounded, work))
+    block = partial(_back, PLACE.get(), capture()) if current_run() else nullcontext
+    return _within(shape, block, lambda: shape(bounded, work))
 
 
 def _back(place: Place, rejoin: Block) -> AbstractContextManager[Any]:

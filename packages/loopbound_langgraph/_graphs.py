@@ -18,6 +18,7 @@ from loopbound_langgraph._thread import repair
 
 Graph = Pregel[Any, Any, Any, Any]
 END: Any = object()
+_THREAD_KEYS = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
 
 
 def watch_graphs() -> None:
@@ -57,7 +58,9 @@ class _Execution:
         if self.is_outermost:
             self.run.partial = frame.state
         is_early = loop.status != "done" and isinstance(error, GraphInterrupt | GraphDrained | None)
-        is_stopped = bool(frame.refusal or self.run.stop) and not is_asking()
+        # A graph with a thread of its own, called from another's node, would keep the question to itself.
+        asks = is_asking() and (loop.is_nested or not PLACE.get().frame)
+        is_stopped = bool(frame.refusal or self.run.stop) and not asks
         self.is_cut, frame.paused = is_early and is_stopped, is_early and not is_stopped
         if loop.checkpointer and not loop.is_nested and (is_stopped or isinstance(error, LIMIT_ERRORS)):
             given = loop.config["configurable"]
@@ -69,9 +72,6 @@ class _Execution:
             raise_if_stopped()
             assert self.frame.refusal
             raise self.frame.refusal
-
-
-_THREAD_KEYS = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
 
 
 def stream_graph(run: Run, graph: Graph, chunks: Generator[Any, None, None]) -> Generator[Any, None, None]:

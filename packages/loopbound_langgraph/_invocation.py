@@ -44,19 +44,21 @@ class Bounded:
         self.configs = [_config.ambient(), *reversed(_config.own_configs(call.runnable)), self.call.config]
         self.config: Any = {key: value for each in self.configs for key, value in each.items()}
         self.config["configurable"] = configurable = _configurable(self.configs)
-        self.place = PLACE.get()
+        self.outer = self.place = PLACE.get()
         self.graphs: list[Frame] = []
 
         *_, core = _config.layers(call.runnable)
-        self.key = pause_key(getattr(core, "name", None) or "", configurable)
+        self.key = pause_key(getattr(core, "name", None) or "", len(self.place.adapters), configurable)
         is_nested, has_thread = "__pregel_task_id" in configurable, "thread_id" in configurable
         # A node runs again from its start, with its first input, so inside one any call may be a resume.
         self.resumes = has_thread and (is_nested or isinstance(call.input, Command | None))
         has_saver = isinstance(core, Pregel) and (
             core.checkpointer or "__pregel_checkpointer" in configurable
         )
-        self.graph: Graph | None = core if has_saver and has_thread and not is_nested else None
-        if not is_nested:
+        # A second budget on the same call finds the answer already taken from the input.
+        has_answer = is_nested or (self.place.answer and self.place.graphs is not None)
+        self.graph: Graph | None = core if has_saver and has_thread and not has_answer else None
+        if not has_answer:
             self.place = self.place._replace(answer=Answer(None, {}) if self.graph else None)
 
     def open(self) -> None:
@@ -86,9 +88,11 @@ class Bounded:
         self.place = self.place._replace(adapters=(*self.place.adapters, self.adapter), graphs=self.graphs)
         with invocation.active():
             config = _config.marked(runnable, self.call.config, _config.Joined(self.place, capture()))
-        if steps := _limits.steps_for(invocation.run, invocation.budget, self.configs):
-            config["recursion_limit"] = steps
-        self.call = Call(_limits.without_default_limit(runnable), self.call.input, config)
+        if invocation.enforces:
+            runnable = _limits.without_default_limit(runnable)
+            if steps := _limits.steps_for(invocation.run, invocation.budget, self.configs):
+                config["recursion_limit"] = steps
+        self.call = Call(runnable, self.call.input, config)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -106,15 +110,17 @@ class Bounded:
     @contextmanager
     def _closing(self, value: Any, error: BaseException | None) -> Iterator[dict[str, Any]]:
         invocation = self.invocation
+        if self.outer.graphs is not None:
+            self.outer.graphs.extend(self.graphs)
         results = value if self.is_batch and value else [value]
         if self.is_batch and (value or self.graphs):
             invocation.run.partial = value or [frame.state for frame in self.graphs]
         is_paused = isinstance(error, GraphInterrupt) or any(frame.paused for frame in self.graphs)
         ending = {"value": value, "error": error, "paused": None}
-        if isinstance(error, _limits.LIMIT_ERRORS):
+        if invocation.enforces and isinstance(error, _limits.LIMIT_ERRORS):
             self._framework_limit(str(error).partition("\n")[0])
             ending["error"] = None
-        elif notice := next(filter(None, map(_limits.notice_in, results)), None):
+        elif invocation.enforces and (notice := next(filter(None, map(_limits.notice_in, results)), None)):
             self._framework_limit(notice)
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
@@ -136,5 +142,6 @@ def _configurable(configs: list[Mapping[str, Any]]) -> dict[str, Any]:
     """As LangGraph merges it: a call that names its own thread leaves the enclosing graph's behind."""
     ambient, *given = [each.get("configurable") or {} for each in configs]
     merged = {key: value for each in given for key, value in each.items()}
-    merged |= {"thread_id": each["thread_id"] for each in configs if "thread_id" in each}
+    if "thread_id" in configs[-1]:  # the short form, outside "configurable"
+        merged["thread_id"] = configs[-1]["thread_id"]
     return merged if "thread_id" in merged else ambient | merged

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NotRequired, TypeVar, cast
+from typing import Annotated, Any, NotRequired, Self, TypeVar, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
@@ -23,17 +23,15 @@ N = TypeVar("N")
 
 
 class _Line(Adapter):
-    @functools.wraps(Adapter.__init__)
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        once(watch_runnables)
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        once(watch_runnables)  # again, after `unpatch`
+        return super().__new__(cls)
 
-    def __deepcopy__(self, memo: object) -> "_Line":
+    def __deepcopy__(self, memo: object) -> Self:
         return self  # a copy in a copied config would start a second run
 
 
 def _refuse_unbounded(line: Adapter) -> RuntimeError:
-    once(watch_runnables)
     return RuntimeError(
         f"{type(line).__name__} was reached with no run open, so this call would have no bounds. Start the "
         "work with invoke, stream, batch, astream_events or an async form, or put it inside budget.run(...)."

@@ -3,9 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from langchain_core.runnables.config import run_in_executor
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
@@ -24,6 +28,7 @@ _POLL = 0.01
 def watch_nodes() -> None:
     patch(_runner, "run_with_retry", _run_node)
     patch(_runner, "arun_with_retry", _arun_node)
+    patch(RunnableCallable, "ainvoke", _ainvoke)
 
 
 class _Execution:
@@ -98,3 +103,15 @@ async def _arun_node(
     while this.node.running:  # `gather` does not wait for the other tools when one raises
         await asyncio.sleep(_POLL)
     raise this.interrupt()
+
+
+def _ainvoke(original: Callable[..., Any], step: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A sync node that hung on the loop's executor would keep `asyncio.run` from returning."""
+    if (node := PLACE.get().node) and getattr(step.afunc, "func", None) is run_in_executor:
+        fn, step = step.func, copy(step)
+
+        def abandonable(*given: Any, **options: Any) -> Any:
+            return interruptible(f'Node "{node.label}"', partial(fn, *given, **options))
+
+        step.afunc = partial(run_in_executor, None, abandonable)
+    return original(step, *args, **kwargs)

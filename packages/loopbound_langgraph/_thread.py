@@ -18,9 +18,9 @@ _KIND = "loopbound"
 _STOPPED = '{"error": "tool call stopped", "detail": "The run was stopped before this call finished."}'
 
 
-def pause_key(name: str, configurable: Mapping[str, Any]) -> str:
+def pause_key(name: str, depth: int, configurable: Mapping[str, Any]) -> str:
     """What a paused run is found by. Inside a graph, the namespace names one execution of one node."""
-    parts = (name, str(configurable.get("thread_id")), configurable.get("checkpoint_ns") or "")
+    parts = (name, depth, str(configurable.get("thread_id")), configurable.get("checkpoint_ns") or "")
     return "langgraph:" + hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 

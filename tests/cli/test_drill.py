@@ -75,7 +75,7 @@ def test_a_program_that_ends_only_because_the_provider_gave_up_is_a_runaway(cli)
 @pytest.mark.parametrize(
     ("gate", "status", "text"),
     [
-        ("--max-calls=5", 0, "Passed, with at most 5 calls"),
+        ("--max-calls=5", 0, "Passed against 1 of 1 provider, in at most 5 calls"),
         ("--max-calls=4", 1, "over 4 calls"),
         ("--max-usd=$0.01", 1, "over $0.01"),
     ],

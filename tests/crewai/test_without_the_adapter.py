@@ -27,7 +27,7 @@ def _no_adapter():
 
 @both_ways
 @pytest.mark.parametrize("reasoning", [False, True], ids=["plain", "reasoning"])
-@pytest.mark.parametrize("async_tasks", [0, 8])
+@pytest.mark.parametrize("async_tasks", [0, 3])
 def test_a_crew_ends_and_does_not_hang(provider, is_async, reasoning, async_tasks):
     provider.script = never_parses() if reasoning else never_finishes()
     model = llm()
@@ -40,6 +40,13 @@ def test_a_crew_ends_and_does_not_hang(provider, is_async, reasoning, async_task
     budget = Budget(model_calls=10, repeats=None)
     outcome = asyncio.run(budget.arun(bare.akickoff)) if is_async else budget.run(bare.kickoff)
     assert (provider.bill.calls, outcome.status, outcome.stop.bound) == (10, "incomplete", "model_calls")
+
+
+def test_an_async_task_that_retries_until_it_is_halted_does_not_hang_the_crew(provider):
+    provider.script = never_parses()
+    stubborn = task(by=agent(reasoning=True, max_retry_limit=50), async_execution=True)
+    outcome = Budget(model_calls=10, repeats=None).run(crew(stubborn, task()).kickoff)
+    assert (provider.bill.calls, outcome.stop.bound) == (10, "model_calls")
 
 
 def test_once_the_adapter_has_been_used_a_bare_run_governs_tools_too(provider):

@@ -9,6 +9,8 @@ from loopbound.stores.memory import MemoryLedger
 from loopbound.stores.sql.postgres import Postgres as PostgresDatabase
 from loopbound.stores.sql.sqlite import Sqlite
 from loopbound.stores.store import open_store
+from loopbound.testing import Reply
+from tests.stores.agents import asker, budget, flat_provider
 from tests.stores.postgres import Postgres, binaries
 
 
@@ -80,3 +82,14 @@ def clock(monkeypatch, _fresh_ledgers):
 
         monkeypatch.setattr(kind, "clock", shifted)
     return clock
+
+
+@pytest.fixture
+def model():
+    """A provider whose every reply is as long as its request allows."""
+    with flat_provider(
+        lambda request: Reply(f"Step {request.number}.", output_tokens=request.cap)
+    ) as provider:
+        budget(None).run(asker(provider))  # so that each forked worker need not load the SDK again
+        provider.reset()
+        yield provider

@@ -202,6 +202,13 @@ def test_a_frozen_key_refuses_even_a_shadow_account_until_it_thaws(ledger, store
     assert spend(ledger, 0, tenant())
 
 
+def test_a_call_made_during_an_outage_is_charged_whatever_has_happened_since(ledger, store):
+    store.freeze("acme")
+    store.stop_run("run")
+    assert spend(ledger, 2, tenant(cap=1), late=True)
+    assert balance(store) == (2, 0)
+
+
 def test_a_shared_value_changes_only_from_the_value_expected(ledger, other, clock):
     assert ledger.compare_and_set("breaker:db", None, "")
     assert not other.compare_and_set("breaker:db", None, "2")

@@ -111,6 +111,13 @@ def test_a_question_is_answered_once(ledger, store):
         store.answer("run", False)
 
 
+def test_an_answer_may_hold_any_text(ledger, store):
+    begin(ledger)
+    ask(ledger)
+    store.answer("run", Decision.redirect("a\0\ud800🦀"))
+    assert Pending.model_validate_json(ledger.get(PREFIX + "run")[0]).decision.text == "a\0?🦀"
+
+
 def test_finishing_a_run_withdraws_its_question(ledger, store):
     begin(ledger)
     ask(ledger)

@@ -112,4 +112,5 @@ def _summarise(results: "list[Result]") -> None:
     if failed:
         say(f"Failed against {len(failed)} of {counted(len(results), 'provider')}.")
     else:
-        say(f"Passed, with at most {counted(max(each.calls for each in results), 'call')}.")
+        passed, most = sum(each.passed is True for each in results), max(each.calls for each in results)
+        say(f"Passed against {passed} of {counted(len(results), 'provider')}, in at most {counted(most, 'call')}.")

@@ -21,6 +21,8 @@ from loopbound.values.files import dotted
 from loopbound.values.outcome import Outcome
 
 FACTOR = 3.0
+_SMALL = 2000
+"""Under this many tokens, the fixed part of a hold can be most of the limit."""
 _EXACT = Context(prec=60)
 _THREE_DIGITS_UP = Context(prec=3, rounding=ROUND_CEILING)
 
@@ -111,10 +113,10 @@ def _propose(runs: Sequence[Sample], factor: Decimal) -> Proposal:
         warnings.append(f"A limit cut {cut:,} of {counted(len(runs), 'run')} short, which hides the tail.")
     if unused := [measure for measure in MEASURES if measure not in limits]:
         warnings.append(f"Nothing to go on for {' and '.join(unused)}: at least 99% of the runs recorded 0.")
-    if used["model_calls"].median == 1 and limits.keys() & {"tokens", "usd"}:
+    if "tokens" in limits and (used["model_calls"].median == 1 or limits["tokens"] < _SMALL):
         warnings.append(
-            "Many runs make one call, whose input is held at up to 5 times its size: "
-            "set token_counter, or tokens and usd may refuse it."
+            "These runs are short, and a first call holds a token for each byte of its input. "
+            "Set token_counter or raise tokens and usd, or they may refuse that call."
         )
     return Proposal(runs=len(runs), cut_short=cut, used=used, limits=limits, warnings=tuple(warnings))
 

@@ -13,6 +13,10 @@ class StoreError(Exception):
     """The store could not do what was asked. The message names the cause and holds no password."""
 
 
+class RunGone(StoreError):
+    """The run was pruned or evicted, so trying again cannot help."""
+
+
 class RunFinished(ValueError):
     """A finished run's id was used again."""
 
@@ -56,6 +60,8 @@ class Hold(NamedTuple):
     label: str = ""
     prepaid: bool = False
     """The cost is certain, so it counts as spent at once and nobody waits for it."""
+    late: bool = False
+    """The call was made while the store was down, so no limit, stop or freeze refuses it."""
 
 
 class Verdict(NamedTuple):

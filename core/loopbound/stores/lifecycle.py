@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from loopbound.stores.ledger import RunEnd, RunFinished, RunStart, RunState, StoreError
+from loopbound.stores.ledger import RunEnd, RunFinished, RunGone, RunStart, RunState
 from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import Stop
 
@@ -76,5 +76,5 @@ class StoredRun:
         return RunState(resumed, seconds, used, estimated, dict(self.grants), self.memory)
 
 
-def gone(run_id: str) -> StoreError:
-    return StoreError(f"Run {run_id!r} is no longer in the store, so nothing more can be charged to it.")
+def gone(run_id: str) -> RunGone:
+    return RunGone(f"Run {run_id!r} is no longer in the store, so nothing more can be charged to it.")

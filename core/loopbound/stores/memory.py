@@ -123,7 +123,7 @@ class MemoryLedger(Backend, ForkAware):
                 granted = granted and fits(account, balance, amounts)
                 if cell not in cells:
                     cells.append(cell)
-            if killed or not granted:
+            if (killed or not granted) and not hold.late:
                 return Verdict(False, tuple(balances), killed)
             if old:
                 self.settle(hold.id, None)

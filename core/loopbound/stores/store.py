@@ -98,7 +98,7 @@ class Store:
                 raise LookupError(f"The question of run {run_id!r} has already been answered.")
             if request_id not in (None, pending.request.id):
                 raise LookupError(f"Run {run_id!r} is now asking a different question.")
-            answered = pending.model_copy(update={"decision": answer}).model_dump_json()
+            answered = pending.model_copy(update={"decision": answer}).dump()
             if self._backend.compare_and_set(key, text, answered):
                 return
         raise LookupError(f"Run {run_id!r} is not waiting for an answer.")

@@ -145,7 +145,8 @@ def _cells_of(accounts: frozenset[str]) -> Statement:
 _HOLD = ", ".join(StoredHold._fields)
 _GET_HOLD = f"SELECT {_HOLD} FROM loopbound_holds WHERE id = ?"
 _GET_CELLS = f"""SELECT id, spent, held, estimates, usd_limit, NULL FROM loopbound_accounts WHERE id {{in}}
-    UNION ALL SELECT '{TOTAL}' || id, spent, held, estimates, NULL, killed FROM loopbound_runs WHERE id {{in}}"""
+    UNION ALL SELECT '{TOTAL}' || id, spent, held, estimates, NULL, killed
+    FROM loopbound_runs WHERE id {{in}}"""
 _SET_TOTAL = "UPDATE loopbound_runs SET spent = ?, held = ?, estimates = ? WHERE id = ?"
 _ADD_HOLD = f"INSERT INTO loopbound_holds ({_HOLD}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SET_ACCOUNT = "UPDATE loopbound_accounts SET spent = ?, held = ?, estimates = ?, usd_limit = ? WHERE id = ?"

@@ -120,7 +120,7 @@ class SqlHolds(Backend, ForkAware):
             balances.append(Balance(cell.spent, cell.held, limits))
             granted = granted and fits(account, balances[-1], hold.amounts)
 
-        if killed or not granted:
+        if (killed or not granted) and not hold.late:
             [[(first,)]] = books.tx.read(FIRST_EXPIRY)
             return Verdict(False, tuple(balances), killed), first is not None and first < now
         about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)

@@ -22,12 +22,7 @@ class Pool(Generic[C]):
             if self._free:
                 self._free -= 1
                 return True
-        turn = threading.Event()
-        with self._lock:
-            if self._free:
-                self._free -= 1
-                return True
-            self._waiting.append(turn)
+            self._waiting.append(turn := threading.Event())
         try:
             turn.wait(None if deadline is None else deadline - time.monotonic())
         except BaseException:

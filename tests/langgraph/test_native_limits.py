@@ -1,0 +1,100 @@
+"""The framework's own limits: made real, kept in force, and never taken for a success."""
+
+import pytest
+from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
+from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
+from langgraph.errors import GraphRecursionError
+from langgraph.prebuilt import create_react_agent
+
+from loopbound import Budget, BudgetExceeded
+from loopbound.testing import finishes, never_finishes
+from loopbound_langgraph import BudgetCallback, budget_from
+from tests.langgraph.kit import TASK, agent, ask, both_ways, chat, in_a_row, invoke, line, search, stopped
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def executor(**options):
+    prompt = ChatPromptTemplate([("placeholder", "{messages}"), ("placeholder", "{agent_scratchpad}")])
+    return AgentExecutor(agent=create_tool_calling_agent(chat(), [search], prompt), tools=[search], **options)
+
+
+LIMITED = {
+    "recursion_limit": lambda: agent().with_config(recursion_limit=6),
+    "create_react_agent": lambda: create_react_agent(chat(), [search]).with_config(recursion_limit=6),
+    "AgentExecutor": lambda: executor(max_iterations=3),
+    "model calls, end": lambda: agent(middleware=[ModelCallLimitMiddleware(run_limit=3)]),
+    "model calls, error": lambda: agent(
+        middleware=[ModelCallLimitMiddleware(run_limit=3, exit_behavior="error")]
+    ),
+    "tool calls, end": lambda: agent(middleware=[ToolCallLimitMiddleware(run_limit=2, exit_behavior="end")]),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("build", LIMITED.values(), ids=list(LIMITED))
+def test_a_native_limit_that_fires_first_is_not_a_success(provider, build, is_async):
+    provider.script = never_finishes()
+    outcome = stopped(build(), TASK, line(model_calls=10), is_async)
+    assert (provider.bill.calls, outcome.status, outcome.stop.bound) == (3, "incomplete", "framework_limit")
+    assert outcome.partial
+
+
+@pytest.mark.parametrize("build", LIMITED.values(), ids=list(LIMITED))
+def test_nor_is_it_at_the_end_of_a_stream(provider, build):
+    provider.script = never_finishes()
+    with pytest.raises(BudgetExceeded, match="framework's own limit"):
+        list(build().stream(TASK, line(model_calls=10)))
+
+
+def test_code_that_catches_the_recursion_error_still_does(provider):
+    provider.script = never_finishes()
+    with pytest.raises(GraphRecursionError):
+        agent().invoke(TASK, line() | {"recursion_limit": 2})
+
+
+@pytest.mark.parametrize(
+    "build", [executor, lambda: RunnableLambda(dict) | create_react_agent(chat(), [search])], ids=["15", "25"]
+)
+def test_a_default_limit_does_not_cut_a_larger_budget_short(provider, build):
+    provider.script = finishes(after=16)
+    invoke(build(), TASK, line(model_calls=20))
+    assert provider.bill.calls == 17
+
+
+def test_shadow_mode_leaves_the_native_limits_and_their_endings_alone(provider):
+    provider.script = never_finishes()
+    assert "Agent stopped" in executor().invoke(TASK, line(model_calls=2, on_limit="warn"))["output"]
+    assert provider.bill.calls == 15
+    with pytest.raises(GraphRecursionError) as caught:
+        agent().invoke(TASK, line(on_limit="warn") | {"recursion_limit": 2})
+    assert type(caught.value) is GraphRecursionError
+
+
+def test_with_no_budget_the_recursion_limit_counts_model_calls(provider):
+    def ask_forever(state):
+        while True:
+            ask(state)
+
+    provider.script = never_finishes()
+    config = {"recursion_limit": 10, "callbacks": [BudgetCallback()]}
+    assert stopped(in_a_row(ask_forever), {"notes": []}, config).stop.bound == "model_calls"
+    assert provider.bill.calls == 10
+
+
+def test_an_executor_takes_the_callback_in_its_constructor(provider):
+    provider.script = never_finishes()
+    assert stopped(executor(callbacks=[BudgetCallback(Budget(tool_calls=2))]), TASK).tools == {"search": 2}
+    assert provider.bill.calls == 3
+
+
+def test_budget_from_reads_only_the_limits_that_were_set(provider):
+    assert budget_from({"recursion_limit": 25}, usd=1) == Budget(model_calls=25, usd=1)
+    assert budget_from(executor(max_iterations=7, max_execution_time=9)) == Budget(model_calls=7, seconds=9)
+    limited = agent(middleware=[ModelCallLimitMiddleware(run_limit=4)])
+    assert budget_from(limited, {"recursion_limit": 50}) == Budget(model_calls=4)
+    assert not budget_from(agent(), executor(), {}).model_fields_set
+    with pytest.raises(TypeError, match="not int"):
+        budget_from(10)

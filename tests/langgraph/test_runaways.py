@@ -1,0 +1,30 @@
+"""Runaways that LangGraph's own limits miss."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from benchmarks.runaways.langgraph import SCENARIOS
+from loopbound import Budget, BudgetExceeded
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "limit_said_10.py"
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_budget_of_ten_is_a_bill_of_ten(provider, name):
+    with pytest.raises(BudgetExceeded) as caught:
+        SCENARIOS[name](provider, Budget(model_calls=10, repeats=None))
+    time.sleep(0.05)
+    outcome = caught.value.outcome
+    assert (provider.bill.calls, outcome.usage.model_calls, outcome.usage.usd) == (10, 10, provider.bill.usd)
+    assert (outcome.status, outcome.stop.bound) == ("incomplete", "model_calls")
+    assert all(outcome.partial.values())
+
+
+def test_the_example_prints_both_bills():
+    printed = subprocess.check_output([sys.executable, EXAMPLE, "--attempts", "50"], text=True)
+    assert "recursion_limit=10: billed 50 calls" in printed
+    assert "With BudgetCallback: billed 10 calls" in printed

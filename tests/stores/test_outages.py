@@ -1,0 +1,114 @@
+"""A run whose store fails, on the provider's bill."""
+
+import resource
+import sqlite3
+from contextlib import ExitStack, closing
+
+import pytest
+
+from loopbound.stores.sql import database
+from loopbound.testing import Reply
+from tests.stores.agents import asker, budget, elsewhere, forever, until
+from tests.stores.kit import durable, only_sqlite
+from tests.stores.postgres import PASSWORD, free_port
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+
+
+@pytest.fixture
+def outage(request, url, tmp_path, monkeypatch):
+    """`begin()` takes the store away, and `close()` brings it back."""
+    server = url.startswith("postgres") and request.getfixturevalue("postgres")
+
+    def begin():
+        if server:
+            stack.enter_context(server.down("immediate"))
+        else:
+            stack.enter_context(monkeypatch.context()).setattr(database, "TIMEOUT", 0.5)
+            intruder = sqlite3.connect(tmp_path / "store.db", check_same_thread=False)
+            stack.enter_context(closing(intruder)).execute("BEGIN EXCLUSIVE")
+
+    with ExitStack() as stack:
+        stack.begin = begin
+        yield stack
+
+
+def fail_during(number, outage):
+    def script(request):
+        if request.number == number:
+            outage.begin()
+        return Reply(f"Step {request.number}.", output_tokens=7)
+
+    return script
+
+
+@durable
+def test_a_store_lost_in_mid_call_stops_the_run_and_loses_no_charge(url, store, model, outage, caplog):
+    model.script, capped = fail_during(3, outage), budget(url, tenant_usd=1)
+    outcome = capped.run(forever(asker(model)), tenant="acme", run_id="job")
+    assert (outcome.status, outcome.stop.bound, model.bill.calls) == ("incomplete", "store", 3)
+    assert capped.run(asker(model), tenant="acme").stop.bound == "store"
+    assert model.bill.calls == 3
+    assert PASSWORD not in outcome.model_dump_json() + caplog.text
+
+    outage.close()
+    assert capped.run(asker(model), tenant="acme").status == "complete"
+    until(lambda: store.run("job").status == "incomplete")
+    assert [(t.spent.usd, t.held.usd) for t in store.tenants()] == [(model.bill.usd, 0)]
+
+
+@durable
+def test_a_second_outage_loses_no_charge_either(url, store, model, outage):
+    capped = budget(url, tenant_usd=1)
+    capped.run(asker(model), tenant="acme")
+    outage.begin()
+    assert capped.run(asker(model), tenant="acme").stop.bound == "store"
+    outage.close()
+    model.script = fail_during(2, outage)
+    assert capped.run(forever(asker(model)), tenant="acme").stop.bound == "store"
+    outage.close()
+    until(lambda: store.tenants()[0].spent.usd == model.bill.usd, seconds=15)
+
+
+@durable
+def test_calls_allowed_through_an_outage_are_charged_afterwards(url, store, model, outage):
+    model.script, ask = fail_during(1, outage), asker(model)
+    lenient = budget(url, tenant_usd=1, on_limit={"store": "warn"})
+    assert lenient.run(lambda: [ask(), ask()], tenant="acme").status == "complete"
+    outage.close()
+    until(lambda: store.tenants()[0].spent.usd == model.bill.usd)
+    assert (model.bill.calls, store.tenants()[0].spent.model_calls) == (2, 2)
+
+
+@only_sqlite
+def test_a_full_disk_stops_the_run_and_the_next_works_once_there_is_room(url, store, model):
+    def work():
+        capped, ask = budget(url, tenant_usd=100, model_calls=None), asker(model)
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, before[1]))
+        stopped = capped.run(forever(ask), tenant="acme", run_id="job")
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        until(lambda: store.run("job").status == "incomplete")
+        return stopped, capped.run(ask, tenant="acme")
+
+    stopped, after = elsewhere(work)
+    assert (stopped.stop.bound, after.status) == ("store", "complete")
+    assert "disk" in stopped.stop.detail
+    assert model.bill.calls > 2
+    assert [(t.spent.usd, t.held.usd) for t in store.tenants()] == [(model.bill.usd, 0)]
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ("sqlite:///{directory}/notes.txt", "not a database"),
+        ("postgresql://agent:{secret}@127.0.0.1:{port}/db", "PostgreSQL"),
+    ],
+)
+def test_an_unusable_store_stops_the_run_before_anything_is_sent(model, tmp_path, caplog, form, words):
+    (tmp_path / "notes.txt").write_text("Buy milk.\n" * 100)
+    broken = budget(form.format(directory=tmp_path, secret=PASSWORD, port=free_port()))
+    outcome = broken.run(asker(model))
+    assert (outcome.stop.bound, model.bill.calls) == ("store", 0)
+    assert words in outcome.stop.detail
+    assert PASSWORD not in outcome.model_dump_json() + caplog.text + repr(broken)
