@@ -47,9 +47,8 @@ def play(scenario, budget):
 
 def main(framework):
     scenarios = import_module(f"benchmarks.runaways.{framework}").SCENARIOS
-    print(
-        f"| scenario | calls, native limit of {LIMIT} | how that ended | calls, loopbound |\n|---|---|---|---|"
-    )
+    print(f"| scenario | calls, native limit of {LIMIT} | how that ended | calls, loopbound |")
+    print("|---|---|---|---|")
     billed = []
     for name, scenario in scenarios.items():
         native, error = play(scenario, None)

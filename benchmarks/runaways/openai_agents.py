@@ -1,4 +1,4 @@
-"""OpenAI Agents SDK runaways. With no budget each runs under `max_turns=10`, and otherwise under the one line."""
+"""OpenAI Agents SDK runaways: under `max_turns=10` with no budget, and otherwise under the one line."""
 
 import asyncio
 from collections.abc import Callable

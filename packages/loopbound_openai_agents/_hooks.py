@@ -61,8 +61,9 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
         frame = FRAME.get()
         if frame is None or frame.hooks is not self:
             raise UserError(
-                "BudgetHooks did not start this run, so it would have no bounds. Pass it to the runner itself, "
-                "as hooks=BudgetHooks(budget, hooks=your_hooks), and build a new one after loopbound.unpatch()."
+                "BudgetHooks did not start this run, so it would have no bounds. "
+                "Pass it to the runner itself, as hooks=BudgetHooks(budget, hooks=your_hooks), "
+                "and build a new one after loopbound.unpatch()."
             )
         return frame
 

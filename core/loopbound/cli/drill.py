@@ -113,4 +113,5 @@ def _summarise(results: "list[Result]") -> None:
         say(f"Failed against {len(failed)} of {counted(len(results), 'provider')}.")
     else:
         passed, most = sum(each.passed is True for each in results), max(each.calls for each in results)
-        say(f"Passed against {passed} of {counted(len(results), 'provider')}, in at most {counted(most, 'call')}.")
+        providers = counted(len(results), "provider")
+        say(f"Passed against {passed} of {providers}, in at most {counted(most, 'call')}.")

@@ -258,8 +258,8 @@ class Call(ABC):
 
 def _charge_late(ledger: Ledger, hold: Hold, step: Step) -> None:
     """Record a call that went ahead while the store was down."""
-    ledger.hold(hold._replace(accounts=tuple(account._replace(shadow=True) for account in hold.accounts)))
-    ledger.settle(hold.id, step)
+    ledger.hold(hold._replace(late=True))
+    watchdog.retry(ledger, partial(ledger.settle, hold.id, step))  # apart, so that it is never held twice
 
 
 def drain(run: Live, *, tools: bool = False) -> Steps[None]:

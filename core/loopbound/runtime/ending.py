@@ -131,7 +131,7 @@ def _record(run: Live, outcome: Outcome) -> Steps[None]:
         if run.stored and not (outcome.stop and outcome.stop.bound == "store"):
             state: RunState = yield tree.store(ledger.close_run, end)
             run.outcome = _with_other_processes(outcome, state) if ledger.durable else outcome
-        elif run.stored or not run.stopped():
+        elif run.stored or run.queued:
             watchdog.retry(ledger, partial(ledger.close_run, end))
     except StoreError as error:
         watchdog.retry(ledger, partial(ledger.close_run, end))

@@ -142,7 +142,7 @@ def _publish(run: Live, pending: Pending) -> Steps[None]:
     tree, key = run.tree, PREFIX + run.id
     while True:
         old, _ = yield tree.store(tree.ledger.get, key)
-        if (yield tree.store(tree.ledger.compare_and_set, key, old, pending.model_dump_json())):
+        if (yield tree.store(tree.ledger.compare_and_set, key, old, pending.dump())):
             return
 
 

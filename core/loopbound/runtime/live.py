@@ -98,6 +98,8 @@ class Live:
         self.detector = Detector(repeats, self._is_polling) if repeats else None
         self.public: Any = None
         self.stored = False
+        self.queued = False
+        """Its start is waiting for the store to come back."""
 
         self.spent = ZERO
         self.likely = ZERO

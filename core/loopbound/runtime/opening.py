@@ -83,6 +83,7 @@ def open_run(run: Live, decision: Decision | None = None) -> Steps[None]:
     except StoreError as error:
         if not store_failed(run, error):
             watchdog.retry(tree.ledger, partial(tree.ledger.open_run, start))
+            run.queued = True
         state = RunState()
     else:
         run.stored = True

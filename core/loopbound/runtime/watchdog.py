@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from loopbound.runtime import events
 from loopbound.runtime.live import Live
-from loopbound.stores.ledger import Kill, Ledger, RunFinished, StoreError
+from loopbound.stores.ledger import Kill, Ledger, RunFinished, RunGone, StoreError
 from loopbound.values.outcome import Stop
 
 TICK = 0.02
@@ -120,10 +120,10 @@ def _flush(backlog: deque[Job]) -> None:
         job = backlog.popleft()
         try:
             job()
-        except RunFinished:
+        except (RunFinished, RunGone):
             pass
         except StoreError:
-            backlog.append(job)  # to the back, so that a write that can never work blocks no other
+            backlog.appendleft(job)  # a run's start, its calls and its end have to stay in order
             return
 
 
