@@ -8,6 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
 from langgraph.channels import UntrackedValue
 from langgraph.pregel import Pregel
@@ -16,6 +17,8 @@ from loopbound.adapter import Adapter
 from loopbound_langgraph._place import Place
 
 CHANNEL = "loopbound"
+_CONFIGURED = (Pregel, RunnableBindingBase, DynamicRunnable)
+_WHERE = 'Give it to the graph or chain: invoke(inputs, {"callbacks": [BudgetCallback(budget)]}).'
 
 
 class Carrier(UntrackedValue[Any]):
@@ -55,9 +58,7 @@ def layers(runnable: Any) -> Iterator[Any]:
 
 
 def own_configs(runnable: Any) -> list[Mapping[str, Any]]:
-    return [
-        it.config for it in layers(runnable) if isinstance(it, Pregel | RunnableBindingBase) and it.config
-    ]
+    return [it.config for it in layers(runnable) if isinstance(it, _CONFIGURED) and it.config]
 
 
 def adapters_of(runnable: Any, config: object) -> list[Adapter]:
@@ -68,12 +69,18 @@ def adapters_of(runnable: Any, config: object) -> list[Adapter]:
     built_in = _listed(getattr(runnable, "__dict__", {}).get("callbacks"))
     if any(isinstance(each, Adapter) for each in built_in):
         if isinstance(runnable, BaseLanguageModel | BaseTool):
-            raise TypeError(
-                f"In {type(runnable).__name__}(callbacks=...), each call would get a new budget. Give "
-                'it to the graph or chain: invoke(inputs, {"callbacks": [BudgetCallback(budget)]}).'
-            )
+            name = type(runnable).__name__
+            raise TypeError(f"In {name}(callbacks=...), each call would get a new budget. {_WHERE}")
         found += built_in
+    if any(isinstance(each, type) and issubclass(each, Adapter) for each in found):
+        raise TypeError(f"The callbacks hold a budget's class and not an instance of it. {_WHERE}")
     return [each for each in found if isinstance(each, Adapter)]
+
+
+def refuse_keyword(method: str, callbacks: object) -> None:
+    """A graph accepts any keyword, and would run with no bounds."""
+    if any(isinstance(each, Adapter) for each in _listed(callbacks)):
+        raise TypeError(f"{method}(callbacks=...) is ignored, so this call would have no bounds. {_WHERE}")
 
 
 def ambient() -> Mapping[str, Any]:

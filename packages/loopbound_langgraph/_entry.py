@@ -15,7 +15,7 @@ from langgraph.pregel import Pregel
 
 from loopbound import current_run
 from loopbound.adapter import Adapter, capture, once, patch, require
-from loopbound_langgraph import _calls, _config
+from loopbound_langgraph import _calls, _config, _limits
 from loopbound_langgraph._graphs import END, astream_graph, stream_graph
 from loopbound_langgraph._invocation import Bounded, Call, watch_work
 from loopbound_langgraph._models import astream_model, stream_model
@@ -64,6 +64,7 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
         found = found._replace(adapters=(*place.adapters, *found.adapters))
         return _within(shape, partial(_back, found, capture() if current_run() else marks[-1].rejoin), again)
 
+    _config.refuse_keyword(method, kwargs.get("callbacks"))
     new = [it for one in configs for it in _config.adapters_of(runnable, one) if it not in place.adapters]
     if new and kwargs.get("version") != "v3":
         if isinstance(config, Mapping | None):
@@ -74,6 +75,12 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
     if not (run := current_run()):
         return original(runnable, *args, **kwargs)
     once(watch_work)
+    if place.enforces:
+        runnable = _limits.without_default_limit(runnable)
+        if (own := _limits.with_own_steps(runnable, config)) is not config:
+            args, kwargs = (
+                ((args[0], own, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"config": own})
+            )
     result = original(runnable, *args, **kwargs)
     if method not in ("stream", "astream"):
         return result

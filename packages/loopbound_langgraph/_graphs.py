@@ -6,7 +6,6 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained, GraphInterrupt
-from langgraph.pregel import Pregel
 from langgraph.pregel._io import read_channels
 from langgraph.pregel._loop import PregelLoop
 
@@ -14,9 +13,8 @@ from loopbound import Run
 from loopbound.adapter import patch, raise_if_stopped
 from loopbound_langgraph._limits import LIMIT_ERRORS
 from loopbound_langgraph._place import PLACE, Frame, at, is_asking
-from loopbound_langgraph._thread import repair
+from loopbound_langgraph._thread import Graph, repair
 
-Graph = Pregel[Any, Any, Any, Any]
 END: Any = object()
 _THREAD_KEYS = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
 
@@ -54,6 +52,7 @@ class _Execution:
         frame, loop = self.frame, self.frame.loop
         if not loop:
             return None
+        frame.loop, frame.checkpoint = None, loop.checkpoint
         frame.state = read_channels(loop.channels, loop.output_keys)
         if self.is_outermost:
             self.run.partial = frame.state
@@ -62,7 +61,8 @@ class _Execution:
         asks = is_asking() and (loop.is_nested or not PLACE.get().frame)
         is_stopped = bool(frame.refusal or self.run.stop) and not asks
         self.is_cut, frame.paused = is_early and is_stopped, is_early and not is_stopped
-        if loop.checkpointer and not loop.is_nested and (is_stopped or isinstance(error, LIMIT_ERRORS)):
+        is_limited = self.place.enforces and isinstance(error, LIMIT_ERRORS)
+        if loop.checkpointer and not loop.is_nested and (is_stopped or is_limited):
             given = loop.config["configurable"]
             return {"configurable": {key: given[key] for key in _THREAD_KEYS if key in given}}
         return None
@@ -90,8 +90,8 @@ def stream_graph(run: Run, graph: Graph, chunks: Generator[Any, None, None]) -> 
         raise
     finally:
         thread = this.end(error)
-        if thread and (fix := repair(graph, graph.get_state(thread), this.frame.results)):
-            graph.update_state(thread, *fix)
+        if thread and (fix := repair(run, graph, graph.get_state(thread), this.frame.results)):
+            fix.graph.update_state(thread, fix.update, fix.node)
         this.raise_if_cut()
 
 
@@ -113,6 +113,6 @@ async def astream_graph(
         raise
     finally:
         thread = this.end(error)
-        if thread and (fix := repair(graph, await graph.aget_state(thread), this.frame.results)):
-            await graph.aupdate_state(thread, *fix)
+        if thread and (fix := repair(run, graph, await graph.aget_state(thread), this.frame.results)):
+            await fix.graph.aupdate_state(thread, fix.update, fix.node)
         this.raise_if_cut()

@@ -1,5 +1,6 @@
 """LangGraph's and LangChain's own limits: what they are set to, and when one has fired."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,8 +14,10 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
+from langgraph.pregel.protocol import PregelProtocol
 
 from loopbound import Budget, BudgetExceeded, Run
+from loopbound_langgraph._config import own_configs
 
 LIMIT_ERRORS = (GraphRecursionError, ModelCallLimitExceededError, ToolCallLimitExceededError)
 
@@ -87,9 +90,13 @@ def _chosen_steps(config: Mapping[str, Any]) -> int | None:
     return steps if type(steps) is int and steps not in defaults else None
 
 
+def _steps_in(configs: list[Mapping[str, Any]]) -> int | None:
+    return next((steps for config in configs if (steps := _chosen_steps(config)) is not None), None)
+
+
 def steps_for(run: Run, budget: Budget, configs: list[Mapping[str, Any]]) -> int | None:
     """A recursion limit that leaves room for the whole budget, or None if the user chose one."""
-    if any(_chosen_steps(config) is not None for config in configs):
+    if "LANGGRAPH_DEFAULT_RECURSION_LIMIT" in os.environ or _steps_in(configs) is not None:
         return None
     left = run.remaining
     if left.seconds is not None and ("seconds" in budget.model_fields_set or left.model_calls is None):
@@ -97,17 +104,27 @@ def steps_for(run: Run, budget: Budget, configs: list[Mapping[str, Any]]) -> int
     return _OurSteps(max(_GRAPH_STEPS, _STEPS_PER_CALL * (left.model_calls or 0)))
 
 
+def with_own_steps(runnable: Any, config: Any) -> Any:
+    """Our stand-in is handed down. It must not lift a subgraph's own limit, or that of a remote server."""
+    if not (isinstance(config, Mapping) and isinstance(config.get("recursion_limit"), _OurSteps)):
+        return config
+    if (steps := _steps_in(own_configs(runnable))) is not None:
+        return {**config, "recursion_limit": steps}
+    if isinstance(runnable, PregelProtocol) and not isinstance(runnable, Pregel):
+        return {key: value for key, value in config.items() if key != "recursion_limit"}
+    return config
+
+
 def without_default_limit(runnable: Any) -> Any:
     if _is_executor(runnable) and "max_iterations" not in runnable.model_fields_set:
         return runnable.model_copy(update={"max_iterations": None})
-    if isinstance(runnable, RunnableBindingBase):
-        bound = without_default_limit(runnable.bound)
-        return runnable if bound is runnable.bound else runnable.model_copy(update={"bound": bound})
     return runnable
 
 
 def notice_in(result: object) -> str | None:
-    """The notice that a native limit left where the answer should be."""
+    """The error or the notice that a native limit left where the answer should be."""
+    if isinstance(result, LIMIT_ERRORS):
+        return str(result).partition("\n")[0]
     if not isinstance(result, Mapping):
         return None
     text, messages = result.get("output"), result.get("messages")

@@ -21,8 +21,18 @@ from loopbound.adapter import Halt, interruptible, is_refusal, labelled, patch
 from loopbound_langgraph._place import PLACE, Frame, Node, at, is_asking
 from loopbound_langgraph._thread import question
 
-_NEVER_RETRY_A_REFUSAL = RetryPolicy(retry_on=is_refusal, max_attempts=1)
 _POLL = 0.01
+
+
+def _is_stop(error: BaseException) -> bool:
+    """An error that a node raises while it handles an inner run's stop is the node's own."""
+    run = current_run()
+    return is_refusal(error) and (
+        bool(run and run.stop) or isinstance(error, BudgetExceeded | Halt | BaseExceptionGroup)
+    )
+
+
+_NEVER_RETRY_A_STOP = RetryPolicy(retry_on=_is_stop, max_attempts=1)
 
 
 def watch_nodes() -> None:
@@ -39,7 +49,7 @@ class _Execution:
         self.run, self.frame = run, frame
         self.node = Node(f"{outer.label}/{task.name}" if outer else task.name)
         policies = task.retry_policy or policies
-        self.task = replace(task, retry_policy=(_NEVER_RETRY_A_REFUSAL, *policies)) if policies else task
+        self.task = replace(task, retry_policy=(_NEVER_RETRY_A_STOP, *policies)) if policies else task
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -50,9 +60,12 @@ class _Execution:
             if pause.args[0] or not self.run.stop:
                 raise
         except (Exception, Halt, BaseExceptionGroup) as error:
-            if not is_refusal(error):
+            if not _is_stop(error):
                 raise
             self.frame.refusal = error
+        except asyncio.CancelledError:
+            self.frame.results |= self.node.results
+            raise
 
     def may_start(self) -> bool:
         """After a stop only a `ToolNode` starts: it runs no tool, and answers every call."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.base import Checkpoint
 from langgraph.pregel._loop import PregelLoop
 
 from loopbound import Decision, current_run
@@ -18,11 +19,13 @@ class Frame:
     """One execution of a graph."""
 
     loop: PregelLoop | None = None
+    """Only while it runs: its config leads back here, and the cycle would keep it in memory."""
     refusal: BaseException | None = None
     """What ended a node early. It is raised once the node's siblings have finished."""
     results: dict[str, ToolMessage] = field(default_factory=dict)
     """What the tools of such nodes had returned, by call id."""
     state: Any = None
+    checkpoint: Checkpoint | None = None
     paused: bool = False
 
 
@@ -46,6 +49,8 @@ class Answer(NamedTuple):
 class Place(NamedTuple):
     adapters: tuple[Adapter, ...] = ()
     """Those that have a run open here."""
+    enforces: bool = False
+    """Whether one of them stands in for the native limits. In shadow mode none does."""
     graphs: list[Frame] | None = None
     """Collects the outermost graphs of the innermost invocation."""
     answer: Answer | None = None

@@ -1,26 +1,40 @@
 """A checkpointed thread: the question that pauses it, the answer, and its repair after a stop."""
 
+import asyncio
 import hashlib
-from collections.abc import Mapping
+import threading
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.channels import LastValue
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.constants import START
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from loopbound import ApprovalRequest, Decision
+from loopbound import ApprovalRequest, Decision, Run
+from loopbound.adapter import Halt
 from loopbound_langgraph._place import Answer
 
+Graph = Pregel[Any, Any, Any, Any]
 _KIND = "loopbound"
+_ROUTING_SECONDS = 0.25
 _STOPPED = '{"error": "tool call stopped", "detail": "The run was stopped before this call finished."}'
 
 
-def pause_key(name: str, depth: int, configurable: Mapping[str, Any]) -> str:
-    """What a paused run is found by. Inside a graph, the namespace names one execution of one node."""
-    parts = (name, depth, str(configurable.get("thread_id")), configurable.get("checkpoint_ns") or "")
+def pause_key(name: object, depth: int, thread_id: str, namespace: str, checkpoint: Checkpoint | None) -> str:
+    """What a paused run is found by.
+
+    The version of the graph's input tells one turn from the next, and survives `update_state`. LangGraph's
+    checkpointers end it with a random number, so it also tells two databases' threads of one id apart.
+    """
+    turn = checkpoint["channel_versions"].get(START) if checkpoint else None
+    parts = (name, depth, thread_id, namespace, str(turn))
     return "langgraph:" + hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
@@ -57,10 +71,16 @@ def _as_decision(answer: object) -> Decision | bool:
     return answer
 
 
-def repair(
-    graph: Pregel[Any, Any, Any, Any], snapshot: StateSnapshot, results: dict[str, ToolMessage]
-) -> tuple[dict[str, Any], str | None] | None:
-    """Arguments for `update_state` that answer the open tool calls, which a provider would reject."""
+class Repair(NamedTuple):
+    """What to call `update_state` on, and with."""
+
+    graph: Graph
+    update: dict[str, Any]
+    node: str | None
+
+
+def repair(run: Run, graph: Graph, snapshot: StateSnapshot, results: dict[str, ToolMessage]) -> Repair | None:
+    """Answer the open tool calls, which a provider would reject, in the name of the node that runs tools."""
     update = {}
     for key, value in snapshot.values.items() if isinstance(snapshot.values, dict) else ():
         if isinstance(value, list) and (answers := _missing_answers(value, results)):
@@ -69,7 +89,36 @@ def repair(
         return None
     tools = [name for name, node in graph.nodes.items() if isinstance(node.bound, ToolNode)]
     due = [name for name in snapshot.next if name in tools]
-    return update, next(iter(due or tools or snapshot.next), None)
+    name = next(iter(due or tools or snapshot.next), None)
+    if name:
+        node, left = graph.nodes[name], run.remaining.seconds
+        seconds = None if left is None else max(left, _ROUTING_SECONDS)
+        writes, *edges = node.writers
+        node = node.copy({"writers": [writes, *(_Edge(each, seconds) for each in edges)]})
+        graph = graph.copy({"nodes": {**graph.nodes, name: node}})
+    return Repair(graph, update, name)
+
+
+class _Edge(Runnable[Any, Any]):
+    """`update_state` runs a node's edges. One that needs a model, fails or hangs then leads nowhere."""
+
+    def __init__(self, edge: Runnable[Any, Any], seconds: float | None) -> None:
+        self.edge, self.seconds = edge, seconds
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def follow() -> None:
+            with suppress(Exception, Halt):
+                self.edge.invoke(input, config)
+
+        thread = threading.Thread(target=copy_context().run, args=(follow,), daemon=True)
+        thread.start()
+        thread.join(self.seconds)
+        return input
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with suppress(Exception, Halt):
+            await asyncio.wait_for(self.edge.ainvoke(input, config), self.seconds)
+        return input
 
 
 def _missing_answers(messages: list[object], results: dict[str, ToolMessage]) -> list[ToolMessage]:

@@ -52,13 +52,14 @@ def agent(tools=(search,), **options):
     return create_agent(chat(), list(tools), **options)
 
 
-def handmade_agent(tools=(search,), tools_node=None):
+def handmade_agent(tools=(search,), tools_node=None, route=None):
     """One node runs all of a reply's tool calls, where `create_agent` gives each its own."""
     model = chat().bind_tools(tools)
     graph = StateGraph(MessagesState)
     graph.add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph.add_node("tools", tools_node or ToolNode(tools))
-    graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
+    graph.add_edge(START, "think").add_conditional_edges("think", tools_condition)
+    graph = graph.add_conditional_edges("tools", route) if route else graph.add_edge("tools", "think")
     return graph.compile(InMemorySaver())
 
 

@@ -12,7 +12,7 @@ from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.messages import HumanMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import ConfigurableField, Runnable, RunnableLambda
 from langgraph.func import entrypoint, task
 from langgraph.pregel import _runner
 
@@ -212,6 +212,13 @@ def test_a_batch_with_a_config_for_each_input_is_a_run_for_each(provider):
     assert ([isinstance(each, BudgetExceeded) for each in results], provider.bill.calls) == ([True, False], 3)
 
 
+def test_a_batch_on_a_configurable_model_is_one_run(provider):
+    model = chat().configurable_fields(temperature=ConfigurableField("heat")).with_config(line(model_calls=2))
+    with pytest.raises(BudgetExceeded):
+        model.batch(list("abcde"))
+    assert provider.bill.calls == 2
+
+
 def test_a_batch_that_returns_exceptions_returns_its_stops(provider):
     results = chat().batch(list("abcde"), config := line(model_calls=2), return_exceptions=True)
     assert sum(isinstance(each, BudgetExceeded) for each in results) == 3
@@ -272,6 +279,10 @@ def test_a_callback_where_it_could_not_bound_the_work_is_refused(provider):
         chat(callbacks=[BudgetCallback(Budget())]).bind_tools([search]).invoke("Go.")
     with pytest.raises(RuntimeError, match="would have no bounds"):
         chat().generate([[HumanMessage("Go.")]], callbacks=[BudgetCallback(Budget())])
+    with pytest.raises(TypeError, match="is ignored"):
+        agent().invoke(TASK, callbacks=[BudgetCallback(Budget())])
+    with pytest.raises(TypeError, match="not an instance"):
+        agent().invoke(TASK, {"callbacks": [BudgetCallback]})
     assert provider.bill.calls == 0
 
 

@@ -1,17 +1,34 @@
 """The framework's own limits: made real, kept in force, and never taken for a success."""
 
+from unittest.mock import Mock
+
 import pytest
 from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
 from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import create_react_agent
+from langgraph.pregel.remote import RemoteGraph
 
 from loopbound import Budget, BudgetExceeded
 from loopbound.testing import finishes, never_finishes
 from loopbound_langgraph import BudgetCallback, budget_from
-from tests.langgraph.kit import TASK, agent, ask, both_ways, chat, in_a_row, invoke, line, search, stopped
+from tests.langgraph.kit import (
+    TASK,
+    agent,
+    ask,
+    both_ways,
+    chat,
+    in_a_row,
+    invoke,
+    line,
+    outcome_of,
+    search,
+    stopped,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -49,6 +66,42 @@ def test_nor_is_it_at_the_end_of_a_stream(provider, build):
         list(build().stream(TASK, line(model_calls=10)))
 
 
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda it, config: it.invoke(TASK, config, version="v2"),
+        lambda it, config: it.invoke(TASK, config, stream_mode="updates"),
+        lambda it, config: (it | RunnableLambda(lambda state: state["messages"][-1].text)).invoke(
+            TASK, config
+        ),
+    ],
+    ids=["v2", "updates", "chained"],
+)
+def test_nor_is_it_in_another_shape_of_result(provider, way):
+    provider.script = never_finishes()
+    with pytest.raises(BudgetExceeded, match="framework's own limit"):
+        way(LIMITED["model calls, end"](), line())
+
+
+def test_nor_is_it_in_a_batch_that_returns_exceptions(provider):
+    provider.script = never_finishes()
+    (result,) = LIMITED["recursion_limit"]().batch([TASK], config := line(), return_exceptions=True)
+    assert (type(result), outcome_of(config).stop.bound) == (GraphRecursionError, "framework_limit")
+
+
+def test_a_subgraphs_own_limit_stays_in_force(provider):
+    provider.script = never_finishes()
+    graph = StateGraph(MessagesState).add_node("inner", LIMITED["recursion_limit"]()).add_edge(START, "inner")
+    assert (stopped(graph.compile(), TASK, line()).stop.bound, provider.bill.calls) == ("framework_limit", 3)
+
+
+def test_a_remote_graph_keeps_its_servers_limit():
+    client = Mock()
+    client.runs.stream.return_value = []
+    list(RemoteGraph("agent", sync_client=client).stream(TASK, line(seconds=60)))
+    assert "recursion_limit" not in client.runs.stream.call_args.kwargs["config"]
+
+
 def test_code_that_catches_the_recursion_error_still_does(provider):
     provider.script = never_finishes()
     with pytest.raises(GraphRecursionError):
@@ -56,7 +109,13 @@ def test_code_that_catches_the_recursion_error_still_does(provider):
 
 
 @pytest.mark.parametrize(
-    "build", [executor, lambda: RunnableLambda(dict) | create_react_agent(chat(), [search])], ids=["15", "25"]
+    "build",
+    [
+        executor,
+        lambda: RunnableLambda(dict) | executor(),
+        lambda: RunnableLambda(dict) | create_react_agent(chat(), [search]),
+    ],
+    ids=["15", "15 in a chain", "25"],
 )
 def test_a_default_limit_does_not_cut_a_larger_budget_short(provider, build):
     provider.script = finishes(after=16)
@@ -68,9 +127,10 @@ def test_shadow_mode_leaves_the_native_limits_and_their_endings_alone(provider):
     provider.script = never_finishes()
     assert "Agent stopped" in executor().invoke(TASK, line(model_calls=2, on_limit="warn"))["output"]
     assert provider.bill.calls == 15
+    graph, config = agent(checkpointer=InMemorySaver()), line(on_limit="warn")
     with pytest.raises(GraphRecursionError) as caught:
-        agent().invoke(TASK, line(on_limit="warn") | {"recursion_limit": 2})
-    assert type(caught.value) is GraphRecursionError
+        graph.invoke(TASK, config | {"recursion_limit": 1})
+    assert (type(caught.value), graph.get_state(config).next) == (GraphRecursionError, ("tools",))
 
 
 def test_with_no_budget_the_recursion_limit_counts_model_calls(provider):

@@ -64,6 +64,29 @@ def test_a_new_turn_on_a_paused_thread_is_a_new_run(provider):
     assert (provider.bill.calls, outcome_of(config).usage.model_calls) == (2, 1)
 
 
+@both_ways
+def test_threads_of_one_id_in_two_databases_resume_their_own_runs(provider, is_async):
+    provider.script = never_finishes()
+    graphs = [in_a_row(ask, review, ask, checkpointer=InMemorySaver()) for _ in range(2)]
+    config = line(model_calls=1)
+    paused = [
+        invoke(graph, {"notes": []}, config, is_async) and outcome_of(config).run_id for graph in graphs
+    ]
+    graphs[0].update_state(config, {"notes": ["A person's edit."]})
+    assert [stopped(graph, Command(resume="yes"), config, is_async).run_id for graph in graphs] == paused
+    assert provider.bill.calls == 2
+
+
+def test_a_pause_that_was_never_answered_is_not_resumed_by_a_later_turn(provider):
+    provider.script = never_finishes()
+    graph, config = agent(checkpointer=InMemorySaver()), line(model_calls=1, on_limit="escalate")
+    graph.invoke(TASK, config)
+    later = config | {"callbacks": line(model_calls=1)["callbacks"]}
+    stopped(graph, TASK, later)
+    assert stopped(graph, None, later).run_id != outcome_of(config).run_id
+    assert provider.bill.calls == 3
+
+
 def test_an_interrupt_in_a_tool_is_no_tool_call_until_it_is_answered(provider):
     @tool
     def confirm(query: str) -> str:

@@ -106,6 +106,19 @@ def test_a_stop_is_not_retried_or_handled_by_the_graph(provider, is_async):
     assert tries == ["node"]
 
 
+def test_an_error_that_a_node_makes_of_an_inner_stop_is_its_own(provider):
+    def node(state):
+        try:
+            agent().invoke(TASK, line(model_calls=1))
+        except BudgetExceeded as stop:
+            raise ConnectionError("The helper gave up.") from stop
+
+    provider.script, policy = never_finishes(), RetryPolicy(max_attempts=2, initial_interval=0, jitter=False)
+    graph = StateGraph(Notes).add_edge(START, "node")
+    graph.add_node(node, retry_policy=policy, error_handler=lambda state: {"notes": ["handled"]})
+    assert (graph.compile().invoke({"notes": []}, line()), provider.bill.calls) == ({"notes": ["handled"]}, 2)
+
+
 def by_hand(state):
     answered = [search.invoke(call) for call in state["messages"][-1].tool_calls]
     search.invoke("With no call id to answer, a stop is raised.")
@@ -154,6 +167,36 @@ def test_a_hung_tools_node_ends_at_the_deadline_and_writes_nothing_later(provide
     provider.script = answers("Fresh.")
     assert "late" not in [each.text for each in graph.invoke(TASK, config)["messages"]]
     assert provider.bill.calls == 2
+
+
+@both_ways
+@pytest.mark.parametrize("limits", [{"model_calls": 1}, {"seconds": 1.5}], ids=["asks a model", "hangs"])
+def test_a_stop_in_the_edge_after_the_tools_leaves_a_usable_thread(provider, release, limits, is_async):
+    def route(state):
+        chat().invoke("What next?")
+        release.wait(HANG)
+        return "think"
+
+    provider.script, began = never_finishes(), time.monotonic()
+    graph, config = handmade_agent(route=route), line(**limits)
+    assert stopped(graph, TASK, config, is_async).stop.bound in limits
+    assert time.monotonic() - began < HANG / 3
+    provider.script = answers("Fresh.")
+    assert graph.invoke(TASK, config)["messages"][-1].text == "Fresh."
+    assert "found" in provider.requests[-1].tool_results[0]
+
+
+@both_ways
+def test_after_a_deadline_in_a_tool_the_agent_can_go_on(provider, release, is_async):
+    @tool
+    def wait(query: str) -> bool:
+        """Wait."""
+        return release.wait(HANG)
+
+    provider.script = finishes(after=1)
+    graph, config = agent([wait], checkpointer=InMemorySaver()), line(seconds=1.5)
+    stopped(graph, TASK, config, is_async)
+    assert graph.invoke(None, config)["messages"][-1].text == "Done."
 
 
 def test_a_hung_sync_node_gives_an_async_caller_control_back(release):
