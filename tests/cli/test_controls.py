@@ -2,7 +2,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from loopbound import ToolRule, wait_for_answer
+from loopbound import Cap, ToolRule, wait_for_answer
 from loopbound.testing import hangs
 
 
@@ -36,7 +36,7 @@ def test_approve_lets_a_waiting_run_spend_what_was_granted_and_deny_ends_it(cli,
         [first] = cli.json("approvals", "--tenant", "acme")
         assert cli.json("approvals", "--tenant", "globex") == []
 
-        assert "--grant model_calls=" in cli.refuses("approve", "asks", "--redirect", "Be brief.")
+        assert "grant model_calls=" in cli.refuses("approve", "asks", "--redirect", "Be brief.")
         assert cli("approve", "asks", "--grant", "model_calls=3", "--redirect", "Be brief.").status == 0
         until(lambda: cli.json("approvals"))
         assert "different question" in cli.refuses("approve", "asks", "--question", first["id"])
@@ -44,6 +44,14 @@ def test_approve_lets_a_waiting_run_spend_what_was_granted_and_deny_ends_it(cli,
 
     assert running.result().status == "incomplete" and "enough" in running.result().stop.detail
     assert work.provider.bill.calls == 4 and "Be brief." in work.provider.requests[1].text
+
+
+def test_an_approval_that_would_end_the_run_is_refused_whatever_the_bound(cli, work):
+    work(2, caps=[Cap("chat", model_calls=1)], on_limit="escalate", run_id="capped")
+
+    assert "grant model_calls=" in cli.refuses("approve", "capped", "--grant", "usd=1")
+    assert cli("approve", "capped", "--grant", "model_calls=1").status == 0
+    assert work(1, caps=[Cap("chat", model_calls=1)], run_id="capped").status == "complete"
 
 
 def test_an_answer_to_a_paused_run_counts_when_it_is_started_again(cli, work):

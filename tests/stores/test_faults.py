@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from loopbound import open_store
 from loopbound.stores import ledger_for
 from loopbound.stores.ledger import Step, StoreError
 from loopbound.stores.sql import database
@@ -52,12 +53,13 @@ def fails(words):
         "",
         "sqlite://store.db",
         "sqlite:///",
+        "sqlite:///store.db\r",
         "sqlite:///:memory:",
     ],
 )
 def test_a_malformed_url_is_refused_without_being_quoted(form):
     with fails("URL"):
-        ledger_for(form.format(secret=PASSWORD, port=free_port()))
+        open_store(form.format(secret=PASSWORD, port=free_port()))
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_a_question_is_answered_once(ledger, store):
 def test_an_answer_may_hold_any_text(ledger, store):
     begin(ledger)
     ask(ledger)
-    store.answer("run", Decision.redirect("a\0\ud800🦀"))
+    store.answer("run", Decision.redirect("a\0\ud800🦀", usd=1))
     assert Pending.model_validate_json(ledger.get(PREFIX + "run")[0]).decision.text == "a\0?🦀"
 
 

@@ -3,9 +3,11 @@
 import resource
 import sqlite3
 from contextlib import ExitStack, closing
+from decimal import Decimal
 
 import pytest
 
+from loopbound.runtime import watchdog
 from loopbound.stores.sql import database
 from loopbound.testing import Reply
 from tests.stores.agents import asker, budget, elsewhere, forever, until
@@ -80,6 +82,38 @@ def test_calls_allowed_through_an_outage_are_charged_afterwards(url, store, mode
     assert (model.bill.calls, store.tenants()[0].spent.model_calls) == (2, 2)
 
 
+@durable
+def test_a_call_let_through_is_charged_although_its_tenant_was_frozen_meanwhile(url, store, model, outage):
+    lenient, ask = budget(url, tenant_usd="0.01", on_limit={"store": "warn"}), asker(model)
+
+    def agent():
+        # Frozen in the store, which fails before this process has heard of it.
+        store.freeze("acme")
+        outage.begin()
+        return [ask(), ask()]
+
+    model.script = lambda request: Reply("Done.", output_tokens=10)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(watchdog, "_poll", lambda ledger, runs: None)
+        assert lenient.run(agent, tenant="acme").status == "complete"
+    outage.close()
+    until(lambda: store.tenants()[0].spent.usd == model.bill.usd == Decimal("0.02"))
+    assert lenient.run(ask, tenant="acme").stop.bound == "killed"
+    assert model.bill.calls == 2
+
+
+@durable
+def test_a_run_that_starts_in_an_outage_keeps_its_bound_and_is_recorded_as_ended(url, store, model, outage):
+    store.set_cap("acme", 1)
+    outage.begin()
+    lenient = budget(url, model_calls=2, on_limit={"store": "warn"})
+    outcome = lenient.run(forever(asker(model)), tenant="acme", run_id="job")
+    assert (outcome.stop.bound, model.bill.calls) == ("model_calls", 2)
+    outage.close()
+    [run] = until(lambda: [run for run in store.runs(status="incomplete") if run.usage.usd == model.bill.usd])
+    assert (run.run_id, run.stop.bound, len(store.steps("job"))) == ("job", "model_calls", 2)
+
+
 @only_sqlite
 def test_a_full_disk_stops_the_run_and_the_next_works_once_there_is_room(url, store, model):
     def work():
@@ -103,6 +137,8 @@ def test_a_full_disk_stops_the_run_and_the_next_works_once_there_is_room(url, st
     [
         ("sqlite:///{directory}/notes.txt", "not a database"),
         ("postgresql://agent:{secret}@127.0.0.1:{port}/db", "PostgreSQL"),
+        ("postgresql://agent:x@{secret}@127.0.0.1:{port}/db", "Percent-encode"),
+        ("sqlite://store.db", "sqlite:///path"),
     ],
 )
 def test_an_unusable_store_stops_the_run_before_anything_is_sent(model, tmp_path, caplog, form, words):
@@ -112,3 +148,12 @@ def test_an_unusable_store_stops_the_run_before_anything_is_sent(model, tmp_path
     assert (outcome.stop.bound, model.bill.calls) == ("store", 0)
     assert words in outcome.stop.detail
     assert PASSWORD not in outcome.model_dump_json() + caplog.text + repr(broken)
+
+
+@pytest.mark.parametrize(("action", "status", "calls"), [("stop", "incomplete", 0), ("warn", "complete", 1)])
+def test_a_variable_that_is_no_url_is_a_store_that_failed(model, monkeypatch, caplog, action, status, calls):
+    monkeypatch.setenv("LOOPBOUND_STORE", f"mysql://agent:{PASSWORD}@127.0.0.1:{free_port()}/db")
+    outcome = budget(None, on_limit={"store": action}).run(asker(model))
+    assert (outcome.status, model.bill.calls) == (status, calls)
+    assert "the store failed: The store's URL must be" in outcome.model_dump_json()
+    assert PASSWORD not in outcome.model_dump_json() + caplog.text

@@ -117,6 +117,17 @@ def test_an_answer_is_picked_up_at_resume_and_its_grant_survives_a_crash(url, st
     assert outcome.usage.usd == model.bill.usd
 
 
+def test_a_question_about_text_that_is_not_unicode_is_stored_and_answered(url, store):
+    paid, odd = [], "caf\udce9 \0"
+    pay = bounded_tool(lambda to: paid.append(to), name="pay")
+    asking = budget(url, tools={"pay": ToolRule(approve=True)}, record_arguments=True)
+    assert asking.run(lambda: pay(odd), run_id="job", task=odd).status == "paused"
+    [request] = store.approvals()
+    assert (request.task, request.tool) == ("caf? \0", "pay")
+    store.answer("job", Decision.grant())
+    assert (asking.run(lambda: pay(odd), run_id="job").status, paid) == ("complete", [odd])
+
+
 def test_a_waiting_run_is_answered_from_another_process(url, store, model):
     waiting = budget(url, model_calls=2, on_limit="escalate", approver=wait_for_answer(timeout=60))
     store.set_cap("acme", 1)

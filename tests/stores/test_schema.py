@@ -54,6 +54,25 @@ def test_a_version_1_store_keeps_its_history_balances_and_paused_runs(version_1,
 
 
 @durable
+def test_a_new_store_has_the_tables_of_a_migrated_version_1(request, url, ledger, sql):
+    def layout():
+        if url.startswith("sqlite"):
+            return {" ".join(text.split()) for (text,) in sql("SELECT coalesce(sql, '') FROM sqlite_master")}
+        columns = """SELECT table_name, column_name, data_type, is_nullable, column_default
+            FROM information_schema.columns WHERE table_schema = current_schema()"""
+        return {*sql(columns), *sql("SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema()")}
+
+    begin(ledger)
+    new = layout()
+    ledger.db.close()
+    for table in ("schema", "runs", "accounts", "holds", "steps", "controls", "values"):
+        sql(f"DROP TABLE loopbound_{table}")
+    request.getfixturevalue("version_1")
+    assert begin(ledger, "waiting").resumed
+    assert layout() == new
+
+
+@durable
 def test_a_later_release_migrates_once_when_many_processes_start(version_1, ledger, sql, monkeypatch):
     later = [*database.MIGRATIONS, ("ALTER TABLE loopbound_runs ADD COLUMN colour TEXT",)]
     monkeypatch.setattr(database, "MIGRATIONS", later)

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound import Budget, Cap, Price
+from loopbound import Budget, Cap, Price, open_store
 from loopbound.testing import Provider, Reply
 from tests.stores.agents import MODEL, asker, budget, forever
 from tests.stores.kit import balance, durable, in_processes, only_memory
@@ -143,6 +143,13 @@ def test_any_text_is_stored_as_text_or_refused_by_name(url, store, model):
             with pytest.raises(ValueError, match=field):
                 budget(url).run(ask, **{field: bad})
     assert budget(url).run(ask, task="a\0b\ud800").status == "complete"
+
+
+def test_a_database_that_was_made_with_no_locale_takes_any_text_too(postgres, model):
+    postgres.sql("CREATE DATABASE plain ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    url, text = postgres.url("plain"), "café 🦀"
+    assert budget(url).run(asker(model), tenant=text, run_id=text).status == "complete"
+    assert open_store(url).steps(text)[0].usage.usd == open_store(url).tenants(text)[0].spent.usd > 0
 
 
 @only_memory

@@ -103,14 +103,7 @@ def deny(
 def _answer(url: str | None, run_id: str, decision: Decision, question: str | None, as_json: bool) -> None:
     store = options.connect(url)
     run = options.find_run(store, run_id)
-    asked = next((request for request in store.approvals() if request.run_id == run.run_id), None)
-    is_plain = decision.kind == "abandon" or (decision.kind == "grant" and not decision.more)
-    needed = asked and {"tenant_usd": "usd"}.get(asked.bound, asked.bound)
-    if not is_plain and needed in Grant.model_fields and not getattr(decision.more, needed or "", 0):
-        raise ValueError(
-            f"The run has used up its {needed}, so this would end it. Add --grant {needed}=MORE."
-        )
-    store.answer(run.run_id, decision, request_id=question or (asked.id if asked else None))
+    store.answer(run.run_id, decision, request_id=question)
     message = f"{'Denied' if decision.kind == 'abandon' else 'Approved'} run {run.run_id}."
     if run.status != "running":
         message += f" It is {run.status}, so this takes effect when it is started again with its run_id."

@@ -1,14 +1,23 @@
 """Where runs, holds and balances are kept. A URL picks the store."""
 
 from loopbound.stores.backend import Backend
-from loopbound.stores.ledger import StoreError
+from loopbound.stores.ledger import Ledger, StoreError
 from loopbound.stores.memory import MemoryLedger
+from loopbound.stores.unusable import unusable
 
 _LEDGERS: dict[str, Backend] = {"memory": MemoryLedger()}
 
 
-def ledger_for(url: str | None) -> Backend:
-    """This process's one ledger for a URL. Nothing is opened until it is used."""
+def ledger_for(url: str | None) -> Ledger:
+    """The ledger for a run. A URL that cannot be read gives one that fails, as a store that is down does."""
+    try:
+        return backend_for(url)
+    except StoreError as error:
+        return unusable(str(error))
+
+
+def backend_for(url: str | None) -> Backend:
+    """This process's one store for a URL. Nothing is opened until it is used."""
     url = "memory" if url is None else url
     return _LEDGERS.get(url) or _LEDGERS.setdefault(url, _build(url))
 
@@ -16,6 +25,8 @@ def ledger_for(url: str | None) -> Backend:
 def _build(url: str) -> Backend:
     from loopbound.stores.sql.history import SqlStore
 
+    if url != url.strip():  # a line end from a file of secrets would name another, empty, SQLite file
+        raise StoreError("The store's URL starts or ends with a space or a line break.")
     if url.startswith("sqlite:///"):
         from loopbound.stores.sql.sqlite import Sqlite
 

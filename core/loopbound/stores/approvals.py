@@ -3,7 +3,7 @@
 import json
 
 from loopbound.values.base import Report
-from loopbound.values.decision import Decision
+from loopbound.values.decision import Decision, Grant
 from loopbound.values.outcome import ApprovalRequest
 
 PREFIX = "approval:"
@@ -18,6 +18,14 @@ class Pending(Report):
     amount: int
     """How much of it a plain yes gives."""
     decision: Decision | None = None
+
+    def lacks(self, decision: Decision) -> str | None:
+        """The bound that `decision` means to go on past, but adds nothing to."""
+        field = self.grant.partition("@")[0]
+        is_plain = decision.kind == "abandon" or (decision.kind == "grant" and decision.more is None)
+        if is_plain or field not in Grant.model_fields:
+            return None
+        return None if getattr(decision.more or Grant(), field) else field
 
     def dump(self) -> str:
         """As JSON, with "?" for a lone surrogate, which pydantic can neither write nor read."""

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from pydantic_core import from_json
 
-from loopbound.stores import ledger_for
+from loopbound.stores import backend_for
 from loopbound.stores.approvals import PREFIX, Pending
 from loopbound.stores.backend import Backend, Control, Query, SharedBalance
 from loopbound.stores.periods import periods_at
@@ -34,7 +34,7 @@ STATUSES = ("running", "crashed", *(status.value for status in Status))
 
 def open_store(url: str | None = None) -> "Store":
     """The store at `url`, or at $LOOPBOUND_STORE, or else this process's memory store."""
-    return Store(ledger_for(url if url is not None else os.environ.get("LOOPBOUND_STORE") or None))
+    return Store(backend_for(url if url is not None else os.environ.get("LOOPBOUND_STORE") or None))
 
 
 class Store:
@@ -98,6 +98,11 @@ class Store:
                 raise LookupError(f"The question of run {run_id!r} has already been answered.")
             if request_id not in (None, pending.request.id):
                 raise LookupError(f"Run {run_id!r} is now asking a different question.")
+            if bound := pending.lacks(answer):
+                raise ValueError(
+                    f"Run {run_id!r} has used up its {bound}, so this answer would end it. "
+                    f"Also grant {bound}=MORE."
+                )
             answered = pending.model_copy(update={"decision": answer}).dump()
             if self._backend.compare_and_set(key, text, answered):
                 return

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from loopbound.stores.sql.database import Rows, Statement, Transaction
+from loopbound.stores.sql.database import Rows, Statement, Transaction, array
 from loopbound.values.amounts import ZERO, Amounts
 
 TOTAL = "run:"
@@ -139,7 +139,7 @@ class Books:
 @lru_cache(maxsize=256)
 def _cells_of(accounts: frozenset[str]) -> Statement:
     runs = [name.removeprefix(TOTAL) for name in accounts if name.startswith(TOTAL)]
-    return _GET_CELLS, json.dumps([name for name in accounts if not name.startswith(TOTAL)]), json.dumps(runs)
+    return _GET_CELLS, array(name for name in accounts if not name.startswith(TOTAL)), array(runs)
 
 
 _HOLD = ", ".join(StoredHold._fields)

@@ -11,6 +11,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from pydantic_core import to_json
+
 from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import StoreError
 from loopbound.stores.sql.pool import Pool
@@ -23,7 +25,12 @@ LOCKS = 1024
 T = TypeVar("T")
 Rows = Sequence[Sequence[Any]]
 Statement = tuple[Any, ...]
-"""SQL, then its parameters. In the SQL, `{in}` tests membership of a JSON array of strings."""
+"""SQL, then its parameters. In the SQL, `{in}` tests membership of an `array`."""
+
+
+def array(items: Iterable[str]) -> str:
+    """JSON with no escapes beyond ASCII, which a PostgreSQL database encoded as SQL_ASCII would refuse."""
+    return to_json(list(items)).decode()
 
 
 def locks_of(names: Iterable[str]) -> frozenset[int]:

@@ -11,7 +11,7 @@ from typing import Any, cast
 from loopbound.stores.backend import Control, Figures, FoundRun, FoundStep, Query, SharedBalance
 from loopbound.stores.ledger import Step
 from loopbound.stores.sql.books import CORRECTED, HELD, LAPSED, PREPAID, UNCONFIRMED, unpack
-from loopbound.stores.sql.database import Rows, Statement, Transaction, locks_of
+from loopbound.stores.sql.database import Rows, Statement, Transaction, array, locks_of
 from loopbound.stores.sql.runs import COLUMNS, SqlLedger, load_run
 from loopbound.stores.text import readable
 
@@ -129,13 +129,13 @@ class SqlStore(SqlLedger):
             tree.extend(children.pop(parent, ()))
         sql = f"""SELECT {_STEP}, 'settled', amounts, seconds, estimated, error, fingerprint, arguments
             FROM loopbound_steps WHERE run_id {{in}} UNION ALL {_HOLDS} WHERE run_id {{in}}"""
-        return [_step(row) for row in self._read((sql, json.dumps(tree), json.dumps(tree)))[0]]
+        return [_step(row) for row in self._read((sql, array(tree), array(tree)))[0]]
 
     def prune(self, before: float) -> int:
         def drop(candidates: list[str], tx: Transaction) -> int:
             sql = f"SELECT r.id FROM loopbound_runs r WHERE r.id {{in}} AND {_PRUNABLE}"
-            [rows] = tx.read((sql, json.dumps(candidates), now, before))
-            ids = json.dumps([row[0] for row in rows])
+            [rows] = tx.read((sql, array(candidates), now, before))
+            ids = array(row[0] for row in rows)
             for table in ("steps", "holds", "accounts", "values"):
                 tx.write(f"DELETE FROM loopbound_{table} WHERE run_id {{in}}", ids)
             tx.write("DELETE FROM loopbound_runs WHERE id {in}", ids)

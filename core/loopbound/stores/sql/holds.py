@@ -25,7 +25,7 @@ from loopbound.stores.sql.books import (
     account_id,
     pack,
 )
-from loopbound.stores.sql.database import Database, Statement, Transaction, locks_of
+from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
 from loopbound.stores.text import optional, readable
 
 LEASE = 10.0
@@ -74,7 +74,7 @@ class SqlHolds(Backend, ForkAware):
         runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
         keys = [account.key for account in hold.accounts if account.run_id is None]
         locks = locks_of([*runs, *keys])
-        controls = [(_CONTROLS, json.dumps(keys))] if keys else []
+        controls = [(_CONTROLS, array(keys))] if keys else []
         while True:
             # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
             names = periods_at(time.time() + self._skew)

@@ -8,7 +8,7 @@ from loopbound.stores import approvals
 from loopbound.stores.ledger import Kill, RunEnd, RunStart, RunState
 from loopbound.stores.lifecycle import RESUME, StoredRun, gone
 from loopbound.stores.sql.books import digest, unpack
-from loopbound.stores.sql.database import Database, Transaction, locks_of
+from loopbound.stores.sql.database import Database, Transaction, array, locks_of
 from loopbound.stores.sql.holds import FIRST_EXPIRY, LEASE, SqlHolds
 from loopbound.stores.text import optional, readable, readable_stop
 from loopbound.values.outcome import Stop
@@ -125,12 +125,12 @@ class SqlLedger(SqlHolds):
 
     def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
         holds = self._mine.copy()
-        hold_ids = json.dumps(list(holds))
+        hold_ids = array(holds)
 
         def look(tx: Transaction) -> tuple[list[Kill], bool]:
             runs, controls, [(expires,)] = tx.read(
-                ("SELECT id, killed, lease FROM loopbound_runs WHERE id {in}", json.dumps(list(run_ids))),
-                ("SELECT key, frozen FROM loopbound_controls WHERE key {in}", json.dumps(list(keys))),
+                ("SELECT id, killed, lease FROM loopbound_runs WHERE id {in}", array(run_ids)),
+                ("SELECT key, frozen FROM loopbound_controls WHERE key {in}", array(keys)),
                 ("SELECT min(expires) FROM loopbound_holds WHERE id {in}", hold_ids),
             )
             kills = [Kill(run_id, None, reason) for run_id, reason, _ in runs if reason is not None]
@@ -141,7 +141,7 @@ class SqlLedger(SqlHolds):
         def renew(tx: Transaction) -> None:
             tx.read()
             # Chosen under the locks, so that a run which closed meanwhile is not brought back to life.
-            live = json.dumps([run_id for run_id in run_ids if run_id in self._lives])
+            live = array(run_id for run_id in run_ids if run_id in self._lives)
             until = tx.now + LEASE
             tx.write("UPDATE loopbound_runs SET seen = ?, lease = ? WHERE id {in}", tx.now, until, live)
             tx.write("UPDATE loopbound_holds SET expires = ? WHERE id {in} AND expires > 0", until, hold_ids)
