@@ -51,7 +51,7 @@ def test_the_top_level_is_a_budget_in_which_only_what_is_written_is_set(load):
     )
     assert budget.prices["mine"].output == Decimal("0.8") and budget.prices["alias"] == "openai/gpt-4o"
     assert budget.tools["search"].model_fields_set == {"calls", "breaker"}
-    assert load("usd = 1").model_fields_set == {"usd"} and load("").model_fields_set == set()
+    assert load("usd = 1").model_fields_set == {"usd"}
 
 
 def test_a_named_budget_inherits_and_its_tables_merge(load):
@@ -119,6 +119,9 @@ def test_values_are_read_as_people_type_them(load, line, value):
         ('tokens = "120.000"', "expected a whole number"),
         ("tokens = 0x" + "f" * 5000, "tokens = (a very large number)"),
         ("seconds = 45s", 'line 1, column 13). Text needs straight quotes, as in "45s"'),
+        ("tokens = 1\nusd =\u00a01", "line 2, column 6). That line has a no-break space"),
+        ("```toml\nusd = 1\n```", "backticks"),
+        ("# usd = 1", "it sets nothing"),
         ("usd = 1\nusd = 2", "line 2"),
         ('on_limit = "halt"', "on_limit = \"halt\": input should be 'stop'"),
         ('on_limit = { usd = "halt" }', 'on_limit.usd = "halt"'),

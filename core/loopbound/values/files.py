@@ -79,12 +79,24 @@ def _parse(path: str) -> Table:
     except RecursionError:
         raise _Fault("it is nested too deeply") from None
     except (ValueError, ArithmeticError) as error:
-        hint = '. Text needs straight quotes, as in "45s", "$0.50" or "none"; a number is written 120_000'
-        is_value = str(error).startswith(("Invalid value", "Expected newline"))
-        raise _Fault(f"not valid TOML: {error}{hint * is_value}") from None
+        raise _Fault(f"not valid TOML: {error}{_hint(str(error), text)}") from None
+
+
+def _hint(error: str, text: str) -> str:
+    place = re.search(r"line (\d+)", error)
+    line = (text + "\n").split("\n")[int(place[1]) - 1] if place else ""
+    if "\N{NO-BREAK SPACE}" in line:
+        return ". That line has a no-break space, as text from a web page does"
+    if line.startswith("```"):
+        return ". Take out the lines of backticks"
+    if error.startswith(("Invalid value", "Expected newline")):
+        return '. Text needs straight quotes, as in "45s", "$0.50" or "none"; a number is written 120_000'
+    return ""
 
 
 def _choose(cls: type[B], file: Table, name: str | None) -> B:
+    if not file:  # a write that failed must not pass for the defaults
+        raise _Fault("it sets nothing")
     tables = _table(("budgets",), file.pop("budgets", {}))
     top = _fields(cls, (), file)
     named = {key: _fields(cls, ("budgets", key), table) for key, table in tables.items()}
