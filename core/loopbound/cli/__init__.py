@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,10 +13,11 @@ import typer
 from pydantic import ValidationError
 
 from loopbound.cli import controls, drill, history, limits, report, tenants
-from loopbound.cli.output import plain
 from loopbound.stores.ledger import StoreError
+from loopbound.values.text import plain
 
 MISTAKE, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+_SECRET = re.compile(r"(?<=://).*(?:@|password=).*", re.DOTALL)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for command in (
@@ -46,23 +48,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for a failed check or drill, 2 for a mistake."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        status = _invoke(list(sys.argv[1:] if arguments is None else arguments))
+        status = _invoke(words)
         print(end="", flush=True)
     except KeyboardInterrupt:
         return _fail("Interrupted.", INTERRUPTED)
     except BrokenPipeError:
         return _fail("The output was closed before all of it was written.", BROKEN_PIPE)
-    except typer.TyperException as error:
-        return _fail(error.format_message())
-    except ValidationError as error:
-        first = error.errors()[0]
-        return _fail(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
-    except OSError as error:
-        return _fail(f"{error.filename or 'The output'}: {error.strerror or error}.")
-    except (StoreError, LookupError, ValueError) as error:
-        return _fail(str(error))
+    except (typer.TyperException, OSError, StoreError, LookupError, ValueError) as error:
+        return _fail(_without_passwords(_cause(error), words), MISTAKE)
     return status
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, typer.TyperException):
+        return error.format_message()
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+    if isinstance(error, OSError):
+        return f"{'The output' if error.filename is None else error.filename}: {error.strerror or error}."
+    return str(error)
+
+
+def _without_passwords(message: str, words: list[str]) -> str:
+    """A store's URL in the wrong place would be quoted back, into a job's log."""
+    for found in filter(None, map(_SECRET.search, words)):
+        message = message.replace(found[0], "***").replace(repr(found[0])[1:-1], "***")
+    return message
 
 
 def _invoke(arguments: list[str]) -> int:
@@ -79,7 +93,7 @@ def _invoke(arguments: list[str]) -> int:
     return 0
 
 
-def _fail(message: str, status: int = MISTAKE) -> int:
+def _fail(message: str, status: int) -> int:
     try:
         print(end="", flush=True)
     except OSError:  # or Python would try again as it exits, and print a traceback

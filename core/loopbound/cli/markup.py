@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from loopbound.cli.output import plain
+from loopbound.values.text import plain
 
 
 class Html:

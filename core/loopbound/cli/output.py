@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,11 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from loopbound.values.amounts import dollars
 from loopbound.values.outcome import Usage
+from loopbound.values.text import plain
 
 GENERATED_ID = re.compile("[0-9a-f]{32}")
 SHORT_ID = 10
-_HIDDEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
-_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with them
 _UNLIMITED = 10_000
 
 
@@ -29,15 +27,6 @@ class Styled:
 
 
 Rows = Iterable[Sequence[str | Styled]]
-
-
-def plain(text: str) -> str:
-    """Control codes, line breaks and changes of direction become visible escapes."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in _HIDDEN and c not in _JOINERS else c for c in text
-    )
 
 
 def clipped(text: str | None, most: int = 60) -> str:

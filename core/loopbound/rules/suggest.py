@@ -112,7 +112,7 @@ def _propose(runs: Sequence[Sample], factor: Decimal) -> Proposal:
     if cut:
         warnings.append(f"A limit cut {cut:,} of {counted(len(runs), 'run')} short, which hides the tail.")
     if unused := [measure for measure in MEASURES if measure not in limits]:
-        warnings.append(f"Nothing to go on for {' and '.join(unused)}: at least 99% of the runs recorded 0.")
+        warnings.append(f"Nothing to go on for {', '.join(unused)}: at least 99% of the runs recorded 0.")
     if "tokens" in limits and (used["model_calls"].median == 1 or limits["tokens"] < _SMALL):
         warnings.append(
             "These runs are short, and a first call holds a token for each byte of its input. "
