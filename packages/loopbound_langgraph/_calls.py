@@ -1,10 +1,7 @@
 """The four shapes of a call under a budget: sync or async, whole or streamed."""
 
-import operator
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import suppress
 from contextvars import copy_context
-from functools import reduce
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -13,6 +10,7 @@ from loopbound.adapter import interruptible
 from loopbound_langgraph._config import layers
 from loopbound_langgraph._graphs import END
 from loopbound_langgraph._invocation import Bounded, Call
+from loopbound_langgraph._models import whole
 from loopbound_langgraph._place import at
 
 
@@ -51,26 +49,30 @@ async def acall(bounded: Bounded, work: Callable[[Call], Awaitable[Any]]) -> Any
 
 def stream(bounded: Bounded, work: Callable[[Call], Any]) -> Generator[Any, None, None]:
     bounded.open()
-    whole = _Whole(bounded)
+    reading = _Reading(bounded)
     try:
         with bounded.active():
             context = copy_context()
         chunks = iter(context.run(work, bounded.call))
         while (chunk := _until_deadline(bounded, lambda: context.run(next, chunks, END))) is not END:
             try:
-                yield whole.add(chunk)
+                yield from reading.add(chunk)
             except BaseException:
                 context.run(getattr(chunks, "close", tuple))
                 raise
     except BaseException as error:
+        reading.fail(error)
         bounded.close(error=error)
         raise
-    bounded.close(whole.value())
+    else:
+        bounded.close(reading.value())
+    finally:
+        yield from reading.held
 
 
 async def astream(bounded: Bounded, work: Callable[[Call], Any]) -> AsyncGenerator[Any, None]:
     await bounded.aopen()
-    whole = _Whole(bounded)
+    reading = _Reading(bounded)
     try:
         with bounded.active():
             chunks = aiter(work(bounded.call))
@@ -80,36 +82,52 @@ async def astream(bounded: Bounded, work: Callable[[Call], Any]) -> AsyncGenerat
             if chunk is END:
                 break
             try:
-                yield whole.add(chunk)
+                for each in reading.add(chunk):
+                    yield each
             except BaseException:
                 if hasattr(chunks, "aclose"):
                     with bounded.active():
                         await chunks.aclose()
                 raise
     except BaseException as error:
+        reading.fail(error)
         await bounded.aclose(error=error)
         raise
-    await bounded.aclose(whole.value())
+    else:
+        await bounded.aclose(reading.value())
+    finally:
+        for each in reading.held:
+            yield each
 
 
-class _Whole:
-    """The result that a stream adds up to. A graph's is its last state."""
+class _Reading:
+    """A stream's chunks on their way to its reader."""
 
     def __init__(self, bounded: Bounded) -> None:
         self._graphs = bounded.graphs if _is_graph(bounded) else None
+        self._is_single = bounded.saver is not None and not bounded.is_batch
         self._chunks: list[Any] = []
+        self.held: list[Any] = []
+        """Shown once the run has paused: a reader who sees the question leaves, asks or resumes at once."""
 
-    def add(self, chunk: Any) -> Any:
+    def add(self, chunk: Any) -> list[Any]:
+        """Returns what the reader gets now."""
         if self._graphs is None:
             self._chunks.append(chunk)
-        return chunk
+        elif self.held or (self._is_single and self._graphs and self._graphs[-1].is_pausing()):
+            self.held.append(chunk)
+            return []
+        return [chunk]
+
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):  # a cancellation must not wait for the reader
+            self.held.clear()
 
     def value(self) -> Any:
+        """The result that the stream adds up to. A graph's is its last state."""
         if self._graphs:
             return self._graphs[-1].state
         last = self._chunks[-1] if self._chunks else None
         if isinstance(last, dict) and last.keys() >= {"event", "run_id", "data"}:
             return last["data"].get("output")
-        with suppress(TypeError):
-            return reduce(operator.add, self._chunks)
-        return last
+        return whole(self._chunks) if self._chunks else None

@@ -52,7 +52,7 @@ class _Execution:
         frame, loop = self.frame, self.frame.loop
         if not loop:
             return None
-        frame.loop, frame.checkpoint = None, loop.checkpoint
+        frame.loop, frame.versions = None, loop.checkpoint_previous_versions
         frame.state = read_channels(loop.channels, loop.output_keys)
         if self.is_outermost:
             self.run.partial = frame.state
@@ -60,7 +60,8 @@ class _Execution:
         # A graph with a thread of its own, called from another's node, would keep the question to itself.
         asks = is_asking() and (loop.is_nested or not PLACE.get().frame)
         is_stopped = bool(frame.refusal or self.run.stop) and not asks
-        self.is_cut, frame.paused = is_early and is_stopped, is_early and not is_stopped
+        is_left = frame.interrupted and isinstance(error, GeneratorExit)  # the reader has seen the question
+        self.is_cut, frame.paused = is_early and is_stopped, (is_early or is_left) and not is_stopped
         is_limited = self.place.enforces and isinstance(error, LIMIT_ERRORS)
         if loop.checkpointer and not loop.is_nested and (is_stopped or is_limited):
             given = loop.config["configurable"]

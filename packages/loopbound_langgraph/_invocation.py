@@ -86,7 +86,7 @@ class Bounded:
         self._equip()
 
     def _prepare(self, checkpoint: Checkpoint | None, snapshot: StateSnapshot | None) -> None:
-        self.checkpoint = checkpoint
+        self.versions = checkpoint["channel_versions"] if checkpoint else {}
         if snapshot:
             given, answer = read_answer(self.call.input, snapshot)
             self.call, self.place = self.call._replace(input=given), self.place._replace(answer=answer)
@@ -94,7 +94,7 @@ class Bounded:
             self.adapter,
             self.config,
             lambda: _limits.budget_from(self.call.runnable or {}, self.call.config),
-            resumes=self.key(checkpoint) if self.resumes else None,
+            resumes=self.key(self.versions) if self.resumes else None,
             decision=self.place.answer and self.place.answer.decision,
         )
 
@@ -140,8 +140,8 @@ class Bounded:
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
         elif is_paused or (error and is_invalid_resume(error)):
-            reached = self.graphs[-1].checkpoint if self.saver and self.graphs else None
-            ending |= {"error": None, "paused": self.key(reached or self.checkpoint)}
+            reached = self.graphs[-1].versions if self.saver and self.graphs else None
+            ending |= {"error": None, "paused": self.key(reached or self.versions)}
         try:
             yield ending
         except BudgetExceeded as stop:

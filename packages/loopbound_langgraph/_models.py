@@ -1,17 +1,22 @@
 """Put LangChain's model calls through the run, so that those which send no request count too."""
 
 import asyncio
+import operator
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
+from copy import copy
+from functools import reduce
 from typing import Any, cast
 
+from langchain_core.callbacks import AsyncCallbackManager
 from langchain_core.language_models import BaseChatModel, BaseLLM
-from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.ai import AIMessageChunk, add_ai_message_chunks
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from loopbound import BudgetExceeded, current_run
-from loopbound.adapter import ModelStep, is_refusal, patch, raise_if_stopped, require
+from loopbound.adapter import Adapter, ModelStep, is_refusal, patch, raise_if_stopped, require
+from loopbound_langgraph._config import Joined
 from loopbound_langgraph._place import PLACE, is_asking
 
 
@@ -24,6 +29,15 @@ def watch_models() -> None:
     for owner in (BaseChatModel, BaseLLM):
         patch(owner, "generate", _generate)
         patch(owner, "agenerate", _agenerate)
+    patch(AsyncCallbackManager, "on_llm_start", _on_llm_start)
+
+
+def _on_llm_start(original: Callable[..., Any], manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Beside a handler that runs inline, as ours do, LangChain leaves the others out of this one event."""
+    if current_run():
+        manager = copy(manager)
+        manager.handlers = [each for each in manager.handlers if not isinstance(each, Adapter | Joined)]
+    return original(manager, *args, **kwargs)
 
 
 @contextmanager
@@ -126,24 +140,29 @@ async def _agenerate(
         return _joined(model, await asyncio.gather(*map(one, parts))) if parts[1:] else await one(parts[0])
 
 
-def _whole(chunks: list[Any]) -> object:
+def whole(chunks: list[Any]) -> object:
+    """What a stream adds up to, or else its last chunk. Text and messages are joined in one pass."""
     if all(isinstance(chunk, str) for chunk in chunks):
         return "".join(chunks)
-    return add_ai_message_chunks(*chunks) if chunks[1:] else chunks[0]
+    with suppress(Exception):
+        if all(isinstance(chunk, AIMessageChunk) for chunk in chunks):
+            return add_ai_message_chunks(*chunks)
+        return reduce(operator.add, chunks)
+    return chunks[-1]
 
 
 def stream_model(
     model: Any, prompt: object, options: dict[str, Any], chunks: Iterator[Any]
 ) -> Generator[Any, None, None]:
     with stops_bubble_up():
-        yield from _step(model, prompt, options).stream(chunks, _whole)
+        yield from _step(model, prompt, options).stream(chunks, whole)
 
 
 async def astream_model(
     model: Any, prompt: object, options: dict[str, Any], chunks: AsyncGenerator[Any, None]
 ) -> AsyncGenerator[Any, None]:
     with stops_bubble_up():
-        counted = cast(AsyncGenerator[Any, None], _step(model, prompt, options).astream(chunks, _whole))
+        counted = cast(AsyncGenerator[Any, None], _step(model, prompt, options).astream(chunks, whole))
         async with aclosing(counted):
             async for chunk in counted:
                 yield chunk

@@ -18,7 +18,7 @@ from langgraph.types import PregelExecutableTask, RetryPolicy
 
 from loopbound import BudgetExceeded, Run, current_run
 from loopbound.adapter import Halt, interruptible, is_refusal, labelled, patch
-from loopbound_langgraph._place import PLACE, Frame, Node, at, is_asking
+from loopbound_langgraph._place import PLACE, Frame, Node, among, at, is_asking
 from loopbound_langgraph._thread import question
 
 _POLL = 0.01
@@ -54,9 +54,14 @@ class _Execution:
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
-            with at(PLACE.get()._replace(node=self.node)), labelled(self.node.label):
+            with (
+                at(PLACE.get()._replace(node=self.node)),
+                labelled(self.node.label),
+                among(self.frame.running, self),
+            ):
                 yield
         except GraphInterrupt as pause:
+            self.frame.interrupted |= bool(pause.args[0])
             if pause.args[0] or not self.run.stop:
                 raise
         except (Exception, Halt, BaseExceptionGroup) as error:
@@ -82,7 +87,7 @@ class _Execution:
             request = refusal.outcome.request
         if not (request and PLACE.get().answer):
             return GraphInterrupt()
-        self.frame.refusal = None
+        self.frame.refusal, self.frame.interrupted = None, True
         return GraphInterrupt([question(request, self.node.results)])
 
 

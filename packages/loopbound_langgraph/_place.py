@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
-from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.base import ChannelVersions
 from langgraph.pregel._loop import PregelLoop
 
 from loopbound import Decision, current_run
 from loopbound.adapter import Adapter
+
+_BREAKPOINTS = ("interrupt_before", "interrupt_after")
 
 
 @dataclass
@@ -25,8 +27,17 @@ class Frame:
     results: dict[str, ToolMessage] = field(default_factory=dict)
     """What the tools of such nodes had returned, by call id."""
     state: Any = None
-    checkpoint: Checkpoint | None = None
+    versions: ChannelVersions | None = None
+    """Of its channels, as they were last saved."""
+    running: set[object] = field(default_factory=set)
+    interrupted: bool = False
+    """A node has asked a person something."""
     paused: bool = False
+
+    def is_pausing(self) -> bool:
+        """Whether all that is left to do is to save the thread, and wait for a person."""
+        is_at_breakpoint = self.loop.status in _BREAKPOINTS if self.loop else self.paused
+        return is_at_breakpoint or (self.interrupted and not self.running)
 
 
 @dataclass
@@ -69,6 +80,15 @@ def at(place: Place) -> Iterator[None]:
         yield
     finally:
         PLACE.reset(token)
+
+
+@contextmanager
+def among(running: set[object], work: object) -> Iterator[None]:
+    running.add(work)
+    try:
+        yield
+    finally:
+        running.discard(work)
 
 
 def is_asking() -> bool:

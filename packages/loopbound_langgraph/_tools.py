@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from loopbound import current_run
 from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require
 from loopbound_langgraph._models import stops_bubble_up
-from loopbound_langgraph._place import PLACE, Node, is_asking
+from loopbound_langgraph._place import PLACE, Node, among, is_asking
 
 _CALL: ContextVar["_Call | None"] = ContextVar("loopbound_langgraph_tool", default=None)
 
@@ -37,14 +37,6 @@ class _Call:
 
     def step(self) -> ToolStep:
         return ToolStep(self.name, self.arguments, pauses=(GraphInterrupt,))
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        self.node.running.add(self)
-        try:
-            yield
-        finally:
-            self.node.running.discard(self)
 
     @contextmanager
     def body(self) -> Iterator[None]:
@@ -92,7 +84,7 @@ def _run(original: Callable[..., Any], tool: BaseTool, /, tool_input: Any, *args
             call.output = original(tool, tool_input, *args, **kwargs)
         return call.result
 
-    with call.running():
+    with among(call.node.running, call):
         return call.answer(None if call.output else call.step().call(body))
 
 
@@ -108,5 +100,5 @@ async def _arun(
             call.output = await original(tool, tool_input, *args, **kwargs)
         return call.result
 
-    with call.running():
+    with among(call.node.running, call):
         return call.answer(None if call.output else await call.step().acall(body))

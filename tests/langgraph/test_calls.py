@@ -13,6 +13,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import ConfigurableField, Runnable, RunnableLambda
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.func import entrypoint, task
 from langgraph.pregel import _runner
 
@@ -238,6 +239,29 @@ def test_a_model_that_sends_no_request_is_counted(kind, way):
     with pytest.raises(BudgetExceeded) as caught:
         WAYS[way](model | StrOutputParser() | model | StrOutputParser() | model, "Go.", line(model_calls=2))
     assert (model.i, caught.value.outcome.hard) == (2, False)
+
+
+def test_other_handlers_still_trace_an_async_text_model():
+    config, tracer = line(), RunCollectorCallbackHandler()
+    config["callbacks"].append(tracer)
+    wait(FakeListLLM(responses=["a"]).ainvoke("Go.", config))
+    assert [run.name for run in tracer.traced_runs] == ["FakeListLLM"]
+
+
+def test_a_stream_whose_chunks_do_not_add_up_is_complete():
+    class Chunk:
+        def __add__(self, other):
+            raise ValueError("These do not add up.")
+
+    class Source(Runnable):
+        invoke = None
+
+        def stream(self, input, config=None):
+            yield from input
+
+    chunks = [Chunk(), Chunk()]
+    assert list(Source().stream(chunks, config := line())) == chunks
+    assert outcome_of(config).value is chunks[-1]
 
 
 @both_ways

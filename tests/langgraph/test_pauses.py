@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.types import Command, interrupt
 
 from loopbound import Budget, Decision, ToolRule, open_store
@@ -28,6 +30,7 @@ from tests.langgraph.kit import (
     outcome_of,
     recording_search,
     stopped,
+    wait,
 )
 
 APPROVE = {"search": ToolRule(approve=True)}
@@ -46,6 +49,50 @@ def test_a_graphs_own_interrupt_pauses_the_run_and_resuming_continues_it(provide
     outcome = stopped(graph, Command(resume="yes"), config, is_async)
     assert (paused.status, outcome.run_id, provider.bill.calls) == ("paused", paused.run_id, 2)
     assert outcome.partial["notes"][1] == "yes"
+
+
+def test_the_functional_api_resumes_its_run(provider):
+    @entrypoint(InMemorySaver())
+    def write(_):
+        while True:
+            task(ask)(None).result()
+            interrupt("Go on?")
+
+    provider.script = never_finishes()
+    write.invoke("Go.", config := line(model_calls=2))
+    write.invoke(Command(resume="yes"), config)
+    assert (stopped(write, Command(resume="yes"), config).stop.bound, provider.bill.calls) == (
+        "model_calls",
+        2,
+    )
+
+
+@both_ways
+@pytest.mark.parametrize("pause", [{}, {"interrupt_before": ["node2"]}], ids=["interrupt", "breakpoint"])
+def test_the_run_has_paused_when_a_streams_reader_sees_the_question(provider, pause, is_async):
+    async def aread():
+        async for chunk in graph.astream({"notes": []}, config, **pause):
+            if "__interrupt__" in chunk:
+                break
+        return outcome_of(config)
+
+    def read():
+        chunks = graph.stream({"notes": []}, config, **pause)
+        return next(outcome_of(config) for chunk in chunks if "__interrupt__" in chunk)
+
+    graph, config = in_a_row(ask, review, ask, checkpointer=InMemorySaver()), line(model_calls=1)
+    assert (wait(aread()) if is_async else read()).status == "paused"
+    stopped(graph, Command(resume="yes"), config)
+    assert provider.bill.calls == 1
+
+
+def test_a_reader_that_leaves_at_a_subgraphs_question_leaves_the_run_paused(provider):
+    inner = in_a_row(ask, review, ask)
+    graph, config = in_a_row(inner, checkpointer=InMemorySaver()), line(model_calls=1)
+    with closing(graph.stream({"notes": []}, config, subgraphs=True)) as chunks:
+        next(chunk for _, chunk in chunks if "__interrupt__" in chunk)
+    stopped(graph, Command(resume="yes"), config)
+    assert provider.bill.calls == 1
 
 
 def test_the_clock_stops_while_a_breakpoint_waits(provider):
