@@ -10,9 +10,10 @@ from loopbound.edges.invocation import (
     waiting_for_a_person,
 )
 from loopbound.edges.model_step import ModelStep
-from loopbound.edges.patches import HookMissing, once, patch, require
+from loopbound.edges.patches import HookMissing, once, patch, replace, require
 from loopbound.edges.tool_step import Refusal, ToolStep
 from loopbound.runtime.refusal import Halt, is_refusal
+from loopbound.runtime.scope import setting
 
 __all__ = [
     "Adapter",
@@ -29,6 +30,8 @@ __all__ = [
     "once",
     "patch",
     "raise_if_stopped",
+    "replace",
     "require",
+    "setting",
     "waiting_for_a_person",
 ]

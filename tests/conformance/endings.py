@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from loopbound import Budget, Decision, ToolRule, current_run
-from loopbound.testing import finishes, never_finishes, repeats, verbose
+from loopbound.testing import Reply, finishes, never_finishes, repeats, verbose
 from tests.conformance.story import both_ways, streamed_or_not
 
 
@@ -31,6 +31,13 @@ def test_a_loop_or_a_money_cap_wraps_up(story, provider, script, limits, bound):
     outcome = story.stopped(Budget(model_calls=None, on_limit="wrap_up", **limits))
     assert (outcome.stop.bound, outcome.answer) == (bound, "What I found.")
     assert provider.bill.usd <= Decimal("0.05")
+
+
+def test_a_wrap_up_that_is_rejected_leaves_the_stop_and_the_work(story, provider):
+    provider.script = lambda request: never_finishes()(request) if request.tools else Reply(status=400)
+    outcome = story.stopped(Budget(model_calls=3, on_limit="wrap_up"))
+    assert (provider.bill.calls, outcome.stop.bound, outcome.answer) == (3, "model_calls", None)
+    assert outcome.partial
 
 
 @both_ways

@@ -7,9 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopbound import Budget, BudgetExceeded, Decision, RunFinished, current_run
+from loopbound import (
+    Budget,
+    BudgetExceeded,
+    Decision,
+    RunFinished,
+    ToolRule,
+    bounded_tool,
+    current_run,
+    open_store,
+)
 from loopbound.testing import Reply, fails, finishes, never_finishes, never_parses, repeats, verbose
-from tests.core.agents import aask, ask, run_async, search, tool_loop
+from tests.core.agents import HI, aask, ask, run_async, schema, search, tool_loop
 
 
 def answering(script):
@@ -29,6 +38,19 @@ def test_a_wrap_up_that_fails_is_not_retried_and_the_stop_survives(provider):
     outcome = Budget(on_limit="wrap_up").run(tool_loop())
     assert sum(not request.tools for request in provider.requests) == 1
     assert (outcome.stop.bound, outcome.answer, len(outcome.partial)) == ("repeats", None, 3)
+
+
+def test_code_that_cannot_use_a_reply_without_tools_still_gets_the_answer(provider, client):
+    provider.script = answering(never_finishes())
+
+    def agent():
+        while True:
+            reply = client.chat.completions.create(model="gpt-4o", messages=HI, tools=[schema("search")])
+            yield reply.choices[0].message.tool_calls[0]
+
+    outcome = Budget(model_calls=3, on_limit="wrap_up").run(lambda: list(agent()))
+    assert (provider.bill.calls, outcome.stop.bound, outcome.answer) == (3, "model_calls", "My best answer.")
+    assert "TypeError" in outcome.warnings[-1]
 
 
 def test_the_last_call_is_kept_for_the_agent_and_not_spent_inside_its_tool(provider, client):
@@ -222,3 +244,12 @@ def test_an_async_listener_hears_the_end(provider, aclient):
     run_async(Budget(on_event=listener), lambda: aask(aclient))
     Budget(on_event=listener).run(int)
     assert heard == ["run_started", "model_call", "run_ended", "run_started", "run_ended"]
+
+
+def test_an_operators_no_is_not_overruled_when_the_run_is_resumed():
+    paid = []
+    pay = bounded_tool(lambda: paid.append(1), name="pay")
+    budget = Budget(tools={"pay": ToolRule(approve=True)})
+    run_id = budget.run(pay).run_id
+    open_store().answer(run_id, False)
+    assert (budget.run(pay, run_id=run_id, decision=True).status, paid) == ("incomplete", [])

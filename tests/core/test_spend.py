@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import openai
+import pydantic
 import pytest
 
 from loopbound import Budget, ToolRule, bounded_tool
@@ -178,3 +179,16 @@ def test_a_stream_that_is_thrown_away_gives_up_its_hold(provider, client):
                 break
             time.sleep(0.01)
         assert run.usage.tokens > 0
+
+
+def test_a_parsed_stream_that_our_cap_cut_is_a_stop(provider, client):
+    class Report(pydantic.BaseModel):
+        text: str
+
+    def parse():
+        with client.chat.completions.stream(model="gpt-4o", messages=HI, response_format=Report) as stream:
+            return stream.get_final_completion()
+
+    provider.script = ['{"text": "' + "word " * 500 + '"}']
+    outcome = Budget(output_tokens=50).run(parse)
+    assert (outcome.stop.bound, provider.bill.output_tokens) == ("output_tokens", 50)

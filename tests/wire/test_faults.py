@@ -25,7 +25,8 @@ def what_happens(caller, url):
 
 @callers(APIS)
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_passed_on_and_charged_at_no_less_than_the_bill(provider, caller, fault):
+def test_a_fault_is_passed_on_and_charged_at_no_less_than_the_bill(provider, caller, fault, monkeypatch):
+    monkeypatch.setattr("google.genai._api_client.has_aiohttp", False)  # a run keeps it on httpx
     provider.script = [FAULTS[fault]]
     bare = what_happens(caller, provider.url)
     provider.reset()

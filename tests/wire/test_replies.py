@@ -142,6 +142,12 @@ def test_a_long_stream_keeps_all_of_its_text():
     assert reader.reply().text == "".join(f"{n} " for n in range(5000))
 
 
+def test_an_event_without_choices_is_not_lost_before_a_text_event():
+    reader = reader_for(CHAT)
+    reader.feed(b"".join(framed([{"id": "c", "usage": USAGE}, chunk({"content": "Late."})], done=True)))
+    assert (reader.reply().text, reader.reply().tokens[:2]) == ("Late.", (100, 20))
+
+
 def test_a_stream_answered_with_plain_json_is_read():
     reader, body = reader_for(CHAT), encode({"choices": [{"message": {"content": "a"}}], "usage": USAGE})
     assert reader.feed(body) + reader.flush() == body

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable
+from itertools import compress
 
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
 from loopbound.dialects.shapes import Json, count, obj, objects, parse, string, text_of
-from loopbound.dialects.sse import EventReader, data_of, end_of_events
+from loopbound.dialects.sse import BATCH, EventReader, data_of, end_of_events
 from loopbound.values.exchange import AskedCall, Reply
 
 _EVENT = re.compile(rb".*?(?:\n\r?\n|\r\r)|.+", re.DOTALL)
 _TEXT_EVENT = re.compile(
-    rb'data: \{"id":[^\[\n]{0,400}+\[\{"index":0,"delta":\{"content":"([^"\\]*+(?:\\.[^"\\]*+)*+)"\}'
+    rb'data: \{"id":[^\[]{0,400}+\[\{"index":0,"delta":\{"content":"([^"\\]*+(?:\\.[^"\\]*+)*+)"\}'
     rb'(?:,"logprobs":null)?,"finish_reason":null\}\](?:,"usage":null)?(?:,"obfuscation":"\w*+")?\}\n\n'
 )
 _USAGE = b'"prompt_tokens"'
@@ -65,13 +66,14 @@ class ChatReader(EventReader):
         """Text alone, in OpenAI's own spelling, is most of a stream: take it without parsing its event."""
         pieces = _TEXT_EVENT.split(events)
         others, texts = pieces[::2], pieces[1::2]
+        if events.count(b"\n") != 2 * len(texts) + b"".join(others).count(b"\n"):
+            others, texts = [events], []  # a match began in an earlier event, which has no choices
         self._any_event |= bool(texts)
         start = 0
-        for at, other in enumerate(others):
-            if other or at == len(texts):
-                self._text.append(string(parse(b'"%b"' % b"".join(texts[start:at]))))
-                super().read_events(other)
-                start = at
+        for at in (*compress(range(len(texts)), others), len(texts)):
+            self._text.append(string(parse(b'"%b"' % b"".join(texts[start:at]))))
+            super().read_events(others[at])
+            start = at
 
     def take(self, event: Json) -> None:
         choices = objects(event.get("choices"))
@@ -111,9 +113,13 @@ class UsageRemover(ChatReader):
         self._kept = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
-        ChatReader.feed(self, chunk)
-        kept = self._kept
-        if kept or not chunk.endswith(b"\n\n"):
+        kept, unread = self._kept, self._unread
+        is_whole = not kept and chunk[-2:] == b"\n\n"
+        if is_whole and chunk.find(_USAGE) < 0 and chunk.find(b"[DONE]") < 0 and len(unread) < BATCH:
+            unread += chunk  # nearly every chunk, so it is spared the general way
+            return chunk
+        super().feed(chunk)
+        if not is_whole:
             kept += chunk
             end = end_of_events(kept, len(kept) - len(chunk) - 2)
             chunk = bytes(kept[:end])

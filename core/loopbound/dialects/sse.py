@@ -8,7 +8,7 @@ from loopbound.dialects.base import StreamReader
 from loopbound.dialects.shapes import Json, parse
 from loopbound.values.exchange import Reply
 
-_BATCH = 64 * 1024
+BATCH = 64 * 1024
 _OVERLAP = 32  # longer than any `ending`, which a chunk may split
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 
@@ -53,7 +53,7 @@ class EventReader(StreamReader):
         if self._ending or unread.find(self.ending, -len(chunk) - _OVERLAP) >= 0:
             self._ending = True
             self._read_whole_events()
-        elif len(unread) > _BATCH:
+        elif len(unread) > BATCH:
             self._read_whole_events()
         return chunk
 

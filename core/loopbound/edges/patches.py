@@ -11,6 +11,7 @@ Method = Callable[..., Any]
 
 _lock = threading.RLock()
 _installed: dict[tuple[object, str], "_Patch"] = {}
+_replaced: list[tuple[object, str, object]] = []
 _groups: set[Callable[[], None]] = set()
 _INHERITED = object()
 
@@ -93,6 +94,14 @@ def patch(owner: object, name: str, wrapper: Method) -> None:
             entry.put()
 
 
+def replace(owner: object, name: str, value: object) -> None:
+    """Set an attribute that is no method, until `unpatch`."""
+    with _lock:
+        require(owner, name)
+        _replaced.append((owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+
+
 def _wrap(original: Method, wrapper: Method, live: list[bool]) -> Method:
     def patched(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs) if live[0] else original(*args, **kwargs)
@@ -119,5 +128,7 @@ def unpatch() -> None:
     with _lock:
         for entry in reversed(_installed.values()):
             entry.take_out()
+        while _replaced:
+            setattr(*_replaced.pop())
         _installed.clear()
         _groups.clear()

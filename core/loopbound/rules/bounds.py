@@ -1,8 +1,12 @@
 """What a budget means for one run: which bounds apply, how strictly, and what each does when it fires."""
 
+import math
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 from loopbound.values.amounts import Amounts, Limits, to_units, to_usd
+from loopbound.values.price import Price
 from loopbound.values.terms import ACTIONS, Action, Terms
 from loopbound.values.tools import ToolRule
 
@@ -30,8 +34,8 @@ def as_figure(field: str, units: int) -> Figure:
 class Bounds:
     """A budget's bounds, plus what has been granted since."""
 
-    def __init__(self, terms: Terms, *, outermost: bool) -> None:
-        self.terms = terms
+    def __init__(self, terms: Terms, above: "Bounds | None") -> None:
+        self.terms, outermost = terms, above is None
         self._set = terms.model_fields_set
         on_limit = terms.on_limit
         self._actions: dict[str, Action] = on_limit if isinstance(on_limit, dict) else {"*": on_limit}
@@ -42,8 +46,26 @@ class Bounds:
         }
         self.repeats = terms.repeats if outermost or "repeats" in self._set else None
         self.reply_tokens = None if self.action("reply_tokens") == "warn" else terms.reply_tokens
-        self.actions_for_spend = {self.action(bound) for bound in _SPEND} if on_limit != "stop" else set()
         self.regrant({})
+
+        # The rest takes in the runs above, so that a call need not look at each.
+        self.prices: dict[str, Price | str] = terms.prices
+        self.approver: Callable[..., Any] | None = terms.approver
+        self.token_counter: Callable[..., Any] | None = terms.token_counter
+        self.reply_ceiling: int | None = self.reply_tokens
+        self.limits_context: bool = "context_tokens" in self.base
+        self.has_checkpoints: bool = "checkpoint_every" in self.base
+        self.actions_for_spend: set[Action] = set(map(self.action, _SPEND)) if on_limit != "stop" else set()
+        self.may_wrap_up: bool = "wrap_up" in self._actions.values()
+        if above:
+            self.prices = above.prices | self.prices
+            self.approver = self.approver or above.approver
+            self.token_counter = self.token_counter or above.token_counter
+            self.reply_ceiling = min(filter(None, (self.reply_ceiling, above.reply_ceiling)), default=None)
+            self.limits_context |= above.limits_context
+            self.has_checkpoints |= above.has_checkpoints
+            self.actions_for_spend |= above.actions_for_spend
+            self.may_wrap_up |= above.may_wrap_up
 
     def regrant(self, grants: dict[str, int]) -> None:
         self.grants = grants
@@ -54,6 +76,8 @@ class Bounds:
             None if field in self.checked else self.limit.get(field) for field in Limits._fields
         )
         """Bounds that the ledger enforces."""
+        has_deadline = "seconds" in self.limit and self.action("seconds") != "warn"
+        self.deadline = self.limit["seconds"] / 1000 if has_deadline else math.inf
 
     def _is_soft(self, field: str) -> bool:
         return self.action(field) == "warn" or (field in _BACKSTOPS and self.is_default(field))

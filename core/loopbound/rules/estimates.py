@@ -30,23 +30,27 @@ class _Seen(NamedTuple):
     prompt: Prompt
     thread: int
     reported: int | None
+    tail: bytes
+    """Its last bytes, where prompts that begin alike soonest differ."""
 
 
 class PromptMemory:
     """The latest prompt of each of the last few conversations."""
 
     def __init__(self) -> None:
+        self._kept: dict[tuple[int, bool], _Seen] = {}  # by thread, and by whether it has a report
+        self._bytes = 0
         self._seen: tuple[_Seen, ...] = ()  # newest first; replaced whole, so reading needs no lock
         self._threads = count(1)
         self._lock = Lock()
 
     def estimate(self, prompt: Prompt) -> Estimate:
         text, thread, best = prompt.text, 0, None
-        for old, old_thread, reported in () if prompt.embedding else self._seen:
+        for old, old_thread, reported, tail in () if prompt.embedding else self._seen:
             if prompt.continues and old.model == prompt.model and old.setup == prompt.setup:
                 return Estimate((reported or 0) + _by_bytes(prompt), reported is None, old_thread)
             grown = len(text) - len(old.text)
-            if grown < _LEAST_TURN and text != old.text and best is not None:
+            if best is not None and grown < _LEAST_TURN and not (text.endswith(tail) and text == old.text):
                 continue  # not this conversation, and a newer report has served already
             start, end = _changed(old.text, text)
             only_adds = end - start == grown
@@ -68,17 +72,17 @@ class PromptMemory:
     def learn(self, prompt: Prompt, estimate: Estimate, input_tokens: int | None) -> None:
         if prompt.embedding:
             return
+        kept, thread, has_report = self._kept, estimate.thread, input_tokens is not None
         with self._lock:
-            kept, size = [_Seen(prompt, estimate.thread, input_tokens)], 0
-            for seen in self._seen:
-                # A lost reply does not wipe out its conversation's last report.
-                if seen.thread == estimate.thread and (input_tokens is not None or seen.reported is None):
-                    continue
-                size += len(seen.prompt.text)
-                if len(kept) == _MOST_PROMPTS or size > _MOST_BYTES:
-                    break
-                kept.append(seen)
-            self._seen = tuple(kept)
+            # A lost reply does not wipe out its conversation's last report.
+            for key in (thread, False), (thread, has_report):
+                if key in kept:
+                    self._bytes -= len(kept.pop(key).prompt.text)
+            while len(kept) == _MOST_PROMPTS or self._bytes > _MOST_BYTES:
+                self._bytes -= len(kept.pop(next(iter(kept))).prompt.text)
+            kept[thread, has_report] = _Seen(prompt, thread, input_tokens, prompt.text[-_WINDOW:])
+            self._bytes += len(prompt.text)
+            self._seen = tuple(reversed(kept.values()))
 
 
 def _alike(old: Prompt, new: Prompt) -> bool:

@@ -35,7 +35,9 @@ def fingerprint(name: str, arguments: object, volatile: Collection[str] = ()) ->
     unknown class) gets a random hash, so that it is never taken for a repeat.
     """
     try:
-        return _hash(f"{name!r}{_Writer(volatile).write(_parsed(arguments), 0)}", 8)
+        value = _parsed(arguments)
+        form = '"' + str.__str__(value) if isinstance(value, str) else _Writer(volatile).write(value, 0)
+        return _hash(f"{name!r}{form}", 8)
     except Exception:  # A user's subclass can raise anything.
         return secrets.token_hex(8)
 

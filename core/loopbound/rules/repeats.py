@@ -1,5 +1,6 @@
 """Loop detection: joins replies, tool runs and shown results into steps, and has the rules judge them."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -117,13 +118,24 @@ class Detector:
             self._running.remove(running[0])
             self._record(running[0][1], fingerprint("", result, self._volatile), error)
 
+    def not_run(self, name: str, arguments: object) -> None:
+        """The framework held the tool back after all. A later request shows what became of the call."""
+        call = self._call(name, arguments)
+        if entry := next((each for each in self._running if each[0] == call), None):
+            self._running.remove(entry)
+            self._memory.waiting.append(entry[1])
+
     def forgive(self) -> None:
         """Let the refused step go ahead. The loop is reported again if a later turn carries it on."""
         self._memory.loop = None
         self._memory.forgiven = self._memory.turn
 
     def dump(self) -> str:
-        return _saved().dump_json(self._memory).decode()
+        try:
+            return _saved().dump_json(self._memory).decode()
+        except ValueError:  # a tool's name has a lone surrogate, which pydantic can neither write nor read
+            text = json.dumps(_saved().dump_python(self._memory), ensure_ascii=False, default=list)
+            return text.encode(errors="replace").decode()
 
     def load(self, text: str) -> None:
         """Carry on from a dump, under this detector's own settings."""

@@ -57,7 +57,13 @@ class Draw(NamedTuple):
 
 
 def totals(run: Live) -> list[Draw]:
-    """Each run's total and each shared cap, from `run` upwards."""
+    """Each run's total and each shared cap, from `run` upwards. The list is not the caller's to change."""
+    if run.draws[0] != (regrants := run.tree.regrants):
+        run.draws = regrants, _totals(run)
+    return run.draws[1]
+
+
+def _totals(run: Live) -> list[Draw]:
     draws: dict[object, Draw] = {}
     for each in run.chain:
         draws[each] = Draw(each, Account(each.id, "", each.bounds.held))
@@ -65,9 +71,8 @@ def totals(run: Live) -> list[Draw]:
             usd = None if cap.usd is None else to_units(cap.usd)
             limits = Limits(model_calls=cap.model_calls, tokens=cap.tokens, usd=usd)
             keep = ZERO
-            if (
-                grants := each.bounds.grants
-            ):  # as negative room, since an operator may have replaced the limit
+            # A grant is negative room, since an operator may have replaced the limit.
+            if grants := each.bounds.grants:
                 keep = Amounts._make(-grants.get(f"{field}@{cap.key}", 0) for field in Amounts._fields)
             shadow = each.bounds.action(bound) == "warn"
             draw = Draw(each, Account(None, cap.key, limits, cap.period, keep, shadow), bound)

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from loopbound.runtime import report
@@ -15,16 +16,18 @@ from loopbound.runtime.breach import Breach, out_of_time, used_up
 from loopbound.runtime.deadline import watchdog
 from loopbound.runtime.effects import Steps
 from loopbound.runtime.live import Latch, Live
+from loopbound.runtime.outage import charge_late, judge_alone
 from loopbound.runtime.refusal import Refused, refused
 from loopbound.runtime.scope import Scope, caller
 from loopbound.runtime.watchdog import apply_kill, killed
-from loopbound.stores.ledger import Balance, Hold, Ledger, Step, StoreError, Verdict, fits
+from loopbound.stores.ledger import Balance, Hold, Step, StoreError, Verdict
 from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.outcome import Status, Usage
 
 IDLE_SECONDS = 2.0
 """After this long, a stream that nobody reads or a call that never reached the wire is not waited for."""
 DRAIN_SECONDS = 60.0
+_ACCOUNT = attrgetter("account")
 
 
 def _new_ids() -> None:
@@ -87,8 +90,10 @@ class Call(ABC):
             self.check_stopped()
             if tree.deciding and not verifying and (yield tree.wait(version)):
                 continue
-            late = next((run for run in self.run.chain if run.seconds_left() <= 0), None)
-            result = out_of_time(late) if late else (yield from self.attempt())
+            if self.run.least_seconds_left() > 0:
+                result = yield from self.attempt()
+            else:
+                result = out_of_time(min(self.run.chain, key=Live.seconds_left))
             if result is True:
                 return
             if result is not False:
@@ -114,8 +119,8 @@ class Call(ABC):
         return None
 
     def hold(self, draws: Sequence[Draw], amounts: Amounts) -> Steps[Verdict]:
-        run, tree = self.run, self.tree
-        accounts = tuple(draw.account for draw in draws)
+        run, tree, ledger = self.run, self.tree, self.tree.ledger
+        accounts = tuple(map(_ACCOUNT, draws))
         hold = Hold(
             self.id,
             run.id,
@@ -128,13 +133,13 @@ class Call(ABC):
             self.prepaid,
         )
         try:
-            verdict: Verdict = yield tree.store(tree.ledger.hold, hold)
+            verdict: Verdict = (yield tree.store(ledger.hold, hold)) if ledger.durable else ledger.hold(hold)
         except StoreError as error:
             if store_failed(run, error):
                 raise refused(run) from None
             with tree.lock:
-                alone = self._judge_alone(draws, amounts)
-                self._unstored = hold
+                alone = judge_alone(self, draws, amounts)
+                self._unstored, tree.missed_store = hold, True
                 self._take(alone, draws, amounts)
             return alone
         except GeneratorExit:
@@ -147,8 +152,12 @@ class Call(ABC):
                 apply_kill(each, verdict.killed)
             run.abort(killed(verdict.killed))
             raise refused(run)
-        self._take(verdict, draws, amounts)
-        if verdict.granted:
+        with tree.lock:
+            behind = tree.missed_store and verdict.granted
+            if behind and not (alone := judge_alone(self, draws, amounts)).granted:
+                self._unstored, verdict = hold, alone  # so that settling gives the store's hold back
+            self._take(verdict, draws, amounts)
+        if verdict.granted and len(draws) > len(run.chain):
             self._watch_shared(verdict.balances)
         return verdict
 
@@ -159,17 +168,6 @@ class Call(ABC):
                 if self not in self.tree.calls:
                     self.tree.calls.add(self)
                     watchdog.watch(self.run)
-
-    def _judge_alone(self, draws: Sequence[Draw], amounts: Amounts) -> Verdict:
-        """With the store down and allowed to be, each run's own totals are still kept."""
-        balances = tuple(
-            Balance(ZERO, ZERO, draw.account.limits)
-            if draw.bound
-            else Balance(draw.run.spent, report.held(draw.run).minus(self.amounts), draw.account.limits)
-            for draw in draws
-        )
-        granted = all(fits(draw.account, each, amounts) for draw, each in zip(draws, balances, strict=True))
-        return Verdict(granted, balances)
 
     def _watch_shared(self, balances: Sequence[Balance]) -> None:
         for draw, balance in zip(self.draws, balances, strict=True):
@@ -200,14 +198,16 @@ class Call(ABC):
                     self._tally(step, likely or step.amounts)
             memory = {r.id: r.detector.dump() for r in run.chain if r.detector} if ledger.durable else None
         if unstored and step and was_open:
-            watchdog.retry(ledger, partial(_charge_late, ledger, unstored, step))
+            watchdog.retry(ledger, partial(charge_late, ledger, unstored, step))
         elif unstored:
             watchdog.retry(ledger, partial(ledger.settle, self.id, None))
         if not was_open:
             return
         try:
-            if not unstored:
+            if not unstored and ledger.durable:
                 yield tree.store(ledger.settle, self.id, step, memory)
+            elif not unstored:
+                ledger.settle(self.id, step)
         except StoreError as error:
             watchdog.retry(ledger, partial(ledger.settle, self.id, step, memory))
             store_failed(run, error)
@@ -254,12 +254,6 @@ class Call(ABC):
         with self.tree.lock:
             for run in self.run.chain:
                 run.journal.append(entry)
-
-
-def _charge_late(ledger: Ledger, hold: Hold, step: Step) -> None:
-    """Record a call that went ahead while the store was down."""
-    ledger.hold(hold._replace(late=True))
-    watchdog.retry(ledger, partial(ledger.settle, hold.id, step))  # apart, so that it is never held twice
 
 
 def drain(run: Live, *, tools: bool = False) -> Steps[None]:

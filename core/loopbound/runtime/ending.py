@@ -17,6 +17,7 @@ from loopbound.stores.ledger import RunEnd, RunState, StoreError
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
 CANCELLED = Stop(bound="killed", detail="The run was cancelled.")
+_SHOWN = 300
 
 
 def close_run(
@@ -41,6 +42,10 @@ def close_run(
         _latch_what_is_due(run, error)
     latch = run.stopped()
     is_stop = bool(latch and error and _is_stop(run, error))
+    if run.wrapped_up and isinstance(error, Exception) and not is_refusal(error):
+        # The wrap-up was rejected, or the code could not use a reply without tools. Either is our doing.
+        run.warn("wrap_up:failed", f"The wrap-up ended in {type(error).__name__}: {str(error)[:_SHOWN]}")
+        is_stop = True
     yield from _record(run, _outcome(run, latch, value, error, paused, verified))
     return None if is_stop else error
 

@@ -71,7 +71,7 @@ def _decide(breach: Breach, tool: tuple[str, object] | None) -> Steps[None]:
         **dict(stop),
     )
     pending = Pending(request=request, grant=breach.grant, amount=breach.amount)
-    approver = next((each.terms.approver for each in run.chain if each.terms.approver), None)
+    approver = run.bounds.approver
     if stop.bound == "checkpoint_every" and "checkpoint" in run.terms.verify_at:
         if rejected := (yield from verify(run, report.work_so_far(run), "the work at a checkpoint")):
             if run.bounds.action("verifier") != "warn":
@@ -153,7 +153,8 @@ def take_answer(run: Live, given: Decision | None = None) -> Steps[Pending | Non
     if text is None:
         return None
     pending = Pending.model_validate_json(text)
-    decision = given or pending.decision
+    # The first answer stands, and a no always does.
+    decision = given if given and given.kind == "abandon" else pending.decision or given
     if decision and (yield tree.store(tree.ledger.compare_and_set, key, text, None)):
         return pending.model_copy(update={"decision": decision})
     return None
@@ -192,4 +193,4 @@ def _decline(run: Live, request: ApprovalRequest, why: str) -> None:
 def grant(run: Live, more: dict[str, int]) -> Steps[None]:
     if more:
         totals = yield run.tree.store(run.tree.ledger.adjust, run.id, more)
-        run.bounds.regrant(dict(totals))
+        run.regrant(totals)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopbound.rules.bounds import Bounds
@@ -22,6 +22,7 @@ from loopbound.values.terms import Terms
 from loopbound.values.text import plain
 
 if TYPE_CHECKING:
+    from loopbound.runtime.accounts import Draw
     from loopbound.runtime.call import Call
     from loopbound.runtime.model_call import ModelCall
 
@@ -49,7 +50,10 @@ class Tree:
         """Calls that have a hold."""
         self.deciding = False
         """A person is being asked, so admission waits."""
+        self.missed_store = False
+        """A call went ahead while the store was down, so the store may not have counted it yet."""
         self.decisions = 0
+        self.regrants = 0
         self.prompts = PromptMemory()
         self.shown: deque[object] = deque(maxlen=16)
         """Objects whose ids stand for them in recent prompts off the wire."""
@@ -88,7 +92,7 @@ class Live:
         self.caps = caps
         """Its shared accounts, each with the bound that a stop on it names."""
         self.chain: tuple[Live, ...] = (self, *parent.chain) if parent else (self,)
-        self.bounds = Bounds(terms, outermost=parent is None)
+        self.bounds: Bounds = Bounds(terms, parent.bounds if parent else None)
         self.clock = Clock()
         self.host, self.loop = caller(), running_loop()
         self.listeners: list[events.Listener] = list(parent.listeners) if parent else []
@@ -97,6 +101,8 @@ class Live:
         repeats = self.bounds.repeats
         self.detector = Detector(repeats, self._is_polling) if repeats else None
         self.public: Any = None
+        self.draws: tuple[int, list[Draw]] = (-1, [])
+        """Its accounts, as they were at that count of the tree's regrants."""
         self.stored = False
         self.queued = False
         """Its start is waiting for the store to come back."""
@@ -124,6 +130,8 @@ class Live:
         """The stop that a wrap-up is due for."""
         self.passes = 0
         """Requests without tools that went by while the wrap-up was due."""
+        self.wrapped_up = False
+        """A request has been made its last."""
         self.answer: str | None = None
         self.offered_tools = False
         self.has_agent = False
@@ -143,14 +151,20 @@ class Live:
         return next((run.latched for run in self.chain if run.latched), None)
 
     def is_aborted(self) -> bool:
-        return any(run.aborted for run in self.chain)
+        return self.aborted or (self.parent is not None and self.parent.is_aborted())
 
     def seconds_left(self) -> float:
         """Until this run's own deadline, which a shadow bound does not have."""
-        limit = self.bounds.limit.get("seconds")
-        if limit is None or self.bounds.action("seconds") == "warn":
-            return math.inf
-        return limit / 1000 - self.clock.elapsed()
+        return self.bounds.deadline - self.clock.elapsed()
+
+    def least_seconds_left(self) -> float:
+        """Until the first deadline of this run and those above it."""
+        left = self.bounds.deadline - self.clock.elapsed()
+        return min(left, self.parent.least_seconds_left()) if self.parent else left
+
+    def regrant(self, grants: Mapping[str, int]) -> None:
+        self.bounds.regrant(dict(grants))
+        self.tree.regrants += 1
 
     def has_set_deadline(self) -> bool:
         return any(

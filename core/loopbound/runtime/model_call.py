@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from loopbound.rules.prices import Rates, rates_for
+from loopbound.rules.repeats import Detector, Loop
 from loopbound.runtime import accounts, wrap_up
 from loopbound.runtime.accounts import Draw
 from loopbound.runtime.actions import stop_or_warn
@@ -20,7 +21,7 @@ from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.exchange import Reply, Tokens, ToolResult
 from loopbound.values.outcome import Stop
 
-_MAY_TAKE_OUTPUT = Amounts(1, 0, 1, 1, 1, 1)
+_DRAWS_ON = {"model": Amounts(1, 0, 1, 1, 1, 1), "embedding": Amounts(0, 0, 1, 1, 1, 1)}
 
 
 class ModelCall(Call):
@@ -38,21 +39,16 @@ class ModelCall(Call):
         self.balances: Sequence[Balance] = ()
         self.thread = -1
         self._passed = self._observed = False
+        self.results: Sequence[ToolResult] = ()
+        """The tool results that its request shows."""
         self._solo = True
         self._group = 0
 
     @abstractmethod
     def reserve(self, draws: list[Draw]) -> Steps[Breach | bool]: ...
 
-    def results(self) -> Sequence[ToolResult]:
-        return ()
-
     def rates(self, model: str) -> Rates | None:
-        chain = self.run.chain
-        prices = chain[0].terms.prices
-        if len(chain) > 1:
-            prices = {name: price for run in reversed(chain) for name, price in run.terms.prices.items()}
-        return rates_for(model, self.host, prices) if model else None
+        return rates_for(model, self.host, self.run.bounds.prices) if model else None
 
     def is_exempt(self, latch: Latch) -> bool:
         return self.counted or latch.run is self.closing
@@ -62,7 +58,7 @@ class ModelCall(Call):
         yield from super().admit()
         if self.kind == "model":
             for run in self.run.chain:
-                if wrap_up.is_top(self.scope, run):
+                if run.bounds.may_wrap_up and wrap_up.is_top(self.scope, run):
                     run.has_agent = True
                     run.offered_tools |= self.offers_tools
 
@@ -104,24 +100,24 @@ class ModelCall(Call):
 
     def attempt(self) -> Steps[Breach | bool]:
         is_model = self.kind == "model"
-        if is_model and not self.closing:
+        if is_model and self.run.bounds.may_wrap_up and not self.closing:
             self.closing = wrap_up.claim(self.scope, offers_tools=self.offers_tools, passed=self._passed)
             self._passed = any(run.closing for run in self.run.chain)
         if not self.closing:
             if is_model and not self._observed:
-                results = self.results()
-                if breach := (
-                    yield from observe(self.run, lambda it, state: it.before_model(results, state))
-                ):
+                if breach := (yield from observe(self.run, self._show)):
                     return breach
                 self._observed = True
-            if breach := self.soft_breach(_MAY_TAKE_OUTPUT._replace(model_calls=int(is_model))):
+            if breach := self.soft_breach(_DRAWS_ON[self.kind]):
                 return self._final(breach)
         draws = accounts.totals(self.run)
-        if is_model and not (self.closing or self.scope.verifying):
-            draws += accounts.checkpoints(self.run)
+        if is_model and self.run.bounds.has_checkpoints and not (self.closing or self.scope.verifying):
+            draws = draws + accounts.checkpoints(self.run)
         result = yield from self.reserve(draws)
         return self._final(result) if isinstance(result, Breach) else result
+
+    def _show(self, detector: Detector, state: object) -> Loop | None:
+        return detector.before_model(self.results, state)
 
     def _final(self, breach: Breach) -> Breach:
         """A call that cannot become the wrap-up has nothing to retry for."""
@@ -163,7 +159,7 @@ class ModelCall(Call):
             )
             for run in self.run.chain:
                 if run.detector:
-                    run.detector.after_model(reply, self.thread, self._solo, self.results())
+                    run.detector.after_model(reply, self.thread, self._solo, self.results)
         if self.closing and reply.text and not reply.calls:
             self.closing.answer = reply.text
         if reply.text:

@@ -52,6 +52,10 @@ def new_run(
         text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
         run.warn("store:memory", text)
         warnings.warn(text, stacklevel=4)
+    if parent and terms.store and ledger_for(terms.store) is not tree.ledger:
+        text = "This run's store= is not used: a run inside another uses the outermost run's store."
+        run.warn("store:nested", text)
+        warnings.warn(text, stacklevel=4)
     return run
 
 
@@ -102,7 +106,7 @@ def open_run(run: Live, decision: Decision | None = None) -> Steps[None]:
 def _restore(run: Live, state: RunState) -> None:
     run.spent = run.likely = state.used
     run.estimated = state.estimated
-    run.bounds.regrant(dict(state.grants))
+    run.regrant(state.grants)
     run.clock.set(max(0, state.seconds - state.grants.get("paused_ms", 0) / 1000))
     if run.detector and state.memory:
         run.detector.load(state.memory)

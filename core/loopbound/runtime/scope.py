@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
@@ -50,6 +51,16 @@ def call_within(scope: Scope | None, fn: Callable[P, T], /, *args: P.args, **kwa
         return fn(*args, **kwargs)
     finally:
         SCOPE.reset(token)
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """A block in which a context variable has `value`."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -41,7 +41,7 @@ def _shown(prompt: object, kept: deque[object]) -> bytes:
 class Ticket(ModelCall):
     def reserve(self, draws: list[Draw]) -> Steps[Breach | bool]:
         allowance = self.tree.allowances.get(self.name, _ONE_CALL)
-        if not self.closing and any("wrap_up" in run.bounds.actions_for_spend for run in self.run.chain):
+        if not self.closing and "wrap_up" in self.run.bounds.actions_for_spend:
             room = allowance._replace(model_calls=int(not self.counted))
             draws = [draw.keeping(room) for draw in draws]
         reserved = yield from reserve(self, draws, Need(lambda _: allowance))

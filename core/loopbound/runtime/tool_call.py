@@ -165,6 +165,9 @@ class ToolCall(Call):
 
     def paused(self) -> Steps[None]:
         """The framework paused inside the tool and will call it again, so this call does not count."""
+        with self.tree.lock:
+            while self._watchers:
+                self._watchers.pop().not_run(self.name, self.arguments)
         yield from self.settle(None)
         if self._circuit:
             yield from self._circuit.leave(None)

@@ -1,24 +1,26 @@
 """One thread that keeps every run's deadline, and one for each store that keeps in touch with it."""
 
+import atexit
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from loopbound.runtime import events
+from loopbound.runtime.backlog import Backlog, Job
 from loopbound.runtime.live import Live
-from loopbound.stores.ledger import Kill, Ledger, RunFinished, RunGone, StoreError
+from loopbound.stores.ledger import Kill, Ledger, StoreError
 from loopbound.values.outcome import Stop
 
 TICK = 0.02
+NAP = 0.25
+"""Between looks at the deadlines, while none is nearer than twice this."""
 POLL = 0.5
 LINGER = 2.0
-BACKLOG = 100_000
-
-Job = Callable[[], object]
 
 
 def spawn(job: Job, name: str) -> threading.Thread:
@@ -43,21 +45,24 @@ class Watchdog:
     def __init__(self, check: Callable[[Live], None]) -> None:
         self._check = check
         self._reset()
+        atexit.register(self._last_try)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._watched: Counter[Live] = Counter()
-        self._backlogs: dict[Ledger, deque[Job]] = {}
+        self._backlogs: dict[Ledger, Backlog] = {}
         self._ticking = False
-        self.orphans: SimpleQueue[Job] = SimpleQueue()
-        """Work from the garbage collector, which may take no lock."""
+        self.orphans: SimpleQueue[Job | None] = SimpleQueue()
+        """Work from the garbage collector, which may take no lock. None only wakes the thread."""
 
     def watch(self, run: Live) -> None:
         with self._lock:
             for each in run.chain:
                 self._watched[each] += 1
+                if self._watched[each] == 1 and _is_due_soon(each):
+                    self.orphans.put(None)
             self._backlog(run.tree.ledger)
             if not self._ticking:
                 self._ticking = True
@@ -73,18 +78,27 @@ class Watchdog:
     def retry(self, ledger: Ledger, job: Job) -> None:
         """Repeat a write that failed until the store is back."""
         with self._lock:
-            self._backlog(ledger).append(job)
+            self._backlog(ledger).jobs.append(job)
 
-    def _backlog(self, ledger: Ledger) -> deque[Job]:
+    def _last_try(self) -> None:
+        """A script can end before its store's thread next wakes."""
+        for backlog in list(self._backlogs.values()):
+            backlog.flush()
+
+    def _backlog(self, ledger: Ledger) -> Backlog:
         if ledger not in self._backlogs:
-            self._backlogs[ledger] = deque(maxlen=BACKLOG)
+            self._backlogs[ledger] = Backlog()
             spawn(lambda: self._keep(ledger), "store")
         return self._backlogs[ledger]
 
     def _tick(self) -> None:
-        busy = time.monotonic()
+        busy, runs = time.monotonic(), list[Live]()
         while True:
-            time.sleep(TICK)
+            with suppress(Empty):
+                if job := self.orphans.get(timeout=TICK if any(map(_is_due_soon, runs)) else NAP):
+                    spawn(job, "orphan")
+                if not self.orphans.empty():
+                    continue
             with self._lock:
                 if runs := list(self._watched):
                     busy = time.monotonic()
@@ -96,8 +110,6 @@ class Watchdog:
                     self._check(run)
                 except Exception:  # one run's fault must not cost the others their deadlines
                     events.log.exception("Could not check the deadline of run %s.", run.id)
-            while not self.orphans.empty():
-                spawn(self.orphans.get(), "orphan")
 
     def _keep(self, ledger: Ledger) -> None:
         busy, backlog = time.monotonic(), self._backlogs[ledger]
@@ -105,26 +117,18 @@ class Watchdog:
             time.sleep(POLL)
             with self._lock:
                 runs = [run for run in self._watched if run.tree.ledger is ledger]
-                if runs or backlog:
+                if runs or backlog.jobs:
                     busy = time.monotonic()
                 elif time.monotonic() - busy > LINGER:
                     del self._backlogs[ledger]
                     return
-            _flush(backlog)
+            backlog.flush()
             if runs:
                 _poll(ledger, runs)
 
 
-def _flush(backlog: deque[Job]) -> None:
-    for _ in range(len(backlog)):
-        job = backlog.popleft()
-        try:
-            job()
-        except (RunFinished, RunGone):
-            pass
-        except StoreError:
-            backlog.appendleft(job)  # a run's start, its calls and its end have to stay in order
-            return
+def _is_due_soon(run: Live) -> bool:
+    return not run.aborted and run.seconds_left() < 2 * NAP
 
 
 def _poll(ledger: Ledger, runs: list[Live]) -> None:

@@ -1,7 +1,10 @@
 """A model call whose request can be read and changed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
+from itertools import compress
+from operator import attrgetter, gt
 
 from loopbound.dialects.base import ModelRequest
 from loopbound.rules.prices import Rates
@@ -18,12 +21,13 @@ from loopbound.runtime.refusal import refused
 from loopbound.runtime.reserve import Need, Reserved, reserve
 from loopbound.runtime.scope import Scope
 from loopbound.values.amounts import Amounts, to_units
-from loopbound.values.exchange import Reply, Tokens, ToolResult
+from loopbound.values.exchange import Reply, Tokens
 from loopbound.values.outcome import Stop
 
 _TURN_TOKENS = 16
 """What a provider adds around an appended turn."""
 _BYTES_PER_TOKEN = 4
+_NOTICE = attrgetter("notice")
 
 
 class WireCall(ModelCall):
@@ -35,15 +39,12 @@ class WireCall(ModelCall):
         prompt.tier = prompt.tier or self.tree.tiers.get(prompt.model)
         self._rates = self.rates(prompt.model)
         self._estimate = self.tree.prompts.estimate(prompt)
-        self.thread = self._estimate.thread
+        self.thread, self.results = self._estimate.thread, request.results()
         self._exact_input: int | None = None
         self._say: str | None = None
         self._cap: int | None = None
         """The output cap to write, if it is not the request's own."""
         self._lowered_by: Fit | None = None
-
-    def results(self) -> Sequence[ToolResult]:
-        return self.request.results()
 
     def body(self) -> bytes | None:
         """What to send once admitted, or None for the request as it is."""
@@ -53,7 +54,7 @@ class WireCall(ModelCall):
         return self.request.rewrite(cap=cap, say=self._say, tools_off=self.closing is not None)
 
     def _is_cap_relied_on(self) -> bool:
-        return any(run.bounds.reply_tokens for run in self.run.chain) or any(
+        return bool(self.run.bounds.reply_ceiling) or any(
             not draw.account.shadow
             and (each.limits.output_tokens, each.limits.tokens, each.limits.usd) != (None,) * 3
             for draw, each in zip(self.draws, self.balances, strict=True)
@@ -65,15 +66,19 @@ class WireCall(ModelCall):
         return Amounts(int(self.kind == "model"), 0, input_tokens, output, input_tokens + output, usd)
 
     def reserve(self, draws: list[Draw]) -> Steps[Breach | bool]:
-        prompt, chain = self.prompt, self.run.chain
-        noticed = [run for run in chain if run.notice] if self.kind == "model" and not prompt.fixed else []
-        turns = [run.notice or "" for run in noticed] + [wrap_up.CLOSING_TURN] * (self.closing is not None)
+        prompt, bounds, is_model = self.prompt, self.run.bounds, self.kind == "model"
+        noticed = list(filter(_NOTICE, self.run.chain)) if is_model and not prompt.fixed else []
+        turns = [*map(_NOTICE, noticed)] + [wrap_up.CLOSING_TURN] * (self.closing is not None)
         self._say = "\n\n".join(turns) or None
-        input_tokens = yield from self._count_input()
-        if breach := self._too_much_context(input_tokens):
+        if bounds.token_counter and is_model and self._exact_input is None:
+            self._exact_input = yield from self._count_with(bounds.token_counter)
+        input_tokens = self._estimate.tokens if self._exact_input is None else self._exact_input
+        if self._say:
+            input_tokens += len(self._say.encode(errors="replace")) + _TURN_TOKENS
+        if bounds.limits_context and is_model and (breach := self._too_much_context(input_tokens)):
             return breach
         own, need = self._need(input_tokens)
-        if self.kind == "model" and not self.closing:
+        if bounds.actions_for_spend and is_model and not self.closing:
             draws, need = self._leave_room(draws, need, input_tokens)
         reserved = yield from reserve(self, draws, need)
         if not isinstance(reserved, Reserved):
@@ -88,21 +93,17 @@ class WireCall(ModelCall):
             run.notice = None
         return True
 
-    def _count_input(self) -> Steps[int]:
-        counter = next((run.terms.token_counter for run in self.run.chain if run.terms.token_counter), None)
-        if counter and self._exact_input is None and self.kind == "model":
-            count = yield UserCall("token_counter", counter, (json.loads(self._body),), None)
-            if isinstance(count, bool) or not isinstance(count, int) or count < 0:
-                raise TypeError(f"token_counter must return a count of tokens, not {count!r}")
-            self._exact_input = count
-        said = len(self._say.encode(errors="replace")) + _TURN_TOKENS if self._say else 0
-        return said + (self._estimate.tokens if self._exact_input is None else self._exact_input)
+    def _count_with(self, counter: Callable[..., object]) -> Steps[int]:
+        count = yield UserCall("token_counter", counter, (json.loads(self._body),), None)
+        if isinstance(count, bool) or not isinstance(count, int) or count < 0:
+            raise TypeError(f"token_counter must return a count of tokens, not {count!r}")
+        return count
 
     def _is_loose(self) -> bool:
         return self._exact_input is None and self._estimate.loose
 
     def _too_much_context(self, input_tokens: int) -> Breach | None:
-        for run in self.run.chain if self.kind == "model" else ():
+        for run in self.run.chain:
             limit = run.bounds.limit.get("context_tokens")
             if limit is None or input_tokens <= limit:
                 continue
@@ -122,15 +123,15 @@ class WireCall(ModelCall):
         """The longest reply that the request allows as it is, and what to ask the ledger for."""
         prompt, limit = self.prompt, reply_limit(self.prompt.model)
         own = 0 if prompt.embedding else prompt.cap if prompt.cap is not None else limit.most
-        ceilings = [run.bounds.reply_tokens for run in self.run.chain if run.bounds.reply_tokens]
-        most = min(own, max(min(ceilings), prompt.least_cap)) if ceilings else own
+        ceiling = self.run.bounds.reply_ceiling
+        most = min(own, max(ceiling, prompt.least_cap)) if ceiling else own
         accepted = limit.accepted if prompt.cap is None and most == own and not prompt.fixed else None
         least = min(prompt.least_cap, most)
-        return own, Need(lambda cap: self._size(input_tokens, cap), least, most, accepted, self._is_loose())
+        return own, Need(partial(self._size, input_tokens), least, most, accepted, self._is_loose())
 
     def _leave_room(self, draws: list[Draw], need: Need, input_tokens: int) -> tuple[list[Draw], Need]:
         """A run that can wrap up or ask should do so while a reply still fits whole."""
-        actions = {action for run in self.run.chain for action in run.bounds.actions_for_spend}
+        actions = self.run.bounds.actions_for_spend
         if not actions & {"wrap_up", "escalate"}:
             return draws, need
         reply = min(need.most, max(wrap_up.ANSWER_TOKENS, self.tree.longest_reply))
@@ -176,7 +177,7 @@ class WireCall(ModelCall):
                 tree.tiers[prompt.model] = reply.tier
             reply.tier = reply.tier or prompt.tier
             charge = self.charge(reply, tokens, self._rates_of(reply))
-            if self._passes_a_hard_bound(charge, held):
+            if any(over := [*map(gt, charge, held)]) and self._is_bounded(over):
                 self.run.soften("hard:over", f'A call to "{self.name}" was billed more than was held for it.')
             yield from self.settle(self.step(charge))
         if cut:
@@ -188,12 +189,11 @@ class WireCall(ModelCall):
 
     def _rates_of(self, reply: Reply) -> Rates | None:
         """The reply names the model that served it, but a price that the user gave comes first."""
-        named = any(self.name in run.terms.prices for run in self.run.chain)
+        named = self.name in self.run.bounds.prices
         return self._rates if named or reply.model == self.name else self.rates(reply.model) or self._rates
 
-    def _passes_a_hard_bound(self, charge: Amounts, held: Amounts) -> bool:
-        over = [index for index, amount in enumerate(charge) if amount > held[index]]
-        return any(balance.limits[index] is not None for index in over for balance in self.balances)
+    def _is_bounded(self, fields: list[bool]) -> bool:
+        return any(limit is not None for each in self.balances for limit in compress(each.limits, fields))
 
     def _stop_for_cut(self, charge: Amounts) -> None:
         cut = f"a reply was cut short at {self._cap:,} tokens"

@@ -43,5 +43,6 @@ def claim(scope: Scope, *, offers_tools: bool, passed: bool) -> Live | None:
     if not run.latch(run.closing, Status.INCOMPLETE):
         assert run.latched
         raise Refused(run.latched)
+    run.wrapped_up = True
     report.announce(run)
     return run

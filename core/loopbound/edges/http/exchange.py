@@ -84,12 +84,13 @@ class Exchange:
         else:
             outgoing = with_body(self.lib, request, body)
         # A person's time stops the clock, so with an approver the deadline is not known yet.
-        if (left := self._left()) < math.inf and not any(run.terms.approver for run in self.run.chain):
+        if (left := self._left()) < math.inf and not self.run.bounds.approver:
             timeout = request.extensions.get("timeout") or self._timeout.as_dict()
-            outgoing.extensions["timeout"] = {
-                phase: min(left + _SLACK, math.inf if seconds is None else seconds)
-                for phase, seconds in timeout.items()
-            }
+            if None in timeout.values() or max(timeout.values()) > left:
+                outgoing.extensions["timeout"] = {
+                    phase: min(left + _SLACK, math.inf if seconds is None else seconds)
+                    for phase, seconds in timeout.items()
+                }
         return outgoing
 
     def is_sending(self, request: Any) -> bool:
@@ -97,7 +98,7 @@ class Exchange:
         return isinstance(request.stream, self.lib.ByteStream) and b"".join(request.stream) in self._bodies
 
     def _left(self) -> float:
-        return max(0, min(run.seconds_left() for run in self.run.chain))
+        return max(0, self.run.least_seconds_left())
 
     def _interrupt(self) -> None:
         self.interrupted = True
@@ -173,7 +174,8 @@ class Exchange:
     def dropped(self, reply: Reply) -> Steps[None]:
         """The caller left a stream before its end."""
         self._done()
-        return self.call.lost("closed early", reply)
+        # An SDK that parses the reply leaves at the chunk that says it was cut.
+        return self.call.finish(reply) if reply.cut else self.call.lost("closed early", reply)
 
     def _keep_backoff_inside_deadline(self, response: Any) -> None:
         if (wait := replies.retry_after(response.headers)) is not None and wait > 0:

@@ -3,6 +3,7 @@
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -15,7 +16,8 @@ from loopbound.runtime.scope import caller
 
 
 def _drop(exchange: Exchange, reader: StreamReader) -> None:
-    drive(exchange.dropped(reader.reply()))
+    with suppress(Refused):  # the stop is latched, and nobody is here to be told
+        drive(exchange.dropped(reader.reply()))
 
 
 class _Tap:
