@@ -20,8 +20,8 @@ from contextlib import closing
 MOST_SECONDS, MOST_MB = 2, 200
 DAYS, STEPS = 14, 10
 SEED = """
-from loopbound import Budget, ToolRule, bounded_model, bounded_tool
-Budget().run(bounded_model(lambda: "Done."), run_id="seed", tenant="tenant-1")
+from loopbound import Budget, Cap, ToolRule, bounded_model, bounded_tool
+Budget().run(bounded_model(lambda: "Done."), run_id="seed", tenant="tenant-1", caps=[Cap("seed")])
 for n in range({paused}):
     asks = Budget(tools={{"*": ToolRule(approve=True)}})
     assert asks.run(bounded_tool(lambda: None), run_id=f"paused-{{n}}").status == "paused"
@@ -39,7 +39,7 @@ def copy(connection: sqlite3.Connection, table: str, key: str, changes: list[str
 
 
 def fill(count: int) -> None:
-    """Copies of a real run, with 8 names, 500 tenants, a task each, 4% stopped and a long tail of spend."""
+    """Copies of a real run: 8 names, 500 tenants, a task and a cap each, 4% stopped, a long tail of spend."""
     dice, now = random.Random(1), time.time()
     stop = json.dumps({"bound": "model_calls", "limit": 25, "used": 25, "detail": "Stopped."})
 
@@ -61,6 +61,8 @@ def fill(count: int) -> None:
         connection.execute("PRAGMA cache_size = -200000")
         copy(connection, "loopbound_runs", "id", [*columns, "seconds", "spent"], runs)
         copy(connection, "loopbound_steps", "run_id", ["id", "run_id"], steps)
+        chats = ((row[0], f"chat:{n}", row[-1]) for n, row in enumerate(runs))
+        copy(connection, "loopbound_accounts", "key", ["id", "key", "spent"], chats)
 
 
 def measure(*arguments: str) -> tuple[float, float, float]:

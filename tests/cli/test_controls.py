@@ -78,6 +78,20 @@ def test_a_tenant_is_frozen_and_capped_from_the_command(cli, work):
     assert "check its spelling" in cli("tenants", "freeze", "acne").out
 
 
+def test_of_many_tenants_the_frozen_and_the_dearest_are_listed(cli, work):
+    for tenant, calls in {"a": 1, "b": 2, "c": 3, "d": 0}.items():
+        work(calls, tenant=tenant)
+    cli("tenants", "freeze", "d")
+
+    assert [each["tenant"] for each in cli.json("tenants")] == ["a", "b", "c", "d"]
+    assert [each["tenant"] for each in cli.json("tenants", "--limit", 2)] == ["d", "c"]
+    assert [line.split()[0] for line in cli("tenants", "--limit", 2).out.splitlines()[1:]] == [
+        "d",
+        "c",
+        "These",
+    ]
+
+
 def test_prune_forgets_old_runs_and_keeps_the_balance(cli, work):
     work(tenant="acme")
 

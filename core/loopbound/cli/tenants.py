@@ -24,27 +24,30 @@ def tenants(
     context: typer.Context,
     tenant: options.Tenant = None,
     past: Annotated[bool, typer.Option("--past", help="Also earlier periods.")] = False,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="List N rows. JSON has all.")] = _ROWS,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"List the N dearest. [default: {_ROWS}; all in JSON]"),
+    ] = None,
     store: options.StoreUrl = None,
     as_json: options.Json = False,
 ) -> None:
     """List tenants' spend and caps, or act on one."""
     if context.invoked_subcommand:
-        if tenant is not None or store is not None or past or as_json or limit != _ROWS:
+        if tenant is not None or store is not None or past or as_json or limit:
             raise ValueError(f"Put the options after `tenants {context.invoked_subcommand}`.")
         return
     opened = options.connect(store)
-    found = sorted(opened.tenants(tenant, past=past), key=lambda each: (not each.frozen, -each.spent.usd))
     if as_json:
-        emit(found)
+        emit(opened.tenants(tenant, past=past, limit=limit))
         return
-    if found:
+    limit = limit or _ROWS
+    if found := opened.tenants(tenant, past=past, limit=limit + 1):
         headings = ["tenant", "=period", ">calls", ">tokens", ">spent", ">held", ">cap", ">used", "note"]
         table(headings, map(_row, found[:limit]))
     else:
         say("No tenants match.")
     if len(found) > limit:
-        say(f"These are {limit:,} of {len(found):,}. Raise --limit for more.")
+        say(f"These are the first {limit:,}. Raise --limit for more.")
     if charges := opened.unconfirmed():
         say(f"The store has {counted(len(charges), 'unconfirmed charge')}: see `tenants unconfirmed`.")
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
+from heapq import nlargest
+from operator import attrgetter
 from types import MappingProxyType
 
 from pydantic_core import from_json
@@ -71,8 +73,14 @@ class Store:
         """Go back to the budget's limit."""
         self._backend.control(check_key("tenant", tenant), usd=None)
 
-    def tenants(self, tenant: str | None = None, *, past: bool = False) -> list[TenantRecord]:
-        """The current balance of each tenant and cap's key, or with `past` one for every period."""
+    def tenants(
+        self, tenant: str | None = None, *, past: bool = False, limit: int | None = None
+    ) -> list[TenantRecord]:
+        """The current balance of each tenant and cap's key, or with `past` one for every period.
+
+        They are in order of name. With `limit`, the frozen come first and then the dearest.
+        """
+        _check_limit(limit)
         now, balances, controls = self._backend.shared(
             None if tenant is None else check_key("tenant", tenant)
         )
@@ -80,7 +88,11 @@ class Store:
         balances = [balance for balance in balances if past or balance.period in current]
         idle = controls.keys() - {balance.key for balance in balances}
         balances += [SharedBalance(key, "", ZERO, ZERO, False, None) for key in idle]
-        return [tenant_record(balance, controls.get(balance.key, Control())) for balance in sorted(balances)]
+        balances.sort(key=attrgetter("key", "period"))
+        if limit is not None:
+            frozen = {key for key, control in controls.items() if control.frozen}
+            balances = nlargest(limit, balances, key=lambda each: (each.key in frozen, each.spent.usd))
+        return [tenant_record(balance, controls.get(balance.key, Control())) for balance in balances]
 
     def approvals(self) -> list[ApprovalRequest]:
         """The questions that runs are waiting on."""
@@ -194,6 +206,11 @@ def _seconds(field: str, when: object) -> float:
     return when.timestamp()
 
 
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise ValueError(f"limit must be None or a whole number from 0, not {limit!r}.")
+
+
 def _query(
     name: str | None,
     tenant: str | None,
@@ -205,8 +222,7 @@ def _query(
 ) -> Query:
     if status is not None and status not in STATUSES:
         raise ValueError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
-    if limit is not None and (type(limit) is not int or limit < 0):
-        raise ValueError(f"limit must be None or a whole number from 0, not {limit!r}.")
+    _check_limit(limit)
     return Query(
         name=name and check_key("name", name),
         tenant=None if tenant is None else check_key("tenant", tenant),
