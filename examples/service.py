@@ -18,7 +18,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException, Response
 from pydantic import BaseModel, Field
 
-from loopbound import ApprovalRequest, Budget, Decision, ToolRule, bounded_tool, open_store
+from loopbound import ApprovalRequest, Budget, Decision, RunFinished, ToolRule, bounded_tool, open_store
 from loopbound.testing import Provider, Reply, Request, ToolCall
 
 TOOLS = [{"type": "function", "function": {"name": "refund"}}]
@@ -75,7 +75,8 @@ def create_app(client: openai.AsyncOpenAI, store_url: str) -> FastAPI:
         )
         if outcome.status == "paused":
             paused[outcome.run_id] = conversation
-        response.status_code = STATUS_CODES.get(outcome.status, 429)
+        is_down = outcome.stop and outcome.stop.bound == "store"
+        response.status_code = STATUS_CODES.get(outcome.status, 503 if is_down else 429)
         reply = outcome.value or outcome.user_message(contact="support")
         return {"run_id": outcome.run_id, "status": outcome.status, "reply": reply}
 
@@ -93,7 +94,10 @@ def create_app(client: openai.AsyncOpenAI, store_url: str) -> FastAPI:
         if run_id not in paused:
             raise HTTPException(404, "That run is not waiting for an answer.")
         decision = approve or Decision.redirect("The refund was declined.")
-        return await work(paused.pop(run_id), response, run_id=run_id, decision=decision)
+        try:
+            return await work(paused.pop(run_id), response, run_id=run_id, decision=decision)
+        except RunFinished:
+            raise HTTPException(409, "An operator has stopped that run.") from None
 
     return app
 
