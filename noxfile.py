@@ -30,6 +30,7 @@ FRAMEWORKS = [name for name in PARTS if name != "core"]
 
 
 def install(session: nox.Session, part: str, *options: str) -> None:
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""  # or each of the tests' processes compiles its framework
     groups = [f"--group={group}" for group in ("test", *PARTS[part].groups)]
     session.install(*options, "-e", f".[{PARTS[part].extras}]", *groups)
 

@@ -8,6 +8,7 @@ The model here is a function behind httpx's mock transport, so that loopbound is
 import asyncio
 import gc
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -135,10 +136,9 @@ def many_runs() -> Row:
 
 def importing() -> Row:
     code = "import openai, time; t = time.perf_counter(); import loopbound; print(time.perf_counter() - t)"
-    ms = (
-        statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
-        * 1e3
-    )
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    times = [float(subprocess.check_output([sys.executable, "-c", code], env=env)) for _ in range(9)]
+    ms = statistics.median(times) * 1e3
     return "`import loopbound` after `import openai`", f"{ms:.0f} ms", "under 50 ms", ms < 50
 
 

@@ -1,15 +1,16 @@
 """Hard bounds on an agent's model calls, tokens, time and spend."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from loopbound.edges.budget import Budget, wait_for_answer
 from loopbound.edges.install import set_strict
 from loopbound.edges.patches import unpatch
 from loopbound.edges.run import Run, current_run
 from loopbound.edges.telemetry import enable_telemetry
 from loopbound.edges.wrappers import bounded_model, bounded_tool
-from loopbound.rules.suggest import suggest
 from loopbound.rules.trim import trim_messages
 from loopbound.stores.ledger import RunFinished, StoreError
-from loopbound.stores.store import Store, open_store
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision
 from loopbound.values.events import Event
@@ -17,6 +18,20 @@ from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, S
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
+
+# An operator's tools are loaded when they are asked for, since a run needs none of them.
+_LATER = {"Store": "stores.store", "open_store": "stores.store", "suggest": "rules.suggest"}
+
+if TYPE_CHECKING:
+    from loopbound.rules.suggest import suggest
+    from loopbound.stores.store import Store, open_store
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module 'loopbound' has no attribute {name!r}")
+        return getattr(import_module(f"loopbound.{_LATER[name]}"), name)
+
 
 __all__ = [
     "ApprovalRequest",
