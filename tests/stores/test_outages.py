@@ -2,11 +2,14 @@
 
 import resource
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from decimal import Decimal
 
 import pytest
 
+from loopbound import ToolRule, bounded_tool, open_store
 from loopbound.runtime import watchdog
 from loopbound.stores.sql import database
 from loopbound.testing import Reply
@@ -112,6 +115,47 @@ def test_a_run_that_starts_in_an_outage_keeps_its_bound_and_is_recorded_as_ended
     outage.close()
     [run] = until(lambda: [run for run in store.runs(status="incomplete") if run.usage.usd == model.bill.usd])
     assert (run.run_id, run.stop.bound, len(store.steps("job"))) == ("job", "model_calls", 2)
+
+
+@only_sqlite
+def test_a_runs_own_bound_counts_the_calls_of_an_outage(url, store, model, outage):
+    ask = asker(model)
+
+    def agent():
+        outage.begin()
+        ask(), ask(), ask()
+        outage.close()
+        forever(ask)()
+
+    outcome = budget(url, model_calls=4, on_limit={"store": "warn"}).run(agent, tenant="acme")
+    assert (outcome.stop.bound, model.bill.calls) == ("model_calls", 4)
+    until(lambda: [(t.spent.usd, t.held.usd) for t in store.tenants()] == [(model.bill.usd, 0)])
+
+
+def test_a_tools_cap_and_a_checkpoint_hold_with_no_store(tmp_path, model):
+    paid, nowhere = [], f"sqlite:///{tmp_path}/nowhere/store.db"
+    pay = bounded_tool(lambda order: paid.append(order), name="pay")
+    once = budget(nowhere, tools={"pay": ToolRule(calls=1)}, on_limit={"store": "warn"})
+    assert once.run(lambda: [pay(order) for order in range(5)]).status == "incomplete"
+    assert paid == [0]
+    checked = budget(nowhere, checkpoint_every=2, approver=lambda request: False, on_limit={"store": "warn"})
+    checked.run(forever(asker(model)))
+    assert model.bill.calls == 2
+
+
+SCRIPT = """
+import os
+from loopbound import Budget, ToolRule, bounded_tool
+lenient = Budget(store="sqlite:///late/store.db", tools={"*": ToolRule(usd=1)}, on_limit={"store": "warn"})
+lenient.run(bounded_tool(int), tenant="acme")
+os.mkdir("late")
+"""
+
+
+def test_a_script_that_ends_once_the_store_is_back_leaves_its_charges(tmp_path):
+    subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, check=True)
+    store = open_store(f"sqlite:///{tmp_path}/late/store.db")
+    assert (store.tenants()[0].spent.usd, store.runs()[0].status) == (1, "complete")
 
 
 @only_sqlite

@@ -128,6 +128,25 @@ def test_a_question_about_text_that_is_not_unicode_is_stored_and_answered(url, s
     assert (asking.run(lambda: pay(odd), run_id="job").status, paid) == ("complete", [odd])
 
 
+def test_a_tool_whose_name_is_not_unicode_runs_and_resumes(url, store):
+    odd, asking = (
+        bounded_tool(int, name="a\ud800"),
+        budget(url, repeats=Repeats(), tool_calls=1, on_limit="escalate"),
+    )
+    assert asking.run(lambda: [odd("1"), odd("2")], run_id="job").status == "paused"
+    assert asking.run(lambda: odd("2"), run_id="job", decision=True).status == "complete"
+    assert [step.name for step in store.steps("job")] == ["a\\ud800"] * 2
+
+
+@pytest.mark.parametrize(("stored", "given"), [(False, True), (True, False)])
+def test_a_denial_stands_whoever_else_approves(url, store, stored, given):
+    paid, asking = [], budget(url, tools={"pay": ToolRule(approve=True)})
+    pay = bounded_tool(lambda: paid.append(1), name="pay")
+    asking.run(pay, run_id="job")
+    store.answer("job", stored)
+    assert (asking.run(pay, run_id="job", decision=given).status, paid) == ("incomplete", [])
+
+
 def test_a_waiting_run_is_answered_from_another_process(url, store, model):
     waiting = budget(url, model_calls=2, on_limit="escalate", approver=wait_for_answer(timeout=60))
     store.set_cap("acme", 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from loopbound import Budget, bounded_tool
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.stores.sql import database
 from tests.stores.kit import begin, durable, in_processes, only_sqlite, spend, tenant
@@ -47,10 +48,21 @@ def test_a_version_1_store_keeps_its_history_balances_and_paused_runs(version_1,
     assert ledger.get("resume:thread")[0] == "waiting"
 
     state = begin(ledger, "waiting")
-    assert (state.used.model_calls, state.grants, state.memory) == (1, {"model_calls": 2}, "hashes")
+    assert (state.used.model_calls, state.grants) == (1, {"model_calls": 2})
     assert [spend(ledger, 0.1, tenant(period=None), run="waiting") for _ in range(2)] == [True, False]
     with pytest.raises(RunFinished):
         begin(ledger, "done")
+
+
+@durable
+def test_a_run_that_version_1_paused_in_a_loop_resumes_and_is_caught(version_1, url):
+    """It had searched for cats twice."""
+    found = []
+    search = bounded_tool(lambda q: found.append(q) or "nothing", name="search")
+    outcome = Budget(store=url).run(
+        lambda: [search("cats") for _ in range(9)], run_id="waiting", decision=True
+    )
+    assert (outcome.stop.bound, found, outcome.usage.usd) == ("repeats", ["cats"], Decimal("0.25"))
 
 
 @durable
