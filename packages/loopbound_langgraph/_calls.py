@@ -105,7 +105,7 @@ class _Reading:
 
     def __init__(self, bounded: Bounded) -> None:
         self._graphs = bounded.graphs if _is_graph(bounded) else None
-        self._is_single = bounded.saver is not None and not bounded.is_batch
+        self._has_thread = bounded.saver is not None
         self._chunks: list[Any] = []
         self.held: list[Any] = []
         """Shown once the run has paused: a reader who sees the question leaves, asks or resumes at once."""
@@ -114,10 +114,11 @@ class _Reading:
         """Returns what the reader gets now."""
         if self._graphs is None:
             self._chunks.append(chunk)
-        elif self.held or (self._is_single and self._graphs and self._graphs[-1].is_pausing()):
-            self.held.append(chunk)
+        self.held.append(chunk)
+        if self._has_thread and self._graphs and self._graphs[-1].is_pausing():
             return []
-        return [chunk]
+        shown, self.held = self.held, []
+        return shown
 
     def fail(self, error: BaseException) -> None:
         if not isinstance(error, Exception):  # a cancellation must not wait for the reader

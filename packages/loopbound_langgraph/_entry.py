@@ -74,13 +74,15 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
 
     if not (run := current_run()):
         return original(runnable, *args, **kwargs)
-    once(watch_work)
+    if not (place.adapters or place.frame):  # a bare run; otherwise an outer call has seen to it
+        once(watch_work)
     if place.enforces:
         runnable = _limits.without_default_limit(runnable)
         if (own := _limits.with_own_steps(runnable, config)) is not config:
-            args, kwargs = (
-                ((args[0], own, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"config": own})
-            )
+            if len(args) > 1:
+                args = (args[0], own, *args[2:])
+            else:
+                kwargs["config"] = own
     result = original(runnable, *args, **kwargs)
     if method not in ("stream", "astream"):
         return result

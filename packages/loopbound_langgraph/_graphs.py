@@ -24,8 +24,11 @@ def watch_graphs() -> None:
 
 
 def _tick(original: Callable[..., bool], loop: PregelLoop, *args: Any, **kwargs: Any) -> bool:
-    if (frame := PLACE.get().frame) and not frame.loop:
+    place = PLACE.get()
+    if (frame := place.frame) and not frame.loop:
         frame.loop = loop
+        if place.node and loop.is_nested:
+            place.node.subgraph = frame
     return original(loop, *args, **kwargs)
 
 

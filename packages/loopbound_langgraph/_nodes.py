@@ -57,7 +57,7 @@ class _Execution:
             with (
                 at(PLACE.get()._replace(node=self.node)),
                 labelled(self.node.label),
-                among(self.frame.running, self),
+                among(self.frame.running, self.node),
             ):
                 yield
         except GraphInterrupt as pause:

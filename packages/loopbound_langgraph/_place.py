@@ -29,24 +29,27 @@ class Frame:
     state: Any = None
     versions: ChannelVersions | None = None
     """Of its channels, as they were last saved."""
-    running: set[object] = field(default_factory=set)
+    running: set["Node"] = field(default_factory=set)
     interrupted: bool = False
     """A node has asked a person something."""
     paused: bool = False
 
     def is_pausing(self) -> bool:
         """Whether all that is left to do is to save the thread, and wait for a person."""
-        is_at_breakpoint = self.loop.status in _BREAKPOINTS if self.loop else self.paused
-        return is_at_breakpoint or (self.interrupted and not self.running)
+        if self.paused or (self.loop and self.loop.status in _BREAKPOINTS):
+            return True
+        nodes = list(self.running)
+        return all(it.subgraph and it.subgraph.is_pausing() for it in nodes) if nodes else self.interrupted
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     """One execution of a node."""
 
     label: str
     results: dict[str, ToolMessage] = field(default_factory=dict)
     running: set[object] = field(default_factory=set)
+    subgraph: Frame | None = None
 
 
 class Answer(NamedTuple):
@@ -83,7 +86,7 @@ def at(place: Place) -> Iterator[None]:
 
 
 @contextmanager
-def among(running: set[object], work: object) -> Iterator[None]:
+def among(running: set[Any], work: object) -> Iterator[None]:
     running.add(work)
     try:
         yield

@@ -1,18 +1,20 @@
 """`interrupt()` pauses a run, and a run that needs a person asks through it."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from loopbound import Budget, Decision, ToolRule, open_store
@@ -20,6 +22,7 @@ from loopbound.testing import Reply, finishes, never_finishes
 from loopbound_langgraph import BudgetMiddleware, bounded_node
 from tests.langgraph.kit import (
     TASK,
+    Notes,
     agent,
     ask,
     both_ways,
@@ -68,31 +71,45 @@ def test_the_functional_api_resumes_its_run(provider):
 
 
 @both_ways
-@pytest.mark.parametrize("pause", [{}, {"interrupt_before": ["node2"]}], ids=["interrupt", "breakpoint"])
+@pytest.mark.parametrize(
+    "pause",
+    [{}, {"interrupt_before": ["node2"]}, {"subgraphs": True}],
+    ids=["interrupt", "breakpoint", "subgraph"],
+)
 def test_the_run_has_paused_when_a_streams_reader_sees_the_question(provider, pause, is_async):
     async def aread():
         async for chunk in graph.astream({"notes": []}, config, **pause):
-            if "__interrupt__" in chunk:
+            if "__interrupt__" in str(chunk):
                 break
         return outcome_of(config)
 
     def read():
         chunks = graph.stream({"notes": []}, config, **pause)
-        return next(outcome_of(config) for chunk in chunks if "__interrupt__" in chunk)
+        return next(outcome_of(config) for chunk in chunks if "__interrupt__" in str(chunk))
 
-    graph, config = in_a_row(ask, review, ask, checkpointer=InMemorySaver()), line(model_calls=1)
+    nodes = [in_a_row(ask, review, ask)] if "subgraphs" in pause else [ask, review, ask]
+    graph, config = in_a_row(*nodes, checkpointer=InMemorySaver()), line(model_calls=1)
     assert (wait(aread()) if is_async else read()).status == "paused"
     stopped(graph, Command(resume="yes"), config)
     assert provider.bill.calls == 1
 
 
-def test_a_reader_that_leaves_at_a_subgraphs_question_leaves_the_run_paused(provider):
-    inner = in_a_row(ask, review, ask)
-    graph, config = in_a_row(inner, checkpointer=InMemorySaver()), line(model_calls=1)
-    with closing(graph.stream({"notes": []}, config, subgraphs=True)) as chunks:
-        next(chunk for _, chunk in chunks if "__interrupt__" in chunk)
-    stopped(graph, Command(resume="yes"), config)
-    assert provider.bill.calls == 1
+def test_a_question_is_shown_while_another_branch_runs_and_leaving_then_pauses():
+    async def work(state):
+        await asyncio.sleep(30)
+        ended.append("work")
+
+    async def read():
+        async with aclosing(graph.astream({"notes": []}, config)) as chunks:
+            async for chunk in chunks:
+                if "__interrupt__" in chunk:
+                    return
+
+    ended = []
+    graph = StateGraph(Notes).add_node(review).add_edge(START, "review")
+    graph, config = graph.add_node(work).add_edge(START, "work").compile(InMemorySaver()), line()
+    wait(read())
+    assert (ended, outcome_of(config).status) == ([], "paused")
 
 
 def test_the_clock_stops_while_a_breakpoint_waits(provider):
