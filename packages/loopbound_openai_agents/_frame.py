@@ -1,16 +1,12 @@
 """What is known about the runner's call that the running code is in."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from agents import Agent, ModelResponse, RunContextWrapper, RunState, TResponseInputItem
 
 from loopbound.adapter import Invocation
-
-T = TypeVar("T")
 
 
 class RunnerCall(NamedTuple):
@@ -31,19 +27,13 @@ class Frame:
     """The input of the latest turn."""
     context: RunContextWrapper[Any]
     hooks: object
+    max_turns: int | None
+    has_default_turns: bool
     responses: list[ModelResponse] = field(default_factory=list)
     invocation: Invocation | None = None
-    max_turns: int | None = None
+    bounded_by: Invocation | None = None
+    """Its own run, or else that of the nearest frame around it that has one."""
     out_of_turns: bool = False
 
 
 FRAME: ContextVar[Frame | None] = ContextVar("loopbound_openai_agents.frame", default=None)
-
-
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

@@ -16,15 +16,14 @@ from agents.lifecycle import RunHooksBase
 
 from loopbound import Budget, Cap, Decision
 from loopbound.adapter import Adapter, once
-from loopbound_openai_agents import _local_tools, _max_turns, _models, _runner, _tools
+from loopbound_openai_agents import _local_tools, _max_turns, _models, _pauses, _runner, _tools
 from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
-from loopbound_openai_agents._pauses import decision_in
 
 Context = RunContextWrapper[Any]
 
 
 def _install() -> None:
-    for part in (_models, _tools, _local_tools, _max_turns, _runner):
+    for part in (_models, _tools, _local_tools, _max_turns, _pauses, _runner):
         part.install()
 
 
@@ -51,7 +50,7 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
 
         def decide(call: RunnerCall) -> Decision | bool | None:
             given = decision(call) if callable(decision) else decision
-            return decision_in(call.input) if given is None else given
+            return _pauses.decision_in(call.input) if given is None else given
 
         Adapter.__init__(self, budget, tenant=tenant, caps=caps, run_id=run_id, task=task, decision=decide)
         self._hooks: RunHooksBase[Any, Agent[Any]] = RunHooksBase() if hooks is None else hooks
@@ -90,7 +89,7 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
         await self._hooks.on_llm_end(context, agent, response)
 
     async def on_handoff(self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
-        await self._hooks.on_handoff(context, from_agent, to_agent)
+        await self._hooks.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
 
     async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
         self._frame()

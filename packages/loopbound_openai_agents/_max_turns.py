@@ -4,10 +4,10 @@ import inspect
 from typing import Any
 
 import agents.run
-from agents import Runner
+from agents import Runner, RunResult, RunResultStreaming, RunState
 
 from loopbound import Budget
-from loopbound.adapter import require
+from loopbound.adapter import replace, require
 from loopbound_openai_agents._frame import Frame
 
 
@@ -24,24 +24,40 @@ class _Default(int):
 def install() -> None:
     # Wrapping these methods would miss the first call: `Runner.run` is looked up before its hooks are built.
     require(agents.run, "DEFAULT_MAX_TURNS")
-    default = vars(agents.run)["DEFAULT_MAX_TURNS"] = _Default(vars(agents.run)["DEFAULT_MAX_TURNS"])
+    default = _Default(agents.run.DEFAULT_MAX_TURNS)
+    replace(agents.run, "DEFAULT_MAX_TURNS", default)
     for method in (Runner.run, Runner.run_sync, Runner.run_streamed):
         function = inspect.unwrap(getattr(method, "__func__", method))
         if "max_turns" in (function.__kwdefaults__ or ()):
-            function.__kwdefaults__["max_turns"] = default
-        elif function.__defaults__:
-            names = function.__code__.co_varnames[: function.__code__.co_argcount]
-            pairs = zip(names[-len(function.__defaults__) :], function.__defaults__, strict=True)
-            function.__defaults__ = tuple(default if name == "max_turns" else each for name, each in pairs)
+            replace(function, "__kwdefaults__", function.__kwdefaults__ | {"max_turns": default})
+        elif defaults := function.__defaults__:
+            names = function.__code__.co_varnames[: function.__code__.co_argcount][-len(defaults) :]
+            values = (
+                default if name == "max_turns" else it for name, it in zip(names, defaults, strict=True)
+            )
+            replace(function, "__defaults__", tuple(values))
 
 
-def set_by_user(frame: Frame) -> int | None:
-    return None if isinstance(frame.max_turns, _Default) else frame.max_turns
+def read(options: dict[str, Any], state: RunState[Any] | None) -> tuple[int | None, bool]:
+    """A call's limit, and whether it is only the default. The SDK is given a plain `int`."""
+    limit = options.get("max_turns", agents.run.DEFAULT_MAX_TURNS)
+    if is_default := isinstance(limit, _Default):
+        options["max_turns"] = limit = int(limit)
+    return (state._max_turns, isinstance(state._max_turns, float)) if state else (limit, is_default)
 
 
 def gives_way(frame: Frame) -> bool:
-    """Whether the limit is only the SDK's default, and the frame's open run will end a runaway."""
-    return isinstance(frame.max_turns, _Default) and bool(frame.invocation and frame.invocation.enforces)
+    """Whether the limit is only the SDK's default, and the run around the frame will end a runaway."""
+    return frame.has_default_turns and bool(frame.bounded_by and frame.bounded_by.enforces)
+
+
+def hand_back(result: RunResult | RunResultStreaming) -> None:
+    """Give a paused result the default's turns again, in case its state is resumed with no budget.
+
+    A float stays a float through JSON, which is how `read` knows this limit from one that a user set.
+    """
+    if result.interruptions:
+        result.max_turns = float(len(result.raw_responses) + agents.run.DEFAULT_MAX_TURNS)  # type: ignore[assignment]
 
 
 def watched(handlers: dict[str, Any] | None, frame: Frame) -> dict[str, Any]:

@@ -25,17 +25,16 @@ from agents.run_internal.items import run_items_to_input_items
 from agents.run_internal.run_steps import QueueCompleteSentinel
 
 from loopbound import BudgetExceeded, current_run
-from loopbound.adapter import Adapter, Invocation, patch, require
+from loopbound.adapter import Adapter, Invocation, patch, require, setting
 from loopbound_openai_agents import _max_turns
 from loopbound_openai_agents._errors import AgentBudgetExceeded, AgentTurnsExceeded, ComputerRefused
-from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall, setting
+from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
 from loopbound_openai_agents._pauses import pause_key
 
 Result = RunResult | RunResultStreaming
 
 
 def install() -> None:
-    require(RunState, "_find_nested_approval_state", "_context")
     require(RunResultStreaming, "_input_guardrails_task", "_cancel_mode")
     require(agents.exceptions, "_mark_error_to_drain_stream_events")
     patch(agents.run, "start_streaming", _start_streaming)
@@ -46,25 +45,25 @@ def install() -> None:
 def _new_frame(agent: Agent[Any], given: Any, options: dict[str, Any]) -> Frame | None:
     """None for a call that is outside any run. With `BudgetHooks`, `options` are adjusted for the run."""
     hooks, context = options.get("hooks"), options.get("context")
+    state = given if isinstance(given, RunState) else None
+    max_turns, is_default = _max_turns.read(options, state)
     if not (isinstance(hooks, Adapter) or current_run()):
         return None
-    state = given if isinstance(given, RunState) else None
     if state and context is None:
         context = state._context
     if not isinstance(context, RunContextWrapper):
         context = RunContextWrapper(context)
-    frame = Frame(agent, state._original_input if state else given, context, hooks)
+    frame = Frame(agent, state._original_input if state else given, context, hooks, max_turns, is_default)
     if isinstance(hooks, Adapter):
-        frame.max_turns = (
-            state._max_turns if state else options.get("max_turns", agents.run.DEFAULT_MAX_TURNS)
-        )
         options["error_handlers"] = _max_turns.watched(options.get("error_handlers"), frame)
-        frame.invocation = Invocation(
+        frame.invocation = frame.bounded_by = Invocation(
             hooks,
             RunnerCall(agent, given, context.context),
-            native=lambda: _max_turns.budget_from(_max_turns.set_by_user(frame)),
+            native=lambda: _max_turns.budget_from(None if is_default else max_turns),
             resumes=pause_key(state.get_interruptions()) if state else None,
         )
+    elif outer := FRAME.get():
+        frame.bounded_by = outer.bounded_by
     return frame
 
 
@@ -76,14 +75,22 @@ async def _run(
     **options: Any,
 ) -> RunResult:
     frame = _new_frame(starting_agent, input, options)
+
+    async def work() -> RunResult:
+        if not (frame and _max_turns.gives_way(frame)):
+            return await original(runner, starting_agent, input, **options)
+        if isinstance(input, RunState):
+            input._max_turns = None
+        result = await original(runner, starting_agent, input, **options | {"max_turns": None})
+        _max_turns.hand_back(result)
+        return result
+
     with setting(FRAME, frame):
         if not (frame and (invocation := frame.invocation)):
-            return await original(runner, starting_agent, input, **options)
+            return await work()
         await invocation.aopen()
-        if _max_turns.gives_way(frame):
-            options["max_turns"] = None
         try:
-            result = await invocation.until_deadline(original(runner, starting_agent, input, **options))
+            result = await invocation.until_deadline(work())
         except BaseException as error:
             await _close(invocation, frame, None, error)
             raise
@@ -107,19 +114,25 @@ async def _start_streaming(
 ) -> None:
     """The whole of a streamed run's task. `stream_events` waits for it, and raises its error."""
     frame, result = FRAME.get(), streamed_result
+
+    async def work() -> None:
+        if lifts := frame and _max_turns.gives_way(frame):
+            options["max_turns"] = options["run_state"]._max_turns = result.max_turns = None
+        await original(streamed_result=result, **options)
+        if lifts:
+            _max_turns.hand_back(result)
+
     if not (frame and (invocation := frame.invocation)):
-        return await original(streamed_result=result, **options)
+        return await work()
     try:
         await invocation.aopen()
     except Exception:
         result.is_complete = True
         result._event_queue.put_nowait(QueueCompleteSentinel())
         raise
-    if _max_turns.gives_way(frame):
-        options["max_turns"] = options["run_state"]._max_turns = result.max_turns = None
     try:
         try:
-            await invocation.until_deadline(original(streamed_result=result, **options))
+            await invocation.until_deadline(work())
         except BaseException as error:
             await _close(invocation, frame, result, _guardrail_error(result) or error)
             raise

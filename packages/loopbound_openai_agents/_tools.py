@@ -20,8 +20,7 @@ from agents.tool import ToolOriginType, get_function_tool_origin
 from agents.tool_context import ToolContext
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, labelled, patch, require
-from loopbound_openai_agents._frame import setting
+from loopbound.adapter import Refusal, ToolStep, labelled, patch, require, setting
 
 
 class NotRun(Exception):
@@ -131,7 +130,7 @@ async def _call_mcp_tool(original: Callable[..., Awaitable[Any]], /, *args: Any,
 
 async def _to_thread(original: Callable[..., Awaitable[Any]], fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`asyncio.run` waits for the threads of its own pool, which is where a hung sync tool would be."""
-    call = _CALL.get()
+    call, work = _CALL.get(), partial(fn, *args, **kwargs)
     if call and getattr(call.tool, "__wrapped__", None) is fn:
-        return await call.step.to_thread(partial(fn, *args, **kwargs))
+        return await call.step.to_thread(work)
     return await original(fn, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import agents.run
 import pytest
 from agents import Agent, RunHooks, Runner, Usage, UserError
 from agents.lifecycle import RunHooksBase
-from agents.run_internal import run_loop, tool_actions, tool_execution
+from agents.run_internal import run_loop, tool_actions, tool_execution, turn_resolution
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 import loopbound
@@ -25,8 +26,8 @@ HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
 def recorder(seen):
     def hook(name):
-        async def record(self, *arguments):
-            seen.append((name, len(arguments)))
+        async def record(self, *arguments, **keywords):
+            seen.append((name, len(arguments), *keywords))
 
         return record
 
@@ -45,7 +46,7 @@ def test_the_users_own_hooks_hear_all_that_they_would(provider, stream):
     triage = agent_on(provider, "triage", tools=[], handoffs=[agent_on(provider)])
     seen = heard(lambda own: BudgetHooks(Budget(), hooks=own))
     assert seen == heard(lambda own: own)
-    assert {name for name, _ in seen} == set(HOOKS)
+    assert {name for name, *_ in seen} == set(HOOKS)
 
 
 def test_options_can_be_functions_of_the_call(provider):
@@ -125,6 +126,15 @@ def test_after_unpatch_old_hooks_refuse_and_new_ones_work(provider):
     assert provider.bill.calls == 0
 
 
+def test_the_default_of_max_turns_is_plain_outside_a_run_and_after_unpatch(provider):
+    BudgetHooks()
+    assert type(run(agent_on(provider)).max_turns) is int
+    loopbound.unpatch()
+    methods = (Runner.run, Runner.run_sync, Runner.run_streamed)
+    defaults = [inspect.signature(method).parameters["max_turns"].default for method in methods]
+    assert {type(each) for each in (*defaults, agents.run.DEFAULT_MAX_TURNS)} == {int}
+
+
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
@@ -135,6 +145,8 @@ def test_after_unpatch_old_hooks_refuse_and_new_ones_work(provider):
         (tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body"),
         (agents.tool, "maybe_invoke_function_tool_failure_error_function"),
         (tool_actions.ShellAction, "execute"),
+        (turn_resolution, "_select_function_tool_runs_for_resume"),
+        (agents.run, "DEFAULT_MAX_TURNS"),
         (agents.RunState, "_find_nested_approval_state"),
     ],
 )

@@ -6,7 +6,8 @@ import sys
 import time
 
 import pytest
-from agents import RunState, SQLiteSession
+from agents import Agent, MaxTurnsExceeded, RunState, SQLiteSession
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from loopbound import Budget, Decision, ToolRule, open_store
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
@@ -46,18 +47,36 @@ def test_a_pause_for_approval_and_its_resume_are_one_run(provider, api, stream):
 
 
 @streamed_or_not
-def test_the_default_max_turns_stays_lifted_after_a_resume(provider, stream):
-    provider.script = searches(*"abcdefghijkl")
+def test_the_default_max_turns_gives_way_after_a_resume_only_if_that_has_a_budget(provider, stream):
+    provider.script = never_finishes()
 
     async def only_the_first(context, arguments, call_id):
-        return arguments["query"] == "a"
+        return provider.bill.calls == 1
 
     agent, hooks = (
         agent_on(provider, tools=[search_tool(needs_approval=only_the_first)]),
         BudgetHooks(Budget()),
     )
     result = run(agent, hooks=hooks, stream=stream)
+    with pytest.raises(MaxTurnsExceeded):
+        run(agent, answered(agent, result, True), stream=stream)
+    assert provider.bill.calls == 1 + 10
+    provider.script = finishes(after=13)
     assert run(agent, answered(agent, result, True), hooks=hooks, stream=stream).final_output == "Done."
+
+
+def test_paused_runs_whose_server_reuses_a_call_id_stay_apart():
+    def pause(query):
+        model = ScriptedModel(
+            [[function_call("search", {"query": query}, call_id="0")], [assistant_message("Done.")]]
+        )
+        agent = Agent(name="researcher", model=model, tools=[search_tool(needs_approval=True)])
+        return agent, run(agent, hooks=hooks), hooks.outcome.run_id
+
+    hooks = BudgetHooks(Budget())
+    for agent, result, run_id in [pause("a"), pause("b")]:
+        run(agent, answered(agent, result, True), hooks=hooks)
+        assert hooks.outcome.run_id == run_id
 
 
 def test_time_spent_waiting_for_a_person_is_left_out(provider):
@@ -128,9 +147,11 @@ def test_a_rejected_call_never_runs_and_the_model_is_told(provider, answers, ran
     assert (queries, len(provider.requests[-1].tool_results)) == (ran, 2)
 
 
-def test_a_state_that_nobody_answered_pauses_again(provider):
+@pytest.mark.parametrize("asker", ["sdk", "budget"])
+def test_a_state_that_nobody_answered_pauses_again(provider, asker):
     provider.script, queries = searches("a"), []
-    agent, hooks = agent_on(provider, tools=[search_tool(queries)]), BudgetHooks(ASK_FIRST)
+    agent = agent_on(provider, tools=[search_tool(queries, needs_approval=asker == "sdk")])
+    hooks = BudgetHooks(Budget() if asker == "sdk" else ASK_FIRST)
     result = run(agent, answered(agent, run(agent, hooks=hooks), None), hooks=hooks)
     assert (queries, len(result.interruptions), hooks.outcome.status) == ([], 1, "paused")
 

@@ -11,7 +11,7 @@ from tests.openai_agents.kit import model_at, stopped
 
 
 @pytest.mark.parametrize(
-    ("bound", "limit"), [("model_calls", 3), ("tokens", 1200), ("usd", Decimal("0.012")), ("seconds", 3)]
+    ("bound", "limit"), [("model_calls", 3), ("tokens", 600), ("usd", Decimal("0.006")), ("seconds", 3)]
 )
 def test_a_writer_that_is_never_satisfied_stops(real_model, bound, limit):
     reported = []

@@ -184,6 +184,18 @@ def test_a_max_turns_that_the_user_set_stays_in_force(provider, stream, handlers
     assert error.run_data.new_items
 
 
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [({}, 15), ({"on_stream": bool}, 15), ({"max_turns": 10}, 12)],
+    ids=["default", "streamed", "set"],
+)
+def test_a_sub_agents_max_turns_gives_way_unless_it_is_set(provider, options, calls):
+    provider.script = lambda request: finishes(after=1 if "delegate" in request.tools else 12)(request)
+    manager = agent_on(provider, "manager", tools=[agent_on(provider).as_tool("delegate", "Ask.", **options)])
+    assert run(manager, hooks=BudgetHooks(Budget())).final_output == "Done."
+    assert provider.bill.calls == calls
+
+
 @streamed_or_not
 def test_with_no_budget_max_turns_counts_every_request(provider, stream):
     provider.script = never_finishes()
