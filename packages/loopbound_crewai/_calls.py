@@ -16,7 +16,7 @@ from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from crewai.utilities.agent_utils import extract_tool_call_info
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from loopbound.adapter import ModelStep, Refusal, ToolStep
+from loopbound.adapter import ModelStep, Refusal, ToolStep, setting
 from loopbound_crewai._classes import Method, patch_family
 from loopbound_crewai._stops import aborting
 
@@ -39,25 +39,19 @@ class _ModelCall:
     def __init__(self, llm: BaseLLM, messages: object = None, tools: object = None, *_: Any, **__: Any):
         self.step = ModelStep(llm.model, messages, offers_tools=bool(tools))
         self.answer: Any = None
-        self._usage: Counter[str] = Counter()
-
-    def __enter__(self) -> "_ModelCall":
-        self._token = _USAGE.set(self._usage)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _USAGE.reset(self._token)
+        self.usage: Counter[str] = Counter()
 
     def keep(self, answer: object) -> dict[str, object]:
         self.answer = answer
         found = filter(None, map(extract_tool_call_info, answer)) if isinstance(answer, list) else ()
         calls = [{"id": key, "name": name, "arguments": arguments} for key, name, arguments in found]
         reply: dict[str, object] = {"tool_calls": calls} if calls else {"text": str(answer)}
-        return {**reply, "usage": dict(self._usage)} if self._usage.total() else reply
+        return {**reply, "usage": dict(self.usage)} if self.usage.total() else reply
 
 
 def _call(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> Any:
-    with aborting(), _ModelCall(llm, *args, **kwargs) as call:
+    call = _ModelCall(llm, *args, **kwargs)
+    with aborting(), setting(_USAGE, call.usage):
         call.step.call(lambda: call.keep(original(llm, *args, **kwargs)))
     return call.answer
 
@@ -66,7 +60,8 @@ async def _acall(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -
     async def body() -> object:
         return call.keep(await original(llm, *args, **kwargs))
 
-    with aborting(), _ModelCall(llm, *args, **kwargs) as call:
+    call = _ModelCall(llm, *args, **kwargs)
+    with aborting(), setting(_USAGE, call.usage):
         await call.step.acall(body)
     return call.answer
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
@@ -13,25 +14,17 @@ from crewai import Agent, Crew, Flow, TaskOutput
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.tools.tool_failure import ToolExecutionFailedError
 
-from loopbound.adapter import Adapter, Invocation, interruptible
+from loopbound.adapter import Adapter, Invocation, interruptible, setting
 from loopbound_crewai._calls import REFUSED
 from loopbound_crewai._native import budget_from, is_set, lifted
 
 T = TypeVar("T")
 _CYCLE = "times in this flow execution"  # how CrewAI words max_method_calls
+_REJECTED = re.compile(r"(Task failed guardrail (\d+ )?|Agent's guardrail failed )validation after")
 
 KICKOFFS: ContextVar[tuple["Kickoff", ...]] = ContextVar("loopbound_crewai", default=())
 """The kickoffs that the running code is in, outermost first."""
 _ENTERED: ContextVar[tuple["Attachment", ...]] = ContextVar("loopbound_crewai_entered", default=())
-
-
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def enforcing() -> "Kickoff | None":
@@ -147,11 +140,7 @@ class Kickoff:
             if isinstance(error, RecursionError) and _CYCLE in str(error) and self.invocation.enforces:
                 self.invocation.framework_limit(f"The Flow's own limit ended it: {error}")
                 error = None
-        if (
-            run.stop
-            and isinstance(error, ToolExecutionFailedError)
-            and error.record.failure.details == REFUSED
-        ):
+        if run.stop and _follows_from_a_stop(error):
             error = None
         run.partial = partial
         return {
@@ -161,3 +150,10 @@ class Kickoff:
 
     def _pause_key(self) -> str | None:
         return f"crewai:{self.target.flow_id}" if isinstance(self.target, Flow) else None
+
+
+def _follows_from_a_stop(error: BaseException | None) -> bool:
+    """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
+    if isinstance(error, ToolExecutionFailedError):
+        return error.record.failure.details == REFUSED
+    return bool(_REJECTED.match(str(error)))

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
 
 from loopbound import BudgetExceeded
-from loopbound.adapter import Halt, interruptible, require
-from loopbound_crewai._kickoff import Kickoff, setting
+from loopbound.adapter import Halt, interruptible, require, setting
+from loopbound_crewai._kickoff import Kickoff
 from loopbound_crewai._stops import aborting
 
 T = TypeVar("T")

@@ -118,6 +118,7 @@ def test_a_kickoff_from_a_checkpoint_is_bounded(provider, tmp_path):
     def two_tasks(**options):
         return crew(task("First.", agent("a", tools=[])), task("Second.", agent("b", tools=[])), **options)
 
+    crewai_event_bus.reset_runtime_state()  # it holds earlier tests' agents, whose tools cannot be saved
     BudgetCallback(Budget()).attach(two_tasks(checkpoint=CheckpointConfig(location=str(tmp_path)))).kickoff()
     crewai_event_bus.flush()
     restore = CheckpointConfig(

@@ -192,6 +192,16 @@ def test_a_refused_tool_is_a_stop_also_where_tool_failures_raise(provider):
     assert stopped(provider, bounded.kickoff).stop.bound == "tool_calls"
 
 
+@pytest.mark.parametrize("owner", ["task", "agent"])
+def test_a_wrap_up_that_a_guardrail_rejects_is_still_a_stop(provider, owner):
+    provider.script = never_finishes()
+    strict = {"guardrail": lambda output: (False, "Unfinished."), "guardrail_max_retries": 0}
+    callback = BudgetCallback(Budget(model_calls=3, on_limit="wrap_up"))
+    target = callback.attach(crew(task(**strict)) if owner == "task" else agent(**strict))
+    outcome = stopped(provider, lambda: target.kickoff({} if owner == "task" else "Go."))
+    assert (provider.bill.calls, outcome.stop.bound, bool(outcome.answer)) == (3, "model_calls", True)
+
+
 def test_a_refusal_is_not_cached_as_the_tools_result(provider):
     provider.script = finishes(after=1)
     cached = crew(cache=True)
