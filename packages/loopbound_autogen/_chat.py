@@ -1,12 +1,14 @@
 """The state of one team while it runs under a budget."""
 
 from contextvars import ContextVar
+from json import JSONDecodeError
 
 from autogen_agentchat.messages import StopMessage
 from autogen_agentchat.teams import BaseGroupChat
 from autogen_core import AgentId, CancellationToken
+from pydantic import ValidationError
 
-from loopbound.adapter import Adapter, Invocation
+from loopbound.adapter import Adapter, Invocation, is_refusal
 
 
 class Chat:
@@ -22,6 +24,11 @@ class Chat:
     def is_over(self) -> bool:
         # A team inside a tool is refused before any stop, to keep the last call for a wrap-up.
         return bool(self.cut or self.invocation.run.stop)
+
+    def is_stop(self, error: BaseException) -> bool:
+        """A refusal, or an agent's failure to parse a wrap-up or a reply that the budget cut short."""
+        is_unparsed = isinstance(error, ValidationError | JSONDecodeError)
+        return is_refusal(error) or (is_unparsed and bool(self.invocation.run.stop))
 
     def stop_message(self) -> StopMessage:
         stop = self.invocation.run.stop

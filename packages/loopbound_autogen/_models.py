@@ -1,17 +1,20 @@
 """Put each call of a model client through the run, so that one which sends no request counts too."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, cast
 
 from autogen_core.models import ChatCompletionClient, CreateResult
 
-from loopbound.adapter import ModelStep
+from loopbound import current_run
+from loopbound.adapter import ModelStep, is_refusal, raise_if_stopped
 
 
 async def create(
     original: Callable[..., Awaitable[CreateResult]], client: ChatCompletionClient, /, *args: Any, **kw: Any
 ) -> CreateResult:
+    if not current_run():
+        return await original(client, *args, **kw)
     step, results = _step(client, args, kw), []
 
     async def call() -> object:
@@ -19,13 +22,16 @@ async def create(
         await _settle_if_cached(step, client, results[0])
         return _reply(results)
 
-    await step.acall(call)
+    with _stop_first():
+        await step.acall(call)
     return results[0]
 
 
 def create_stream(
     original: Callable[..., AsyncGenerator[Any, None]], client: ChatCompletionClient, /, *args: Any, **kw: Any
 ) -> AsyncIterator[Any]:
+    if not current_run():
+        return original(client, *args, **kw)
     step = _step(client, args, kw)
 
     async def chunks() -> AsyncIterator[Any]:
@@ -34,7 +40,24 @@ def create_stream(
                 await _settle_if_cached(step, client, chunk)
                 yield chunk
 
-    return step.astream(chunks(), _reply)
+    async def counted() -> AsyncIterator[Any]:
+        with _stop_first():
+            async with aclosing(cast(AsyncGenerator[Any, None], step.astream(chunks(), _reply))) as stream:
+                async for chunk in stream:
+                    yield chunk
+
+    return counted()
+
+
+@contextmanager
+def _stop_first() -> Iterator[None]:
+    """A wrap-up that fails, or a cut reply that the client cannot parse, must not hide the stop."""
+    try:
+        yield
+    except Exception as error:
+        if not is_refusal(error):
+            raise_if_stopped()
+        raise
 
 
 def _step(client: ChatCompletionClient, args: tuple[Any, ...], kw: dict[str, Any]) -> ModelStep:

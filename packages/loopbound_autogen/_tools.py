@@ -13,7 +13,7 @@ from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseTool, FunctionTool, TextResultContent, ToolResult
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require
+from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require, setting
 from loopbound_autogen._relay import Emit, relay
 
 CODE_TOOL = "execute_code"
@@ -40,8 +40,10 @@ class _Call:
     def enclosing(self) -> "_Call | None":
         """The same call, if a wrapper, a subclass or a workbench is only passing it on."""
         outer = _CALL.get()
-        is_same = outer and (outer.name == self.name or (self.id and outer.id == self.id))
-        return outer if outer and is_same and outer.arguments == self.arguments else None
+        if not outer or outer.arguments != self.arguments:
+            return None
+        is_same = outer.id == self.id if outer.id and self.id else outer.name == self.name
+        return outer if is_same else None
 
 
 _CALL: ContextVar[_Call | None] = ContextVar("loopbound_autogen.call", default=None)
@@ -73,9 +75,9 @@ async def _govern(
         raise call.error or ToolError(content)
 
     call.step = ToolStep(call.name, call.arguments)
-    before = _CALL.set(call)
     try:
-        answer = await call.step.acall(work)
+        with setting(_CALL, call):
+            answer = await call.step.acall(work)
     except asyncio.CancelledError:
         # The token cancelled only the tool. An agent whose tool ends that way waits for ever.
         if (task := asyncio.current_task()) is None or task.cancelling() or not _is_stopped():
@@ -85,8 +87,6 @@ async def _govern(
         if not results:
             raise
         return results[0]
-    finally:
-        _CALL.reset(before)
     return refuse(answer.text) if isinstance(answer, Refusal) else results[0]
 
 

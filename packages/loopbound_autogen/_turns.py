@@ -15,7 +15,7 @@ from autogen_agentchat.base import Response
 from autogen_agentchat.messages import StopMessage
 from autogen_core import DefaultTopicId, MessageContext, RoutedAgent
 
-from loopbound.adapter import Halt, HookMissing, is_refusal, patch, require
+from loopbound.adapter import Halt, HookMissing, patch, require, setting
 from loopbound_autogen._chat import CHAT, CHATS, Chat
 from loopbound_autogen._limits import has_default_turns
 
@@ -44,8 +44,8 @@ def install() -> None:
 
 async def _unless_refused(original: Callable[..., Awaitable[None]], manager: Any, /, *args: Any) -> None:
     """A manager calls this while handling an error, which it then raises again for `_on_message`."""
-    error = sys.exception()
-    if not (manager.id.key in CHATS and error and is_refusal(error)):
+    chat, error = CHATS.get(manager.id.key), sys.exception()
+    if not (chat and error and chat.is_stop(error)):
         await original(manager, *args)
 
 
@@ -57,8 +57,7 @@ async def _on_message(original: Handler, agent: RoutedAgent, /, message: Any, ct
         return await original(agent, message, ctx)
     if isinstance(message, GroupChatError) and ctx.sender in chat.cut:
         return None
-    before = CHAT.set(chat)
-    try:
+    with setting(CHAT, chat):
         if isinstance(agent, BaseGroupChatManager):
             return await _manage(chat, agent, message, lambda: original(agent, message, ctx))
         if isinstance(message, GroupChatRequestPublish):
@@ -66,8 +65,6 @@ async def _on_message(original: Handler, agent: RoutedAgent, /, message: Any, ct
             return await _take_turn(chat, agent, lambda: original(agent, message, ctx))
         with chat.invocation.active():
             return await original(agent, message, ctx)
-    finally:
-        CHAT.reset(before)
 
 
 def _is_cut(message: object) -> bool:
@@ -79,7 +76,7 @@ async def _completes(chat: Chat, agent: RoutedAgent, label: str, work: Callable[
         await chat.invocation.until_deadline(work(), label)
     except (Exception, Halt, asyncio.CancelledError) as error:
         is_interrupt = isinstance(error, asyncio.CancelledError) and chat.invocation.run.stop
-        if not (is_interrupt or is_refusal(error)):
+        if not (is_interrupt or chat.is_stop(error)):
             raise
         chat.cut.add(agent.id)
         return False

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent
+from autogen_agentchat.messages import StructuredMessage
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, RequestUsage, UserMessage
@@ -12,10 +13,11 @@ from autogen_core.tools import FunctionTool, StaticWorkbench, TextResultContent,
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.cache import ChatCompletionCache
 from autogen_ext.models.replay import ReplayChatCompletionClient
+from pydantic import BaseModel
 
 from benchmarks.runaways.autogen import TEAMS, search
 from loopbound import Breaker, Budget, Price, Repeats, ToolRule
-from loopbound.testing import never_finishes, repeats
+from loopbound.testing import Reply, never_finishes, repeats
 from loopbound_autogen import BudgetTermination
 from tests.autogen.kit import Custom, client_of, on_a_loop, solo
 from tests.conformance.story import PROMPT_END, assert_equals_bill
@@ -103,6 +105,50 @@ async def test_any_workbench_is_governed_once_a_call_and_every_id_is_answered(pr
     assert [answer.is_error for answer in answers] == [False] * 6 + [True] * 2
     assert json.loads(answers[-1].content)["error"] == "tool call stopped"
     assert_equals_bill(limit.outcome.usage, provider.bill)
+
+
+@on_a_loop
+async def test_a_tool_that_an_agent_inside_it_calls_in_the_same_way_counts_each_time(provider):
+    questions, client = [], client_of(provider)
+
+    async def ask(question: str) -> str:
+        """Ask a colleague."""
+        questions.append(question)
+        return str(await AssistantAgent("colleague", client, tools=[ask]).run(task=question))
+
+    provider.script, limit = repeats(), BudgetTermination(Budget(tool_calls=2, repeats=None))
+    await solo(client, limit, tools=[ask]).run(task="Go.")
+    assert (len(questions), limit.outcome.stop.bound) == (2, "tool_calls")
+
+
+class Report(BaseModel):
+    text: str
+
+
+@streamed_or_not
+@pytest.mark.parametrize(
+    ("reply", "limits"),
+    [
+        (Reply('{"text": "' + "word " * 500 + '"}'), {"output_tokens": 50}),
+        (Reply("No JSON."), {"model_calls": 1, "on_limit": "wrap_up"}),
+        (Reply("Too long.", status=400), {"model_calls": 1, "on_limit": "wrap_up"}),
+    ],
+    ids=["cut", "unparsed", "rejected"],
+)
+@on_a_loop
+async def test_a_last_reply_that_is_of_no_use_is_a_stop_and_no_error(provider, reply, limits, stream):
+    agent = AssistantAgent(
+        "solo", client_of(provider), output_content_type=Report, model_client_stream=stream
+    )
+    team = RoundRobinGroupChat(
+        [agent],
+        termination_condition=BudgetTermination(Budget(**limits)),
+        custom_message_types=[StructuredMessage[Report]],
+    )
+    provider.script = [reply]
+    for calls in (1, 2):
+        assert (await team.run(task="Go.")).stop_reason.startswith(f"incomplete ({next(iter(limits))})")
+        assert provider.bill.calls == calls
 
 
 @on_a_loop

@@ -126,6 +126,15 @@ async def test_the_wrap_up_goes_to_the_teams_own_agent_and_not_to_a_tools(provid
     assert limit.outcome.answer == result.messages[-1].content
 
 
+@on_a_loop
+async def test_a_wrap_up_that_an_orchestrator_cannot_read_is_still_a_stop(provider):
+    limit = BudgetTermination(Budget(model_calls=7, on_limit="wrap_up"))
+    team, script = build("MagenticOne", provider, limit), provider.script
+    provider.script = lambda request: "What I found." if request.number == 7 else script(request)
+    assert (await team.run(task="Write the report.")).stop_reason.startswith("incomplete (model_calls)")
+    assert (provider.bill.calls, limit.outcome.answer) == (7, "What I found.")
+
+
 def test_the_example_prints_both_bills():
     example = Path(__file__).parents[2] / "examples" / "autogen_limit.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
