@@ -16,7 +16,7 @@ from pathlib import Path
 from loopbound import Budget, BudgetExceeded
 from loopbound.testing import Provider
 
-LIMIT, CUTOFF = 10, 2000
+LIMIT = 10
 FRAMEWORKS = sorted(path.stem for path in Path(__file__).with_name("runaways").glob("[a-z]*.py"))
 OFFLINE = {
     "ANONYMIZED_TELEMETRY": "false",
@@ -31,9 +31,9 @@ OFFLINE = {
 }
 
 
-def play(scenario, budget):
+def play(scenario, budget, cutoff):
     """Return the closed provider, and the name of the exception that ended the scenario, if any."""
-    with Provider(cutoff=CUTOFF) as provider, redirect_stdout(sys.stderr):
+    with Provider(cutoff=cutoff) as provider, redirect_stdout(sys.stderr):
         os.environ.update(provider.env)
         try:
             scenario(provider, budget)
@@ -47,15 +47,17 @@ def play(scenario, budget):
 
 def main(framework):
     scenarios = import_module(f"benchmarks.runaways.{framework}").SCENARIOS
+    # LangGraph's endless runs resend a history that grows with each call, so 2,000 take many minutes.
+    cutoff = 500 if framework == "langgraph" else 2000
     print(f"| scenario | calls, native limit of {LIMIT} | how that ended | calls, loopbound |")
     print("|---|---|---|---|")
     billed = []
     for name, scenario in scenarios.items():
-        native, error = play(scenario, None)
-        bounded, _ = play(scenario, Budget(model_calls=LIMIT, repeats=None))
+        native, error = play(scenario, None, cutoff)
+        bounded, _ = play(scenario, Budget(model_calls=LIMIT, repeats=None), cutoff)
         billed.append(bounded.bill.calls)
         if native.cut_off:
-            calls, ending = f"over {CUTOFF:,}", "cut off by the provider"
+            calls, ending = f"over {cutoff:,}", "cut off by the provider"
         else:
             calls, ending = f"{native.bill.calls:,}", f"`{error}`" if error else "returned"
         print(f"| {name} | {calls} | {ending} | {billed[-1]} |", flush=True)
