@@ -258,3 +258,26 @@ def test_parallel_calls_admitted_above_the_wire_all_go_out(provider, client):
     with ThreadPoolExecutor(30) as pool:
         TEN.run(lambda: [future.exception() for future in [pool.submit(model) for _ in range(30)]])
     assert provider.bill.calls == 10
+
+
+@pytest.mark.parametrize("lib", [httpx, httpx2])
+class TestABareClientThatRaisesForStatus:
+    BODY = {"model": "gpt-4o", "messages": HI}
+
+    def test_sync(self, provider, lib):
+        def agent():
+            with lib.Client(base_url=provider.base_url) as http:
+                while True:
+                    http.post("/chat/completions", json=self.BODY).raise_for_status()
+
+        provider.script = never_finishes()
+        assert (TEN.run(agent).stop.bound, provider.bill.calls) == ("model_calls", 10)
+
+    def test_async(self, provider, lib):
+        async def agent():
+            async with lib.AsyncClient(base_url=provider.base_url) as http:
+                while True:
+                    (await http.post("/chat/completions", json=self.BODY)).raise_for_status()
+
+        provider.script = never_finishes()
+        assert (run_async(TEN, agent).stop.bound, provider.bill.calls) == ("model_calls", 10)

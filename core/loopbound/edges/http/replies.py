@@ -21,7 +21,9 @@ def refusal(lib: Any, request: Any, bound: str, detail: str) -> Any:
     }
     headers = {"content-type": "application/json", "x-should-retry": "false", "x-loopbound-stop": bound}
     content = json.dumps({"type": "error", "error": error}).encode()
-    return lib.Response(400, headers=headers, content=content, request=request)
+    # The error of `raise_for_status()` quotes the reason and not the body.
+    reason = {"reason_phrase": f"{MARK} Budget Exceeded".encode()}
+    return lib.Response(400, headers=headers, content=content, request=request, extensions=reason)
 
 
 def is_retryable(status: int) -> bool:
