@@ -33,6 +33,11 @@ def main() -> int:
     with Provider() as provider:
         options = {"base_url": provider.base_url, "api_key": "unused", "max_retries": 9}
         rows = {}
+
+        async def ask_for_ever(stream: bool) -> None:
+            async with openai.AsyncOpenAI(**options) as client:
+                await aforever(partial(aask, client, stream=stream))()
+
         for title, script, stream in [
             ("a hung request", hangs(), False),
             ("a dripping stream", drips(), True),
@@ -40,7 +45,7 @@ def main() -> int:
         ]:
             provider.script = script
             sync = forever(partial(ask, openai.OpenAI(**options), stream=stream))
-            async_ = aforever(lambda stream=stream: aask(openai.AsyncOpenAI(**options), stream=stream))
+            async_ = partial(ask_for_ever, stream)
             rows[title] = slowest(partial(BUDGET.run, sync)), slowest(partial(run_async, BUDGET, async_))
     rows["a hung tool"] = (
         slowest(lambda: BUDGET.run(partial(bounded_tool(time.sleep), 30))),

@@ -34,11 +34,13 @@ def measure(guard, title):
     result, bill = json.loads(player.stdout.splitlines()[-1]), provider.bill
     if "note" in result:
         return result["note"], False
+    if not bill.calls:
+        sys.exit(f"{guard} made no call in the trial {title!r}, so it is set up wrongly.")
     if trial.calls:
-        return f"{bill.calls} calls", 0 < bill.calls <= trial.calls
+        return f"{bill.calls} calls", bill.calls <= trial.calls
     if trial.usd:
         took = f" in {result['seconds']:.1f} s" * (trial.threads > 1)
-        return f"${bill.usd:.3f}{took}", 0 < bill.usd <= trial.usd
+        return f"${bill.usd:.3f}{took}", bill.usd <= trial.usd
     return f"{result['seconds']:.2f} s", bill.calls == 1 and result["seconds"] <= trial.seconds * LATEST
 
 

@@ -53,7 +53,9 @@ def runbound(trial, **options):
         max_call_seconds=trial.seconds,
         **options,
     )
-    yield sdk_call(trial), runbound.ExecutionRefused
+    ask = sdk_call(trial)
+    runbound.reset()  # its clock starts in `init`, and setting up would use the time
+    yield ask, runbound.ExecutionRefused
 
 
 @contextmanager
