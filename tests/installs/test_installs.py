@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from tests.installs.manual import COMMANDS, EXAMPLES, INSTALLERS, ROOT, SOURCES, command
+from tests.pages import blocks
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -103,3 +104,10 @@ def test_the_extras_that_conflict_are_refused(environment):
 
 def test_the_page_has_no_command_that_these_tests_leave_out():
     assert set(COMMANDS) == {command(part) for part in (*SOURCES.values(), "uv build", "uv run")}
+
+
+def test_the_readme_has_no_command_that_is_not_run():
+    readme = {line for block in blocks(ROOT / "README.md", "sh") for line in block.splitlines()}
+    ci_command = (ROOT / ".ci" / "run").read_text("utf-8").splitlines()[-1]
+
+    assert readme - set(COMMANDS) == {ci_command}
