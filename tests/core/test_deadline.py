@@ -170,6 +170,30 @@ def test_an_approver_can_grant_time_to_a_call_in_flight(provider, client):
         assert Budget(seconds=0.3, on_limit="escalate").run(lambda: ask(client)).status == "paused"
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [(True, ("complete", "Done.")), (False, ("incomplete", None)), (None, ("paused", None))],
+)
+def test_work_that_ends_while_a_person_is_asked_for_time_gets_their_answer(answer, ending, is_async):
+    asked, returned = threading.Event(), threading.Event()
+
+    def person(request):
+        asked.set()
+        returned.wait(10)
+        time.sleep(0.3)
+        return answer
+
+    def agent():
+        asked.wait(10)
+        returned.set()
+        return "Done."
+
+    budget = Budget(seconds=0.3, on_limit="escalate", approver=person)
+    outcome = run_async(budget, lambda: asyncio.to_thread(agent)) if is_async else budget.run(agent)
+    assert (outcome.status, outcome.value) == ending
+
+
 def test_a_finally_block_that_waits_for_the_hung_work_ends_too(provider):
     async def agent():
         worker = asyncio.create_task(asyncio.sleep(30))

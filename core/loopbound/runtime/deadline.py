@@ -5,7 +5,7 @@ from functools import partial
 from loopbound.runtime import report
 from loopbound.runtime.actions import broke, resolve
 from loopbound.runtime.breach import out_of_time
-from loopbound.runtime.effects import drive
+from loopbound.runtime.effects import Steps, drive
 from loopbound.runtime.live import Live
 from loopbound.runtime.refusal import Refused
 from loopbound.runtime.watchdog import Watchdog, spawn
@@ -24,16 +24,17 @@ def _check(run: Live) -> None:
     if action != "escalate" or run.latched:
         run.abort(out_of_time(run).stop)
     elif run.first(f"asked for time:{limit}"):
-        spawn(partial(_ask_for_time, run), "approver")
+        spawn(partial(drive, ask_for_time(run)), "approver")
 
 
-def _ask_for_time(run: Live) -> None:
+def ask_for_time(run: Live) -> Steps[None]:
+    """Afterwards the run has time left, or is stopped."""
     try:
         while not run.latched:
             since = run.tree.decisions
             if run.seconds_left() > 0:
                 return
-            drive(resolve(out_of_time(run), since))
+            yield from resolve(out_of_time(run), since)
     except Refused:
         pass
     except Exception as error:

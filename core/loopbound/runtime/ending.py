@@ -7,7 +7,7 @@ from loopbound.runtime import events, report
 from loopbound.runtime.actions import shadow, stop_or_warn
 from loopbound.runtime.breach import out_of_time, used_up
 from loopbound.runtime.call import drain
-from loopbound.runtime.deadline import watchdog
+from loopbound.runtime.deadline import ask_for_time, watchdog
 from loopbound.runtime.effects import Steps
 from loopbound.runtime.interrupt import UserCall
 from loopbound.runtime.live import UNSET, Latch, Live
@@ -29,6 +29,8 @@ def close_run(
     verified = False
     try:
         _latch_what_is_due(run, error)
+        if _may_ask_for_time(run, error):
+            yield from ask_for_time(run)
         if run.terms.verifier and not (error or paused or run.stopped() or run.inherited):
             verified = yield from _verify(run, value)
         if latch := run.stopped():
@@ -57,6 +59,11 @@ def _is_stop(run: Live, error: BaseException) -> bool:
     return is_refusal(error) and (isinstance(error, Exception | Halt | BaseExceptionGroup))
 
 
+def _may_ask_for_time(run: Live, error: BaseException | None) -> bool:
+    """Work that ends late stands or falls by the person's answer, which may still be to come."""
+    return run.bounds.action("seconds") == "escalate" and not (error or run.stopped())
+
+
 def _latch_what_is_due(run: Live, error: BaseException | None) -> None:
     if run.closing:
         run.latch(run.closing, Status.INCOMPLETE)
@@ -72,7 +79,7 @@ def _latch_what_is_due(run: Live, error: BaseException | None) -> None:
         above = next((each for each in run.chain if each.closing), None)
         if above and above.closing:  # refused, to keep the last call for a run above
             run.latch(above.closing, Status.INCOMPLETE)
-    if run.seconds_left() <= 0:
+    if run.seconds_left() <= 0 and not _may_ask_for_time(run, error):
         run.abort(
             out_of_time(run).stop, Status.INCOMPLETE if run.bounds.action("seconds") != "fail" else None
         )
