@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from types import FunctionType
+from types import ClassMethodDescriptorType, FunctionType
 from typing import Any
 
 Method = Callable[..., Any]
@@ -51,6 +51,8 @@ class _Patch:
             bases = inspect.getmro(self.owner)[1:] if isinstance(self.owner, type) else ()
             source = next((base for base in bases if name in vars(base)), self.owner)
             found = inspect.getattr_static(source, name)
+            if isinstance(found, classmethod | ClassMethodDescriptorType):
+                found = classmethod(_next_in_line(self.owner, name))
         is_bound_to_class = isinstance(found, classmethod | staticmethod)
         method, live = found.__func__ if is_bound_to_class else found, [True]
         for wrapper in self.wrappers.values():
@@ -100,6 +102,11 @@ def replace(owner: object, name: str, value: object) -> None:
         require(owner, name)
         _replaced.append((owner, name, getattr(owner, name)))
         setattr(owner, name, value)
+
+
+def _next_in_line(owner: Any, name: str) -> Method:
+    """Which class method comes after the owner's depends on the subclass, whose mixins may have one."""
+    return lambda cls, /, *args, **kwargs: getattr(super(owner, cls), name)(*args, **kwargs)
 
 
 def _wrap(original: Method, wrapper: Method, live: list[bool]) -> Method:
