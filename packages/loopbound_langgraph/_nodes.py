@@ -85,10 +85,11 @@ class _Execution:
         request, refusal = self.run.request, self.frame.refusal
         if not self.run.stop and isinstance(refusal, BudgetExceeded):
             request = refusal.outcome.request
-        if not (request and PLACE.get().answer):
+        if not (request and (answer := PLACE.get().answer)):
             return GraphInterrupt()
         self.frame.refusal, self.frame.interrupted = None, True
-        return GraphInterrupt([question(request, self.node.results)])
+        # A call that finished before the last pause may not have been reached again before this one.
+        return GraphInterrupt([question(request, answer.results | self.node.results)])
 
 
 def _run_node(

@@ -29,8 +29,11 @@ class _Call:
         place = PLACE.get()
         self.name, self.id, self.node = tool.name, call_id, place.node or Node("")
         self.arguments = tool._filter_injected_args(given) if isinstance(given, dict) else given
-        self.output: Any = place.answer.results.pop(call_id, None) if place.answer and call_id else None
+        self.output: Any = None
         """What LangChain made of the result. It is there from the start if the call ran before a pause."""
+        if place.answer and call_id and (earlier := place.answer.results.get(call_id)):
+            self.output = self.node.results[call_id] = earlier  # first, so that a question never misses it
+            place.answer.results.pop(call_id, None)
         self.result: object = None
         """What the tool itself returned, which is what loops and errors are told by."""
         self.jump: ParentCommand | None = None

@@ -15,6 +15,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from loopbound import Budget, Decision, ToolRule, open_store
@@ -244,6 +245,30 @@ def test_each_approved_call_of_a_reply_runs_once(provider, build, is_async):
         asked.append(result["__interrupt__"][0].value["arguments"]["query"])
         result = invoke(graph, Command(resume=True), config, is_async)
     assert (len(queries), sorted(queries), result["messages"][-1].text) == (3, sorted(asked), "Done.")
+
+
+def test_a_finished_call_stays_finished_when_a_sibling_asks_before_it_is_replayed(provider):
+    async def late_if_finished(request, execute):
+        await asyncio.sleep(0.5 * (request.tool_call["args"]["query"] in queries))
+        return await execute(request)
+
+    async def approve_all():
+        result = await graph.ainvoke(TASK, config)
+        for _ in range(6):
+            if "__interrupt__" in result:
+                result = await graph.ainvoke(Command(resume=True), config)
+        return result["messages"][-1].text
+
+    @tool
+    async def search(query: str) -> str:
+        """Search for something."""
+        queries.append(query)
+        return f"found {query}"
+
+    provider.script = lambda request: "Done." if request.tool_results else never_finishes(calls=3)(request)
+    queries, config = [], line(tools=APPROVE)
+    graph = handmade_agent([search], ToolNode([search], awrap_tool_call=late_if_finished))
+    assert (asyncio.run(approve_all()), sorted(queries)) == ("Done.", ["item 1", "item 2", "item 3"])
 
 
 def test_a_declined_tool_never_runs_and_the_thread_goes_on(provider):
