@@ -253,3 +253,7 @@ def test_an_operators_no_is_not_overruled_when_the_run_is_resumed():
     run_id = budget.run(pay).run_id
     open_store().answer(run_id, False)
     assert (budget.run(pay, run_id=run_id, decision=True).status, paid) == ("incomplete", [])
+
+
+def test_a_summary_counts_one_call_in_the_singular(provider, client):
+    assert "(1 model call, 0 tool calls, " in Budget().run(lambda: ask(client)).summary()

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from loopbound.cli.markup import Html, tag
 from loopbound.rules.overview import Distribution, Period
-from loopbound.rules.statistics import MEASURES, counted, shown
+from loopbound.rules.statistics import MEASURES, shown
 from loopbound.values.amounts import dollars
+from loopbound.values.text import counted
 
 _LEAST = 2
 """The height of a bar that is not empty. One runaway among 100,000 runs must still be seen."""

@@ -7,8 +7,9 @@ import typer
 
 from loopbound.cli import options
 from loopbound.cli.output import Rows, Styled, emit, say, table
-from loopbound.rules.statistics import counted, shown
+from loopbound.rules.statistics import shown
 from loopbound.values.amounts import dollars
+from loopbound.values.text import counted
 from loopbound.values.units import parse_dollars, parse_seconds
 
 if TYPE_CHECKING:

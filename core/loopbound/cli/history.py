@@ -10,10 +10,11 @@ import typer
 from loopbound.cli import options
 from loopbound.cli.output import Styled, clipped, cost, emit, moment, named, say, short_id, table
 from loopbound.rules.cycles import longest_cycle
-from loopbound.rules.statistics import counted, shown
+from loopbound.rules.statistics import shown
 from loopbound.stores.records import RunRecord, StepRecord
 from loopbound.values.base import Report
 from loopbound.values.outcome import Usage
+from loopbound.values.text import counted
 
 _COLOURS = {"complete": "green", "running": "cyan", "paused": "yellow", "cancelled": "dim"}
 _GROUPS = {"label": "node or agent", "model": "model", "tool": "tool"}

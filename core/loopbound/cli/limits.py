@@ -9,8 +9,9 @@ import typer
 from loopbound.cli import options
 from loopbound.cli.output import Rows, Styled, clipped, emit, moment, named, say, table
 from loopbound.rules import health
-from loopbound.rules.statistics import FEW_RUNS, MEASURES, counted, shown
+from loopbound.rules.statistics import FEW_RUNS, MEASURES, shown
 from loopbound.rules.suggest import FACTOR, Suggestion, suggest_from
+from loopbound.values.text import counted
 from loopbound.values.units import parse_count, parse_dollars
 
 _VERDICTS = {True: Styled("ok", "green"), False: Styled("FAIL", "bold red"), None: Styled("skipped", "dim")}

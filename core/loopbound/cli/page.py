@@ -7,8 +7,9 @@ from loopbound.cli.charts import histogram, share_bar, timeline
 from loopbound.cli.markup import Content, Html, tag
 from loopbound.cli.output import moment, short_id
 from loopbound.rules.overview import Kind, Overview
-from loopbound.rules.statistics import MEASURES, counted, shown
+from loopbound.rules.statistics import MEASURES, shown
 from loopbound.values.amounts import dollars
+from loopbound.values.text import counted
 
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">

@@ -9,7 +9,7 @@ from loopbound.cli import options
 from loopbound.cli.output import emit, say
 from loopbound.cli.page import page
 from loopbound.rules.overview import overview
-from loopbound.rules.statistics import counted
+from loopbound.values.text import counted
 
 
 def report(

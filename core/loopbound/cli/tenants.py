@@ -6,10 +6,10 @@ import typer
 
 from loopbound.cli import options
 from loopbound.cli.output import Styled, clipped, cost, done, emit, moment, say, short_id, table
-from loopbound.rules.statistics import counted
 from loopbound.stores.records import TenantRecord
 from loopbound.stores.store import Store
 from loopbound.values.amounts import dollars
+from loopbound.values.text import counted
 from loopbound.values.units import parse_dollars
 
 app = typer.Typer(rich_markup_mode=None)

@@ -5,8 +5,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from loopbound.rules.bounds import Figure
-from loopbound.rules.statistics import MEASURES, Sample, by_name, column, counted, cut_short, shown, spread
+from loopbound.rules.statistics import MEASURES, Sample, by_name, column, cut_short, shown, spread
 from loopbound.values.base import Report
+from loopbound.values.text import counted
 
 _DRIFTING = ("model_calls", "tokens", "usd")
 

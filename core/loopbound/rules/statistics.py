@@ -69,7 +69,3 @@ def shown(measure: str, value: Figure) -> str:
     if measure == "seconds":
         return f"{round(float(value), 2):g} s" if value < 100 else f"{value:,.0f} s"
     return f"{value:,.0f}" if value == int(value) else f"{value:,.1f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,20 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import NamedTuple
 
-from loopbound.rules.statistics import (
-    FEW_RUNS,
-    MEASURES,
-    Sample,
-    Spread,
-    by_name,
-    column,
-    counted,
-    cut_short,
-    spread,
-)
+from loopbound.rules.statistics import FEW_RUNS, MEASURES, Sample, Spread, by_name, column, cut_short, spread
 from loopbound.values.base import Report
 from loopbound.values.files import dotted
 from loopbound.values.outcome import Outcome
+from loopbound.values.text import counted
 
 FACTOR = 3.0
 _SMALL = 2000

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.base import Report
-from loopbound.values.text import plain
+from loopbound.values.text import counted, plain
 
 
 def _plain(value: object) -> object:
@@ -136,7 +136,8 @@ class Outcome(Report):
         """An account of the run for an engineer."""
         usage = self.usage
         spent = (
-            f"{usage.model_calls:,} model calls, {usage.tool_calls:,} tool calls, {usage.tokens:,} tokens, "
+            f"{counted(usage.model_calls, 'model call')}, {counted(usage.tool_calls, 'tool call')}, "
+            f"{counted(usage.tokens, 'token')}, "
             f"{dollars(usage.usd)}{' (estimated)' * usage.estimated}, {usage.seconds:.1f} s"
         )
         lines = [self.stop.detail] if self.stop else []
