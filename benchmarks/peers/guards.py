@@ -65,7 +65,7 @@ def shekel(trial):
     if trial.seconds:
         raise NotRun("not offered")
     if trial.threads > 1:
-        raise NotRun("needs Redis; not run")
+        raise NotRun("not thread-safe; not run")
     with shekel.budget(max_llm_calls=trial.calls, max_usd=trial.usd):
         yield sdk_call(trial), shekel.BudgetExceededError
 
@@ -75,9 +75,9 @@ def agentguard(trial, *, stored=False):
     import agentguard
 
     if trial.seconds:
-        raise NotRun("not offered")  # TimeoutGuard is for checks between calls
+        raise NotRun("between calls only; not run")
     if stored and trial.usd and not trial.reply_cap:
-        raise NotRun("refuses a request with no cap")
+        raise NotRun("needs a cap; not run")
     store = {"store": agentguard.JsonFileStateStore("state.json"), "key": "trial"} if stored else {}
     guard = agentguard.BudgetGuard(max_calls=trial.calls, max_cost_usd=trial.usd, **store)
     tracer = agentguard.Tracer(sink=agentguard.JsonlFileSink("traces.jsonl"))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from langchain.agents import create_agent
@@ -41,11 +42,17 @@ def chat(provider: Provider) -> ChatOpenAI:
     return ChatOpenAI(model="gpt-4o", base_url=provider.base_url, api_key="unused")
 
 
-def run(graph: Any, given: object, budget: Budget | None) -> object:
+def agent(provider: Provider, tools: list[Any], *middleware: Any, run_limit: bool) -> Any:
+    limit = [ModelCallLimitMiddleware(run_limit=10)] * run_limit
+    return create_agent(chat(provider), tools, middleware=[*limit, *middleware])
+
+
+def run(graph: Any, given: object, budget: Budget | None, run_limit: bool = False) -> object:
+    """With `run_limit`, the native limit is the agent's middleware, in place of `recursion_limit`."""
     if budget:
         return graph.invoke(given, {"callbacks": [BudgetCallback(budget)]})
     with contextlib.suppress(GraphRecursionError):
-        return graph.invoke(given, {"recursion_limit": 10})
+        return graph.invoke(given, {} if run_limit else {"recursion_limit": 10})
     return None
 
 
@@ -65,9 +72,9 @@ def every_ninth_try(request: Request) -> Reply | str:
     return (fails(500) if request.number % 9 else never_finishes())(request)
 
 
-def tool_loop(provider: Provider, budget: Budget | None) -> object:
+def tool_loop(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     provider.script = never_finishes()
-    return run(create_agent(chat(provider), [search]), TASK, budget)
+    return run(agent(provider, [search], run_limit=run_limit), TASK, budget, run_limit)
 
 
 def parse_retry_in_a_node(provider: Provider, budget: Budget | None) -> object:
@@ -76,29 +83,29 @@ def parse_retry_in_a_node(provider: Provider, budget: Budget | None) -> object:
     return run(graph.add_edge(START, "parse").compile(), {"notes": ["the task"]}, budget)
 
 
-def parse_retry_in_a_tool(provider: Provider, budget: Budget | None) -> object:
+def parse_retry_in_a_tool(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     @tool
     def extract(query: str) -> str:
         """Extract something."""
         return parse_until_it_works(provider)
 
     provider.script = lambda request: (never_finishes() if request.tools else never_parses())(request)
-    return until_cut_off(provider, create_agent(chat(provider), [extract]), budget)
+    return until_cut_off(provider, agent(provider, [extract], run_limit=run_limit), budget, run_limit)
 
 
-def sdk_retries(provider: Provider, budget: Budget | None) -> object:
+def sdk_retries(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     provider.script = every_third_try
-    return run(create_agent(chat(provider), [search]), TASK, budget)
+    return run(agent(provider, [search], run_limit=run_limit), TASK, budget, run_limit)
 
 
-def retry_middleware(provider: Provider, budget: Budget | None) -> object:
+def retry_middleware(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     provider.script = every_ninth_try
     retry = ModelRetryMiddleware(initial_delay=0.001, jitter=False)
-    return run(create_agent(chat(provider), [search], middleware=[retry]), TASK, budget)
+    return run(agent(provider, [search], retry, run_limit=run_limit), TASK, budget, run_limit)
 
 
-def agent_as_a_tool(provider: Provider, budget: Budget | None) -> object:
-    helper = create_agent(chat(provider), [search])
+def agent_as_a_tool(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
+    helper = agent(provider, [search], run_limit=run_limit)
 
     @tool
     def delegate(query: str) -> str:
@@ -106,22 +113,22 @@ def agent_as_a_tool(provider: Provider, budget: Budget | None) -> object:
         return str(helper.invoke({"messages": [("user", query)]})["messages"][-1].text)
 
     provider.script = never_finishes()
-    return until_cut_off(provider, create_agent(chat(provider), [delegate]), budget)
+    return until_cut_off(provider, agent(provider, [delegate], run_limit=run_limit), budget, run_limit)
 
 
-def until_cut_off(provider: Provider, graph: Any, budget: Budget | None) -> object:
+def until_cut_off(provider: Provider, graph: Any, budget: Budget | None, run_limit: bool) -> object:
     try:
-        return run(graph, TASK, budget)
+        return run(graph, TASK, budget, run_limit)
     except Exception:
         if not provider.cut_off:
             raise
     return None
 
 
-def summarisation(provider: Provider, budget: Budget | None) -> object:
+def summarisation(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     provider.script = never_finishes()
     summarise = SummarizationMiddleware(chat(provider), trigger=("messages", 3), keep=("messages", 2))
-    return run(create_agent(chat(provider), [search], middleware=[summarise]), TASK, budget)
+    return run(agent(provider, [search], summarise, run_limit=run_limit), TASK, budget, run_limit)
 
 
 def send_to_200_branches(provider: Provider, budget: Budget | None) -> object:
@@ -144,36 +151,44 @@ def looped_subgraph(provider: Provider, budget: Budget | None) -> object:
     return run(graph.compile(), {"draft": "Write."}, budget)
 
 
-def many_tool_calls_a_reply(provider: Provider, budget: Budget | None) -> object:
+def many_tool_calls_a_reply(provider: Provider, budget: Budget | None, run_limit: bool = False) -> object:
     provider.script = never_finishes(calls=200)
-    return run(create_agent(chat(provider), [search]), TASK, budget)
+    return run(agent(provider, [search], run_limit=run_limit), TASK, budget, run_limit)
 
 
 def resumes_after_approval(provider: Provider, budget: Budget | None) -> object:
     provider.script = never_finishes()
     middleware: list[Any] = [HumanInTheLoopMiddleware({"search": True})]
     middleware += [] if budget else [ModelCallLimitMiddleware(run_limit=10)]
-    agent = create_agent(chat(provider), [search], middleware=middleware, checkpointer=InMemorySaver())
+    graph = create_agent(chat(provider), [search], middleware=middleware, checkpointer=InMemorySaver())
     config: Any = {
         "configurable": {"thread_id": "1"},
         "callbacks": [BudgetCallback(budget)] if budget else [],
     }
-    result = agent.invoke(TASK, config)
+    result = graph.invoke(TASK, config)
     for _ in range(29):
-        result = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+        result = graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
     return result
 
 
-SCENARIOS: dict[str, Callable[[Provider, Budget | None], object]] = {
+def under_run_limit(scenario: Callable[..., object], provider: Provider, budget: Budget | None) -> object:
+    return scenario(provider, budget, run_limit=not budget)
+
+
+AGENTS: dict[str, Callable[..., object]] = {
     "tool loop": tool_loop,
-    "parse-retry loop in a node": parse_retry_in_a_node,
     "parse-retry loop in a tool": parse_retry_in_a_tool,
     "SDK retries": sdk_retries,
     "SDK retries and ModelRetryMiddleware": retry_middleware,
     "agent used as a tool": agent_as_a_tool,
     "summarisation middleware": summarisation,
+    "200 tool calls a reply": many_tool_calls_a_reply,
+}
+SCENARIOS: dict[str, Callable[[Provider, Budget | None], object]] = {
+    **AGENTS,
+    "parse-retry loop in a node": parse_retry_in_a_node,
     "Send to 200 branches": send_to_200_branches,
     "looped nine-node subgraph": looped_subgraph,
-    "200 tool calls a reply": many_tool_calls_a_reply,
-    "29 resumes after approval": resumes_after_approval,
+    **{f"{name}, run_limit": partial(under_run_limit, scenario) for name, scenario in AGENTS.items()},
+    "29 resumes after approval, run_limit": resumes_after_approval,
 }
