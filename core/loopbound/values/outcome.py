@@ -154,9 +154,9 @@ class Outcome(Report):
             return "Your request is done."
         parts = [_OPENINGS.get(self.status, "Sorry, your request could not be finished.")]
         if steps := self.usage.model_calls or self.usage.tool_calls:
-            tried = f"We worked on it for {steps:,} step{'s' * (steps > 1)}"
+            tried = f"We worked on it for {counted(steps, 'step')}"
             if self.usage.model_calls and (actions := self.usage.tool_calls):
-                tried += f" and tried {actions:,} action{'s' * (actions > 1)}"
+                tried += f" and tried {counted(actions, 'action')}"
             parts.append(tried + ".")
         if self.answer:
             parts.append(f"Here is what we have so far:\n\n{self.answer}\n\n")
