@@ -184,11 +184,12 @@ AGENTS: dict[str, Callable[..., object]] = {
     "summarisation middleware": summarisation,
     "200 tool calls a reply": many_tool_calls_a_reply,
 }
-SCENARIOS: dict[str, Callable[[Provider, Budget | None], object]] = {
+RUNAWAYS: dict[str, Callable[[Provider, Budget | None], object]] = {
     **AGENTS,
     "parse-retry loop in a node": parse_retry_in_a_node,
     "Send to 200 branches": send_to_200_branches,
     "looped nine-node subgraph": looped_subgraph,
-    **{f"{name}, run_limit": partial(under_run_limit, scenario) for name, scenario in AGENTS.items()},
     "29 resumes after approval, run_limit": resumes_after_approval,
 }
+# The added rows differ only in their native limit, so under a budget they repeat runs from above.
+SCENARIOS = RUNAWAYS | {f"{name}, run_limit": partial(under_run_limit, each) for name, each in AGENTS.items()}

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.runaways.langgraph import SCENARIOS
+from benchmarks.runaways.langgraph import RUNAWAYS
 from loopbound import Budget, BudgetExceeded
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "limit_said_10.py"
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", RUNAWAYS)
 def test_a_budget_of_ten_is_a_bill_of_ten(provider, name):
     with pytest.raises(BudgetExceeded) as caught:
-        SCENARIOS[name](provider, Budget(model_calls=10, repeats=None))
+        RUNAWAYS[name](provider, Budget(model_calls=10, repeats=None))
     time.sleep(0.05)
     outcome = caught.value.outcome
     assert (provider.bill.calls, outcome.usage.model_calls, outcome.usage.usd) == (10, 10, provider.bill.usd)
