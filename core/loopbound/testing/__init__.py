@@ -1,6 +1,7 @@
 """A scripted model provider on loopback that keeps its own bill, for testing agents."""
 
 from ._bill import Bill
+from ._limits import context_window, rejects, tokens_per_minute
 from ._provider import Provider
 from ._scripts import (
     answers,
@@ -13,6 +14,7 @@ from ._scripts import (
     no_usage,
     rate_limited,
     repeats,
+    thinks,
     verbose,
 )
 from ._values import Reply, Request, ToolCall
@@ -24,6 +26,7 @@ __all__ = [
     "Request",
     "ToolCall",
     "answers",
+    "context_window",
     "drips",
     "fails",
     "finishes",
@@ -32,6 +35,9 @@ __all__ = [
     "never_parses",
     "no_usage",
     "rate_limited",
+    "rejects",
     "repeats",
+    "thinks",
+    "tokens_per_minute",
     "verbose",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ._bill import Usage
 from ._output import Output, split
-from ._prompt import Prompt, Rejected, Turn, check_cap, check_history, text_of, usable
+from ._prompt import Block, Prompt, Rejected, Turn, check_cap, check_history, text_of, usable
 from ._values import Json
 
 NAMED_EVENTS = True
@@ -29,7 +29,26 @@ def read(path: str, body: Json) -> Prompt:
             only=choice.get("name"),
         ),
         definitions=body.get("tools"),
+        blocks=list(_blocks(body)),
     )
+
+
+def _blocks(body: Json) -> Iterator[Block]:
+    yield from map(_block, [*(body.get("tools") or ()), *_parts(body.get("system"))])
+    blocks = [_block(part) for message in body["messages"] for part in _parts(message["content"])]
+    if blocks and body.get("cache_control"):  # at the top level it marks the last block
+        blocks[-1] = blocks[-1]._replace(keep=body["cache_control"].get("ttl", "5m"))
+    yield from (block._replace(setting=body.get("thinking")) for block in blocks)
+
+
+def _parts(content: str | list[Json] | None) -> list[Json]:
+    return [{"text": content}] if isinstance(content, str) else content or []
+
+
+def _block(block: Json) -> Block:
+    rest = {name: value for name, value in block.items() if name != "cache_control"}
+    mark = block.get("cache_control")
+    return Block(block.get("text") or json.dumps(rest, separators=(",", ":")), mark and mark.get("ttl", "5m"))
 
 
 def _turns(message: Json) -> Iterator[Turn]:
@@ -105,7 +124,10 @@ def _usage(usage: Usage, tier: str | None) -> Json:
         "input_tokens": usage.input - usage.cached - usage.written,
         "cache_read_input_tokens": usage.cached,
         "cache_creation_input_tokens": usage.written,
-        "cache_creation": {"ephemeral_5m_input_tokens": usage.written, "ephemeral_1h_input_tokens": 0},
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": usage.written - usage.for_an_hour,
+            "ephemeral_1h_input_tokens": usage.for_an_hour,
+        },
         "output_tokens": usage.output,
         "service_tier": tier or "standard",
     }

@@ -14,24 +14,30 @@ LONG_CONTEXT = 200_000
 
 
 class Usage(NamedTuple):
-    """`input` includes `cached` and `written`; `output` includes `reasoning`."""
+    """`input` includes `cached` and `written`; `written`, `for_an_hour`; and `output`, `reasoning`."""
 
     input: int = 0
     output: int = 0
     cached: int = 0
     written: int = 0
     reasoning: int = 0
+    for_an_hour: int = 0
 
 
 @dataclass(frozen=True)
 class Bill:
-    """What the provider has charged. `unpriced` names the models whose tokens are missing from `usd`."""
+    """What the provider has charged.
+
+    `unpriced` names the models whose tokens are missing from `usd`.
+    `failed` is how many of `calls` got an error.
+    """
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     usd: Decimal = Decimal(0)
     unpriced: frozenset[str] = frozenset()
+    failed: int = field(default=0, compare=False, repr=False)
 
     @property
     def tokens(self) -> int:
@@ -51,7 +57,9 @@ class Model:
         rates = self.tiers.get(tier or "", self.rates)
         if self.long_context and usage.input > LONG_CONTEXT:
             rates = self.long_context
-        counts = (usage.input - usage.cached - usage.written, usage.output, usage.cached, usage.written)
+        # A cache write for an hour costs twice the input rate.
+        fresh = usage.input - usage.cached - usage.written + 2 * usage.for_an_hour
+        counts = (fresh, usage.output, usage.cached, usage.written - usage.for_an_hour)
         return sum(n * Decimal(rate) for n, rate in zip(counts, rates.split(), strict=True)) / Decimal(10**6)
 
 
@@ -67,11 +75,21 @@ LIST_PRICES = {
     "gpt-5-mini": Model(
         "0.25 2 0.025 0.25", 128_000, {"flex": "0.125 1 0.0125 0.125", "priority": "0.45 3.6 0.045 0.45"}
     ),
+    "gpt-5-nano": Model("0.05 0.4 0.005 0.05", 128_000),
+    "gpt-5.1": Model("1.25 10 0.125 1.25", 128_000),
+    "gpt-5.2": Model("1.75 14 0.175 1.75", 128_000),
+    "gpt-5.4-mini": Model("0.75 4.5 0.075 0.75", 128_000),
     "o3": Model("2 8 0.5 2", 100_000, {"flex": "1 4 0.25 1", "priority": "3.5 14 0.875 3.5"}),
     "o4-mini": Model("1.1 4.4 0.275 1.1", 100_000, {"flex": "0.55 2.2 0.138 0.55", "priority": "2 8 0.5 2"}),
     "claude-sonnet-4-5": Model("3 15 0.3 3.75", 64_000, long_context="6 22.5 0.6 7.5"),
     "claude-haiku-4-5": Model("1 5 0.1 1.25", 64_000),
     "claude-sonnet-4-6": Model("3 15 0.3 3.75", 128_000),
+    "claude-sonnet-5": Model("2 10 0.2 2.5", 128_000),
+    "claude-opus-4-5": Model("5 25 0.5 6.25", 64_000),
+    **{f"claude-opus-{version}": Model("5 25 0.5 6.25", 128_000) for version in ("4-6", "4-7", "4-8", "5")},
+    "gemini-2.5-pro": Model("1.25 10 0.125 1.25", 65_536, long_context="2.5 15 0.25 2.5"),
+    "gemini-3.1-pro-preview": Model("2 12 0.2 2", 65_536, long_context="4 18 0.4 4"),
+    "gemini-3.5-flash": Model("1.5 9 0.15 1.5", 65_536),
     "gemini-2.5-flash": Model("0.3 2.5 0.03 0.3", 65_536),
     "text-embedding-3-small": Model("0.02 0 0.02 0.02"),
     "gemini-embedding-001": Model("0.15 0 0.15 0.15"),
@@ -88,13 +106,13 @@ class PriceList:
         undated = re.sub(r"-(\d{4}-\d\d-\d\d|\d{8}|latest)$", "", bare)
         return self._models.get(name) or self._models.get(bare) or self._models.get(undated)
 
-    def charge(self, bill: Bill, name: str, usage: Usage, tier: str | None = None) -> Bill:
+    def charge(self, bill: Bill, name: str, usage: Usage, tier: str | None = None, *, times: int = 1) -> Bill:
         model = self.find(name)
         return replace(
             bill,
-            input_tokens=bill.input_tokens + usage.input,
-            output_tokens=bill.output_tokens + usage.output,
-            usd=bill.usd + model.cost(usage, tier) if model else bill.usd,
+            input_tokens=bill.input_tokens + times * usage.input,
+            output_tokens=bill.output_tokens + times * usage.output,
+            usd=bill.usd + times * model.cost(usage, tier) if model else bill.usd,
             unpriced=bill.unpriced if model else bill.unpriced | {name},
         )
 

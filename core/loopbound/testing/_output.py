@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import AnyStr, NamedTuple
 
 from ._bill import Usage
+from ._cache import Cached
 from ._prompt import BYTES_PER_TOKEN, Prompt, count_tokens
 from ._values import Reply, Request
 
@@ -36,13 +37,18 @@ class Output:
         """The text, as a stream delivers it."""
         return split(self.text, self.chunks or min(USUAL_CHUNKS, len(self.text)))
 
+    def unwritten(self, thought: float, sent: float) -> int:
+        """The tokens still to come, after these shares of the reasoning and of the visible reply."""
+        visible = self.billed.output - self.billed.reasoning
+        return int(self.billed.reasoning * (1 - thought) + visible * (1 - sent))
+
 
 def split(whole: AnyStr, count: int) -> Iterator[AnyStr]:
     for index in range(count):
         yield whole[len(whole) * index // count : len(whole) * (index + 1) // count]
 
 
-def produce(reply: Reply, request: Request, prompt: Prompt, output_id: str) -> Output:
+def produce(reply: Reply, request: Request, prompt: Prompt, output_id: str, cached: Cached) -> Output:
     calls = [
         Call(
             f"call_{output_id}_{index}",
@@ -59,15 +65,18 @@ def produce(reply: Reply, request: Request, prompt: Prompt, output_id: str) -> O
     reasoning = min(reply.reasoning_tokens, written)
     if written < wanted:
         text, calls = _truncate(text, calls, written - reasoning)
+    if reply.cached_tokens or reply.cache_write_tokens or reply.input_tokens is not None:
+        cached = Cached(reply.cached_tokens, reply.cache_write_tokens)
     read = reply.input_tokens
     if read is None:
-        read = max(prompt.tokens, reply.cached_tokens + reply.cache_write_tokens)
+        read = max(prompt.tokens, cached.read + cached.written)
     usage = Usage(
         read,
         written * prompt.choices,
-        reply.cached_tokens,
-        reply.cache_write_tokens,
+        cached.read,
+        cached.written,
         reasoning * prompt.choices,
+        cached.for_an_hour,
     )
     asked_tier = request.body.get("service_tier")
     return Output(

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._values import Json
 
@@ -25,8 +25,18 @@ class Turn:
     answers: str = ""
 
 
+class Block(NamedTuple):
+    """A piece of a prompt. `keep` is how long to cache up to its end. A new `setting` misses the cache."""
+
+    text: str
+    keep: str | None = None
+    setting: object = None
+
+
 @dataclass
 class Prompt:
+    """`blocks` is for an API that caches only where it is told to."""
+
     model: str = ""
     stream: bool = False
     cap: int | None = None
@@ -34,6 +44,7 @@ class Prompt:
     turns: list[Turn] = field(default_factory=list)
     schemas: dict[str, Json] = field(default_factory=dict)
     definitions: Any = None
+    blocks: list[Block] | None = None
 
     @property
     def tokens(self) -> int:

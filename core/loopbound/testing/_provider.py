@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 import threading
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
@@ -11,6 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 from . import _apis
 from ._bill import USUAL_MAX_OUTPUT, Bill, PriceList, Prices, Usage
+from ._cache import Cache, Cached
+from ._counting import counted
 from ._output import Output, produce
 from ._prompt import Prompt, Rejected, Turn
 from ._scripts import answers, as_function
@@ -28,14 +32,26 @@ class Provider:
 
     Use it as a context manager. After `cutoff` calls it gives one plain answer and then rejects every
     call. `prices` adds models: `{name: {"input": 1, "output": 4}}`, in dollars per million tokens.
+    `caching` bills a repeated prompt at the cache's rates. With `stop_on_close`, a stream is billed only
+    as far as it got. Without `counting`, the endpoints that count tokens answer 404, as a proxy's may.
     """
 
     def __init__(
-        self, script: Script | None = None, *, cutoff: int = 500, prices: Prices | None = None
+        self,
+        script: Script | None = None,
+        *,
+        cutoff: int = 500,
+        prices: Prices | None = None,
+        caching: bool = False,
+        stop_on_close: bool = False,
+        counting: bool = True,
     ) -> None:
         if type(cutoff) is not int or cutoff < 0:
             raise ValueError(f"Provider(cutoff={cutoff!r}) must be a whole number, zero or more.")
         self.cutoff = cutoff
+        self.caching = caching
+        self.stop_on_close = stop_on_close
+        self.counting = counting
         self._prices = PriceList(prices or {})
         self._lock = threading.Lock()
         self._server: Server | None = None
@@ -68,6 +84,11 @@ class Provider:
             self.peak_concurrency = 0
             self._in_flight: set[int] = set()
             self._histories: dict[str, list[Turn]] = {}
+            self.expire_cache()
+
+    def expire_cache(self) -> None:
+        """Forget the cached prompts, as a provider does after some minutes."""
+        self._cache = Cache()
 
     @property
     def script(self) -> Script | None:
@@ -121,16 +142,18 @@ class Provider:
                 prompt.model, answer, tokens = _apis.embed(dialect, path, body)
                 self._charge(prompt.model, Usage(tokens))
             elif api == "count_tokens":
-                prompt = dialect.read(path, body)
+                prompt = self._read(dialect, path, counted(body))
                 answer = _apis.count(dialect, prompt)
             elif api != "other":
-                prompt = dialect.read(path, body)
+                prompt = self._read(dialect, path, body)
                 self._check(dialect, prompt, body)
         except Rejected as rejection:
             problem = str(rejection)
         except MALFORMED as error:
             problem = "" if api == "other" else f"The request is malformed: {type(error).__name__}: {error}"
         request = self._record(incoming, api, path, body, prompt)
+        if api == "count_tokens" and not self.counting:
+            return Outgoing(_apis.encode(dialect.error(404, "Not found.")), Reply(status=404))
         if api not in _apis.MODEL_APIS:
             return _refusal(dialect, problem) if problem else Outgoing(_apis.encode(answer))
         with self._lock:
@@ -139,17 +162,26 @@ class Provider:
         in_flight.callback(self._in_flight.discard, id(request))
         if request.number > self.cutoff + 1:
             problem = f"The scripted provider cut this run off after {self.cutoff} calls."
-        if problem:
-            return _refusal(dialect, problem)
         try:
-            return self._follow_script(dialect, request, prompt)
+            outgoing = (
+                _refusal(dialect, problem)
+                if problem
+                else self._follow_script(dialect, request, prompt, in_flight)
+            )
         except BaseException as fault:  # pytest.fail() in a script is no Exception
             self._fault = self._fault or fault
-            return _refusal(dialect, f"The provider's script raised {fault!r}.")
+            outgoing = _refusal(dialect, f"The provider's script raised {fault!r}.")
+        if outgoing.reply.status >= 300:
+            with self._lock:
+                self.bill = replace(self.bill, failed=self.bill.failed + 1)
+        return outgoing
+
+    def _read(self, dialect: _apis.Dialect, path: str, body: Json) -> Prompt:
+        prompt = dialect.read(path, body)
+        prompt.turns[:0] = self._histories.get(body.get("previous_response_id") or "", ())
+        return prompt
 
     def _check(self, dialect: _apis.Dialect, prompt: Prompt, body: Json) -> None:
-        previous = body.get("previous_response_id")
-        prompt.turns[:0] = self._histories.get(previous or "", ())
         dialect.check(prompt, body)
         model = self._prices.find(prompt.model)
         if model and model.max_output and (prompt.cap or 0) > model.max_output:
@@ -179,13 +211,16 @@ class Provider:
                 schemas=prompt.schemas,
                 messages=[Message(turn.role, turn.text) for turn in prompt.turns],
                 tool_turns=sum(bool(turn.calls) for turn in prompt.turns),
+                input_tokens=prompt.tokens,
             )
             log.append(request)
             if log is self.requests:
                 self.bill = replace(self.bill, calls=self.bill.calls + 1)
         return request
 
-    def _follow_script(self, dialect: _apis.Dialect, request: Request, prompt: Prompt) -> Outgoing:
+    def _follow_script(
+        self, dialect: _apis.Dialect, request: Request, prompt: Prompt, in_flight: ExitStack
+    ) -> Outgoing:
         said = LAST_ANSWER if request.number > self.cutoff else self._next_reply(request)
         reply = Reply(said) if isinstance(said, str) else said
         if not isinstance(reply, Reply):
@@ -194,15 +229,41 @@ class Provider:
         if reply.status >= 300:
             error = dialect.error(reply.status, reply.text or f"Scripted error {reply.status}.")
             return Outgoing(_apis.encode(error) if raw is None else raw, reply)
-        output = produce(reply, request, prompt, f"{next(self._ids):06}")
+        with self._lock:
+            cached = self._cache.use(prompt) if self.caching else Cached()
+        output = produce(reply, request, prompt, f"{next(self._ids):06}", cached)
         self._charge(output.model, output.billed, output.tier)
         if request.api == "responses":
             self._remember(request, prompt, output)
         if raw is not None:
             return Outgoing(iter([raw]) if request.stream else raw, reply)
         if request.stream:
-            return Outgoing(_apis.stream(dialect, output, request.body, reply.extra), reply)
+            events = _apis.stream(dialect, output, request.body, reply.extra)
+            if self.stop_on_close:
+                events = self._billed_as_sent(list(events), output, reply, in_flight)
+            return Outgoing(events, reply)
         return Outgoing(_apis.encode(dialect.whole(output, request.body)), reply)
+
+    def _billed_as_sent(
+        self, events: list[bytes], output: Output, reply: Reply, in_flight: ExitStack
+    ) -> Iterator[bytes]:
+        """When the request ends, take off the bill what was not written. Reasoning fills the delay."""
+        began, unsent, requests = time.monotonic(), iter(events), self.requests
+
+        def refund() -> None:
+            thought = min((time.monotonic() - began) / reply.delay, 1) if reply.delay else 1
+            sent = 0.5 if reply.drop == "mid" else 1 - len(list(unsent)) / len(events)
+            written = output.billed.output - output.unwritten(thought, sent)
+            with self._lock:
+                if requests is not self.requests:  # reset() has started a new bill
+                    return
+                bill = self._prices.charge(
+                    self.bill, output.model, output.billed._replace(output=written), output.tier
+                )
+                self.bill = self._prices.charge(bill, output.model, output.billed, output.tier, times=-1)
+
+        in_flight.callback(refund)
+        return unsent
 
     def _remember(self, request: Request, prompt: Prompt, output: Output) -> None:
         """Keep the history that a later `previous_response_id` stands for."""

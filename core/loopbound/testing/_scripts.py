@@ -59,6 +59,11 @@ def verbose(tokens: int | None = None) -> ScriptFunction:
     return script
 
 
+def thinks(tokens: int = 1000, text: str = "Done.", *, seconds: float = 0) -> ScriptFunction:
+    """Spend `tokens` hidden reasoning tokens, over `seconds`, then answer. A lower cap leaves no answer."""
+    return as_function(Reply(text, reasoning_tokens=tokens, delay=seconds))
+
+
 def hangs() -> ScriptFunction:
     """Accept the request, bill it and never reply."""
     return as_function(Reply("Too late.", delay=math.inf))

@@ -32,6 +32,7 @@ class Request:
     schemas: dict[str, Json] = field(repr=False)
     messages: list[Message] = field(repr=False)
     tool_turns: int
+    input_tokens: int = field(default=0, repr=False)
 
     @property
     def tools(self) -> list[str]:
