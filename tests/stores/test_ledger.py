@@ -39,7 +39,7 @@ def test_one_full_account_refuses_the_hold_for_all(ledger, store):
     assert [spend(ledger, 0.4, *accounts) for _ in range(3)] == [True, True, False]
     assert balance(store, "team") == balance(store, "user") == (0.8, 0)
     verdict = ledger.hold(a_hold(0.4, *accounts))
-    assert verdict.balances[2] == (call(0.4).plus(call(0.4)), ZERO, Limits(usd=usd(1)))
+    assert verdict.balances[2][:3] == (call(0.4).plus(call(0.4)), ZERO, Limits(usd=usd(1)))
 
 
 def test_a_cap_can_be_met_exactly_and_zero_means_zero(ledger):

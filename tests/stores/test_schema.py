@@ -66,6 +66,19 @@ def test_a_run_that_version_1_paused_in_a_loop_resumes_and_is_caught(version_1, 
 
 
 @durable
+def test_an_estimate_that_version_1_charged_is_corrected_and_its_run_resumes(version_1, url, sql, store):
+    """The first release wrote these rows: a call, a stream left early in a nested run, and a pause."""
+    for statement in (FIXTURES / "v1.estimates.sql").read_text(encoding="utf-8").splitlines():
+        sql(statement)
+    [charge] = [each for each in store.unconfirmed(tenant="acme") if each.run_id == "inner"]
+    store.correct(charge.id, usd="0.001")
+    [for_ever, day] = store.tenants("acme", past=True)
+    assert (for_ever.spent.usd, day.spent.usd, day.spent.estimated) == (0.875, Decimal("0.0045"), False)
+    outcome = Budget(store=url).run(lambda: "ok", run_id="chat", decision=True)
+    assert (outcome.value, outcome.usage.usd, outcome.usage.estimated) == ("ok", Decimal("0.0045"), False)
+
+
+@durable
 def test_a_new_store_has_the_tables_of_a_migrated_version_1(request, url, ledger, sql):
     def layout():
         if url.startswith("sqlite"):

@@ -122,7 +122,8 @@ def _about(run: RunRecord) -> list[str]:
         "limits": ", ".join(f"{bound} {shown(bound, limit)}" for bound, limit in run.limits.items()),
         "note": None if run.hard else "Some calls had no true upper bound.",
     }
-    return [f"{label:<8} {fact}" for label, fact in facts.items() if fact]
+    lines = [*facts.items(), *(("warning", warning) for warning in run.warnings)]
+    return [f"{label:<8} {fact}" for label, fact in lines if fact]
 
 
 def _step_row(number: int, step: StepRecord) -> list[str]:

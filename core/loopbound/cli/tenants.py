@@ -118,31 +118,40 @@ def unfreeze(tenant: Key, store: options.StoreUrl = None, as_json: options.Json 
 
 @app.command()
 def unconfirmed(
-    tenant: options.Tenant = None, store: options.StoreUrl = None, as_json: options.Json = False
+    tenant: options.Tenant = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="List the newest N. JSON has all.")] = _ROWS,
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
 ) -> None:
-    """List calls whose process died, each charged its whole hold."""
-    opened = options.connect(store)
-    owned = [(step, _tenant_of(opened, step.run_id)) for step in opened.unconfirmed()]
-    charges = [(step, owner) for step, owner in owned if tenant in (None, owner)]
+    """List calls that were charged an estimate, because their usage was lost."""
+    start, end = options.window(since, until)
+    charges = options.connect(store).unconfirmed(tenant=tenant, since=start, until=end)
     if as_json:
-        emit([dict(step) | {"tenant": owner} for step, owner in charges])
+        emit(charges)
     elif not charges:
         say("No unconfirmed charges.")
     else:
         rows = (
             [
-                *(step.id, short_id(step.run_id), moment(step.started), owner or "", clipped(step.name)),
+                *(
+                    step.id,
+                    short_id(step.run_id),
+                    moment(step.started),
+                    step.tenant or "",
+                    clipped(step.name),
+                ),
                 *(f"{step.usage.tokens:,}", cost(step.usage)),
             ]
-            for step, owner in charges
+            for step in charges[-limit:]
         )
         table(["=charge", "=run", "started (UTC)", "tenant", "name", ">tokens", ">cost"], rows)
-        say("Enter what the provider billed with `tenants correct CHARGE DOLLARS`.")
-
-
-def _tenant_of(store: Store, run_id: str) -> str | None:
-    run = store.run(run_id)
-    return run.tenant or (_tenant_of(store, run.parent_id) if run.parent_id else None)
+        if len(charges) > limit:
+            say(f"These are the newest {limit:,}. Raise --limit for more.")
+        total = dollars(sum(step.usage.usd for step in charges))
+        say(f"{counted(len(charges), 'unconfirmed charge')}, ~{total} in all.")
+        say("Enter what the provider billed with `tenants correct CHARGE DOLLARS` or `tenants correct-all`.")
 
 
 @app.command()
@@ -158,3 +167,33 @@ def correct(
     amount = options.read("DOLLARS", usd, parse_dollars)
     options.connect(store).correct(charge, usd=amount, input_tokens=input_tokens, output_tokens=output_tokens)
     done(as_json, f"Corrected charge {charge} to {dollars(amount)}.", charge=charge, usd=amount)
+
+
+@app.command()
+def correct_all(
+    usd: Annotated[str, typer.Argument(metavar="DOLLARS", help="What was billed for all of them together.")],
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="Started from then: an age such as 2h, or a time.")
+    ],
+    until: options.Until = None,
+    tenant: options.Tenant = None,
+    input_tokens: Tokens = None,
+    output_tokens: Tokens = None,
+    store: options.StoreUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Correct every unconfirmed charge in a span of time, as after an outage."""
+    amount = options.read("DOLLARS", usd, parse_dollars)
+    start, end = options.read("--since", since, options.parse_time), options.window(since, until)[1]
+    count = options.connect(store).correct_all(
+        usd=amount,
+        since=start,
+        until=end,
+        tenant=tenant,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+    )
+    if not count:
+        raise LookupError("There is no unconfirmed charge in that span of time.")
+    message = f"Corrected {counted(count, 'charge')} to {dollars(amount)} in all."
+    done(as_json, message, corrected=count, usd=amount)

@@ -22,6 +22,14 @@ class Query(NamedTuple):
     nested: bool = False
 
 
+class ChargeQuery(NamedTuple):
+    """Which calls to read. `since` <= the start < `until`."""
+
+    tenant: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+
 class FoundRun(NamedTuple):
     run: StoredRun
     status: str
@@ -32,12 +40,25 @@ class FoundRun(NamedTuple):
 class FoundStep(NamedTuple):
     id: str
     run_id: str
+    tenant: str | None
     started: float
     kind: str
     name: str
     label: str
     state: str
     step: Step
+
+
+def corrected(step: Step, changes: dict[str, int]) -> Step:
+    """An estimate with an operator's figures in it."""
+    amounts = step.amounts._replace(**changes)
+    amounts = amounts._replace(tokens=amounts.input_tokens + amounts.output_tokens)
+    return revised(step, Step(amounts, cached=min(step.cached, amounts.input_tokens)))
+
+
+def revised(step: Step, late: Step) -> Step:
+    """An estimate with the figures of usage that turned up later. Its times and notes stay."""
+    return step._replace(amounts=late.amounts, cached=late.cached, estimated=late.estimated)
 
 
 class SharedBalance(NamedTuple):
@@ -81,8 +102,8 @@ class Backend(Ledger):
         """The shared values whose keys start with `prefix`."""
 
     @abstractmethod
-    def unconfirmed(self) -> list[FoundStep]:
-        """The holds that dead processes left."""
+    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
+        """The estimated charges, in any order: those that were settled so, and dead processes' holds."""
 
     @abstractmethod
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:

@@ -1,12 +1,12 @@
 """The narrow interface through which runs reach a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from loopbound.values.amounts import ZERO, Amounts, Limits
-from loopbound.values.caps import Period
 from loopbound.values.outcome import Stop
+from loopbound.values.periods import Schedule
 
 
 class StoreError(Exception):
@@ -32,7 +32,7 @@ class Account(NamedTuple):
     run_id: str | None
     key: str
     limits: Limits
-    period: Period | None = None
+    period: Schedule = None
     keep: Amounts = ZERO
     """Room that the hold must leave free."""
     shadow: bool = False
@@ -45,6 +45,8 @@ class Balance(NamedTuple):
     spent: Amounts
     held: Amounts
     limits: Limits
+    resets_at: float | None = None
+    """When a shared account's period ends, in Unix seconds on the store's clock."""
 
 
 class Hold(NamedTuple):
@@ -89,6 +91,11 @@ class Step(NamedTuple):
     fingerprint: str = ""
     """Equal for calls that are the same."""
     arguments: str | None = None
+    cached: int = 0
+    """How many of the input tokens were read from the provider's cache."""
+    waited_for_room: float = 0
+    """Seconds before the hold, spent waiting for other calls to settle."""
+    waited_for_person: float = 0
 
 
 class RunStart(NamedTuple):
@@ -122,6 +129,9 @@ class RunEnd(NamedTuple):
     seconds: float
     hard: bool
     memory: str | None = None
+    warnings: tuple[str, ...] = ()
+    amends: bool = False
+    """The run has closed already, and this is news of work that outlived it, such as a stream."""
 
 
 def fits(account: Account, balance: Balance, amounts: Amounts) -> bool:
@@ -162,16 +172,32 @@ class Ledger(ABC):
         """
 
     @abstractmethod
+    def revise(self, hold_id: str, step: Step) -> bool:
+        """Replace the figures of a step that was settled as an estimate, even if an operator corrected it.
+
+        Its accounts and periods stay the same, and no limit refuses it. False if there is no such step.
+        """
+
+    @abstractmethod
+    def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
+        """The accounts as a hold would find them now. Nothing is written."""
+
+    @abstractmethod
     def adjust(self, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
         """Add to a run's grants, and return their totals."""
 
     @abstractmethod
-    def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
-        """Tell the store that this process, its holds and these runs are alive; return their kills."""
+    def poll(
+        self, run_ids: Collection[str], keys: Collection[str], waiting: Mapping[str, str] | None = None
+    ) -> list[Kill]:
+        """Tell the store that this process, its holds and these runs are alive; return their kills.
+
+        `waiting` says, by run id, what a run is waiting for. It is saved when the leases are renewed.
+        """
 
     @abstractmethod
     def close_run(self, end: RunEnd) -> RunState:
-        """Record how a run ended. A paused one can be opened again."""
+        """Record how a run ended. A paused one can be opened again, and a complete one amended."""
 
     @abstractmethod
     def get(self, key: str) -> tuple[str | None, float]:

@@ -8,6 +8,7 @@ from loopbound.values.outcome import Stop
 
 RESUME = "resume:"
 """A shared value under this prefix is a run's id, and goes when that run does."""
+KEPT_WARNINGS = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +28,9 @@ class StoredRun:
     killed: str | None = None
     grants: dict[str, int] = field(default_factory=dict)
     memory: str | None = None
+    warnings: tuple[str, ...] = ()
+    waiting: str | None = None
+    """What it was waiting for at its last sign of life."""
 
     @property
     def finished(self) -> bool:
@@ -43,13 +47,17 @@ class StoredRun:
             self.paused += max(0, now - self.seen)
         first = self.start
         self.start = start._replace(task=start.task or first.task, tenant=start.tenant or first.tenant)
-        self.status, self.stop, self.seen = "running", None, now
+        self.status, self.stop, self.seen, self.waiting = "running", None, now, None
 
     def close(self, end: RunEnd, now: float) -> None:
         """Of processes that share a run, the first to finish it decides how it ended."""
-        if not self.finished:
+        if not self.finished or (end.amends and self.status == "complete"):
             self.status, self.stop = end.status, end.stop
-        self.seen, self.lease, self.seconds = now, 0, end.seconds
+        if not end.amends:
+            self.lease, self.seconds, self.waiting = 0, end.seconds, None
+        self.seen = now
+        if end.warnings:
+            self.warnings = tuple(dict.fromkeys((*self.warnings, *end.warnings)))[:KEPT_WARNINGS]
         self.hard &= end.hard
         if end.memory is not None:
             self.memory = end.memory

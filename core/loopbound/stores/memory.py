@@ -4,25 +4,49 @@ import json
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from operator import add, sub
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopbound.stores import approvals
-from loopbound.stores.backend import Backend, Control, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.backend import (
+    Backend,
+    ChargeQuery,
+    Control,
+    Figures,
+    FoundRun,
+    FoundStep,
+    Query,
+    SharedBalance,
+    corrected,
+    revised,
+)
 from loopbound.stores.forks import ForkAware
-from loopbound.stores.ledger import Balance, Hold, Kill, RunEnd, RunStart, RunState, Step, Verdict, fits
+from loopbound.stores.ledger import (
+    Account,
+    Balance,
+    Hold,
+    Kill,
+    RunEnd,
+    RunStart,
+    RunState,
+    Step,
+    Verdict,
+    fits,
+)
 from loopbound.stores.lifecycle import RESUME, StoredRun, gone
-from loopbound.stores.periods import periods_at
 from loopbound.stores.text import optional, readable
 from loopbound.values.amounts import ZERO, Amounts
+from loopbound.values.periods import span_at
 
 KEPT_FINISHED = 1_000
 KEPT_PAUSED = 10_000
 KEPT_STEPS = 2_000
+KEPT_ESTIMATES = 10_000
 
 _new = tuple.__new__  # skips a NamedTuple's Python-level constructor on the hot path
 
@@ -31,7 +55,7 @@ _new = tuple.__new__  # skips a NamedTuple's Python-level constructor on the hot
 class _Cell:
     spent: Amounts = ZERO
     held: Amounts = ZERO
-    estimated: bool = False
+    estimates: int = 0
     holds: int = 0
     usd: int | None = None
 
@@ -48,6 +72,11 @@ class _Run(StoredRun):
         return bool(self.lives or self.children or any(cell.holds for cell in self.cells.values()))
 
 
+class _Estimate(NamedTuple):
+    found: FoundStep
+    cells: list[_Cell]
+
+
 class MemoryLedger(Backend, ForkAware):
     durable = False
 
@@ -61,6 +90,7 @@ class MemoryLedger(Backend, ForkAware):
         self._controls: dict[str, Control] = {}
         self._holds: dict[str, tuple[Hold, list[_Cell], float]] = {}
         self._steps: deque[tuple[str, _Run, float, str, str, str, Step]] = deque(maxlen=KEPT_STEPS)
+        self._estimates: OrderedDict[str, _Estimate] = OrderedDict()
         self._values: dict[str, str] = {}
         self._resume_keys: dict[str, set[str]] = {}
         self.watch_forks()
@@ -96,16 +126,22 @@ class MemoryLedger(Backend, ForkAware):
         amounts = hold.amounts
         with self._lock:
             now, runs, old = self.clock(), self._runs, self._holds.get(hold.id)
-            killed = self._kill_of(hold.run_id) or self._kill_of(hold.root_id)
+            killed = None
+            for name in (hold.run_id, hold.root_id):
+                if name not in runs or runs[name].killed is not None:
+                    killed = killed or self._kill_of(name)
             granted, balances, cells = True, [], []
             for account in hold.accounts:
                 run_id, key, limits = account[:3]
+                resets_at = None
                 if run_id is not None:
-                    killed = killed or self._kill_of(run_id)
-                    cell = runs[run_id].cells.get(key) or runs[run_id].cells.setdefault(key, _Cell())
+                    run = runs.get(run_id) or self._run(run_id)
+                    if run.killed is not None:
+                        killed = killed or self._kill_of(run_id)
+                    cell = run.cells.get(key) or run.cells.setdefault(key, _Cell())
                 else:
-                    slot = key, periods_at(now)[account.period]
-                    cell = self._shared.get(slot) or self._shared.setdefault(slot, _Cell())
+                    period, _, resets_at = span_at(account.period, now)
+                    cell = self._shared.get((key, period)) or self._shared.setdefault((key, period), _Cell())
                     cell.usd = limits.usd
                     if control := self._controls.get(key):
                         if control.usd is not None:
@@ -118,7 +154,7 @@ class MemoryLedger(Backend, ForkAware):
                         spent = spent.minus(old[0].amounts)
                     else:
                         held = held.minus(old[0].amounts)
-                balance = _new(Balance, (spent, held, limits))
+                balance = _new(Balance, (spent, held, limits, resets_at))
                 balances.append(balance)
                 granted = granted and fits(account, balance, amounts)
                 if cell not in cells:
@@ -136,9 +172,23 @@ class MemoryLedger(Backend, ForkAware):
             self._holds[hold.id] = hold, cells, now
             return _new(Verdict, (True, tuple(balances), None))
 
+    def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
+        found = []
+        with self._lock:
+            for run_id, key, limits, period, *_ in accounts:
+                span = span_at(period, self.clock())
+                if run_id is not None:
+                    cell = self._runs[run_id].cells.get(key) if run_id in self._runs else None
+                else:
+                    cell = self._shared.get((key, span.name))
+                    if (usd := self._controls.get(key, Control()).usd) is not None:
+                        limits = limits._replace(usd=usd)
+                cell = cell or _Cell()
+                found.append(Balance(cell.spent, cell.held, limits, span.end))
+        return tuple(found)
+
     def _kill_of(self, run_id: str) -> Kill | None:
-        if (run := self._runs.get(run_id)) is None:
-            raise gone(run_id)
+        run = self._run(run_id)
         return None if run.killed is None else Kill(run_id, None, run.killed)
 
     def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
@@ -154,20 +204,56 @@ class MemoryLedger(Backend, ForkAware):
                     cell.held = _new(Amounts, map(sub, cell.held, hold.amounts)) if cell.holds else ZERO
                 if step:
                     cell.spent = _new(Amounts, map(add, cell.spent, step.amounts))
-                    cell.estimated |= step.estimated
+                    cell.estimates += step.estimated
             if step and (run := self._runs.get(hold.run_id)):
                 self._steps.append((hold_id, run, started, hold.kind, hold.name, hold.label, step))
+                if step.estimated:
+                    about = (
+                        hold_id,
+                        hold.run_id,
+                        run.start.tenant,
+                        started,
+                        hold.kind,
+                        hold.name,
+                        hold.label,
+                    )
+                    self._estimates[hold_id] = _Estimate(FoundStep(*about, "unconfirmed", step), cells)
+                    if len(self._estimates) > KEPT_ESTIMATES:
+                        self._estimates.popitem(last=False)
             if memory:
                 for run_id, text in memory.items():
                     if run := self._runs.get(run_id):
                         run.memory = text
 
+    def revise(self, hold_id: str, step: Step) -> bool:
+        return self._replace(
+            hold_id, partial(revised, late=step), "unconfirmed" if step.estimated else "settled"
+        )
+
+    def _replace(self, hold_id: str, change: Callable[[Step], Step], state: str) -> bool:
+        with self._lock:
+            if (estimate := self._estimates.get(hold_id)) is None or estimate.found.state == "settled":
+                return False
+            old = estimate.found.step
+            new = change(old)
+            for cell in estimate.cells:
+                cell.spent = cell.spent.plus(new.amounts).minus(old.amounts)
+                cell.estimates += new.estimated - old.estimated
+            self._estimates[hold_id] = _Estimate(
+                estimate.found._replace(state=state, step=new), estimate.cells
+            )
+            return True
+
     def adjust(self, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
         with self._lock:
             return self._run(run_id).grant(dict(grants))
 
-    def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
+    def poll(
+        self, run_ids: Collection[str], keys: Collection[str], waiting: Mapping[str, str] | None = None
+    ) -> list[Kill]:
         with self._lock:
+            for run_id in self._runs.keys() & run_ids:
+                self._runs[run_id].waiting = (waiting or {}).get(run_id)
             kills = [kill for run_id in run_ids if run_id in self._runs and (kill := self._kill_of(run_id))]
             for key in keys:
                 if (reason := self._controls.get(key, Control()).frozen) is not None:
@@ -178,10 +264,11 @@ class MemoryLedger(Backend, ForkAware):
         with self._lock:
             run = self._run(end.run_id)
             run.close(end, self.clock())
-            if run.lives == 1 and (parent := self._runs.get(run.start.parent_id or "")):
-                parent.children = max(0, parent.children - 1)
-            run.lives = max(0, run.lives - 1)
-            run.lease = inf if run.lives else 0
+            if not end.amends:
+                if run.lives == 1 and (parent := self._runs.get(run.start.parent_id or "")):
+                    parent.children = max(0, parent.children - 1)
+                run.lives = max(0, run.lives - 1)
+                run.lease = inf if run.lives else 0
             self._shelve(run)
             return _state(run, False)
 
@@ -246,7 +333,7 @@ class MemoryLedger(Backend, ForkAware):
     def shared(self, key: str | None) -> tuple[float, list[SharedBalance], dict[str, Control]]:
         with self._lock:
             balances = [
-                SharedBalance(*slot, cell.spent, cell.held, cell.estimated, cell.usd)
+                SharedBalance(*slot, cell.spent, cell.held, bool(cell.estimates), cell.usd)
                 for slot, cell in self._shared.items()
                 if key in (None, slot[0])
             ]
@@ -256,11 +343,13 @@ class MemoryLedger(Backend, ForkAware):
         with self._lock:
             return {key: value for key, value in self._values.items() if key.startswith(prefix)}
 
-    def unconfirmed(self) -> list[FoundStep]:
-        return []  # holds die with the store
+    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
+        with self._lock:
+            charges = [found for found, _ in self._estimates.values() if found.state == "unconfirmed"]
+        return [found for found in charges if _is_asked_for(found, query)]
 
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
-        return False
+        return self._replace(hold_id, partial(corrected, changes=changes), "corrected")
 
     def runs(self, query: Query) -> list[FoundRun]:
         with self._lock:
@@ -269,7 +358,7 @@ class MemoryLedger(Backend, ForkAware):
                 run = copy(run)
                 if run.status == "running":
                     run.seconds = self.clock() - run.started - run.paused
-                found.append(FoundRun(run, run.status, run.cells[""].spent, run.cells[""].estimated))
+                found.append(FoundRun(run, run.status, run.cells[""].spent, bool(run.cells[""].estimates)))
             return found
 
     def figures(self, query: Query) -> Iterable[Figures]:
@@ -299,15 +388,22 @@ class MemoryLedger(Backend, ForkAware):
                     run = parent or self._runs.get(run.start.root_id)
                 return top is not None and run is top
 
-            return [
-                FoundStep(hold_id, run.start.run_id, started, kind, name, label, "settled", step)
-                for hold_id, run, started, kind, name, label, step in self._steps
-                if under(run)
-            ] + [
-                FoundStep(h.id, h.run_id, started, h.kind, h.name, h.label, "open", Step(h.amounts))
-                for h, _, started in self._holds.values()
-                if under(self._runs.get(h.run_id))
-            ]
+            return [found for run, found in self._calls() if under(run)]
+
+    def _calls(self) -> Iterable[tuple[_Run, FoundStep]]:
+        """The steps that are still kept, then the open holds."""
+        for hold_id, run, *about, step in list(self._steps):
+            if estimate := self._estimates.get(hold_id):
+                yield run, estimate.found
+            else:
+                yield (
+                    run,
+                    FoundStep._make([hold_id, run.start.run_id, run.start.tenant, *about, "settled", step]),
+                )
+        for h, _, started in list(self._holds.values()):
+            if owner := self._runs.get(h.run_id):
+                head = h.id, h.run_id, owner.start.tenant, started, h.kind, h.name, h.label
+                yield owner, FoundStep(*head, "open", Step(h.amounts))
 
     def prune(self, before: float) -> int:
         with self._lock:
@@ -319,12 +415,24 @@ class MemoryLedger(Backend, ForkAware):
                 self._forget(run_id)
             kept = [step for step in self._steps if step[1].start.run_id in self._runs]
             self._steps = deque(kept, maxlen=KEPT_STEPS)
+            pruned = set(old)
+            self._estimates = OrderedDict(
+                e for e in self._estimates.items() if e[1].found.run_id not in pruned
+            )
             return len(old)
 
 
 def _state(run: _Run, resumed: bool) -> RunState:
     total = run.cells[""]
-    return run.state(resumed, total.spent.plus(total.held), total.estimated)
+    return run.state(resumed, total.spent.plus(total.held), bool(total.estimates))
+
+
+def _is_asked_for(found: FoundStep, query: ChargeQuery) -> bool:
+    return (
+        query.tenant in (None, found.tenant)
+        and (query.since is None or found.started >= query.since)
+        and (query.until is None or found.started < query.until)
+    )
 
 
 def _matches(run: _Run, query: Query) -> bool:

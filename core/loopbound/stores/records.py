@@ -27,6 +27,7 @@ class RunRecord(Report):
     limits: dict[str, Decimal]
     """The bounds that it was last started with, before any grant."""
     hard: bool
+    warnings: tuple[str, ...] = ()
 
 
 class StepRecord(Report):
@@ -42,12 +43,18 @@ class StepRecord(Report):
     label: str
     """The node, agent or task that made the call."""
     state: str
-    """"settled"; "open" or "unconfirmed", where `usage` is the hold; or "corrected" by an operator."""
+    """"settled"; "open", where `usage` is the hold; "unconfirmed", an estimate; or "corrected" by hand."""
     usage: Usage
     error: str | None
     fingerprint: str
     """Equal for calls that are the same."""
     arguments: str | None
+    tenant: str | None = None
+    cached_tokens: int = 0
+    """How many of the input tokens were read from the provider's cache."""
+    waited_for_room: float = 0
+    """Seconds before `started`, spent waiting for other calls to settle."""
+    waited_for_person: float = 0
 
 
 class TenantRecord(Report):
@@ -55,7 +62,10 @@ class TenantRecord(Report):
 
     tenant: str
     period: str | None
-    """"2027-01", "2027-01-31" or "2027-01-31T23" in UTC. None is for ever, or nothing spent yet."""
+    """"2027-01", "2027-W04", "2027-01-31" or "2027-01-31T23", then any first day and time zone.
+
+    None is for ever, or nothing spent yet.
+    """
     spent: Usage
     held: Usage
     cap: Decimal | None
@@ -102,6 +112,7 @@ def run_record(found: FoundRun) -> RunRecord:
         usage=Usage._of(found.spent, run.seconds, found.estimated),
         limits={bound: Decimal(limit) for bound, limit in start.limits.items()},
         hard=run.hard,
+        warnings=tuple(map(readable, run.warnings)),
     )
 
 
@@ -119,6 +130,10 @@ def step_records(steps: list[FoundStep]) -> list[StepRecord]:
             error=optional(found.step.error),
             fingerprint=readable(found.step.fingerprint),
             arguments=optional(found.step.arguments),
+            tenant=found.tenant,
+            cached_tokens=found.step.cached,
+            waited_for_room=found.step.waited_for_room,
+            waited_for_person=found.step.waited_for_person,
         )
         for found in sorted(steps, key=lambda found: found.started)
     ]

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from heapq import nlargest
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from types import MappingProxyType
 
@@ -14,8 +15,7 @@ from pydantic_core import from_json
 
 from loopbound.stores import backend_for
 from loopbound.stores.approvals import PREFIX, Pending
-from loopbound.stores.backend import Backend, Control, Query, SharedBalance
-from loopbound.stores.periods import periods_at
+from loopbound.stores.backend import Backend, ChargeQuery, Control, Query, SharedBalance
 from loopbound.stores.records import (
     RunFigures,
     RunRecord,
@@ -30,6 +30,7 @@ from loopbound.values.amounts import ZERO, to_units, to_usd
 from loopbound.values.caps import check_key
 from loopbound.values.decision import Decision, Grant, as_decision
 from loopbound.values.outcome import ApprovalRequest, Status
+from loopbound.values.periods import is_current
 
 STATUSES = ("running", "crashed", *(status.value for status in Status))
 
@@ -84,8 +85,8 @@ class Store:
         now, balances, controls = self._backend.shared(
             None if tenant is None else check_key("tenant", tenant)
         )
-        current = set(periods_at(now).values())
-        balances = [balance for balance in balances if past or balance.period in current]
+        current = {period for period in {each.period for each in balances} if past or is_current(period, now)}
+        balances = [balance for balance in balances if balance.period in current]
         idle = controls.keys() - {balance.key for balance in balances}
         balances += [SharedBalance(key, "", ZERO, ZERO, False, None) for key in idle]
         balances.sort(key=attrgetter("key", "period"))
@@ -120,9 +121,11 @@ class Store:
                 return
         raise LookupError(f"Run {run_id!r} is not waiting for an answer.")
 
-    def unconfirmed(self) -> list[StepRecord]:
-        """Calls whose process died before it could settle them. Each is charged its whole hold."""
-        return step_records(self._backend.unconfirmed())
+    def unconfirmed(
+        self, *, tenant: str | None = None, since: datetime | None = None, until: datetime | None = None
+    ) -> list[StepRecord]:
+        """Calls that were charged an estimate, because their usage was lost or their process died."""
+        return step_records(self._backend.unconfirmed(_charge_query(tenant, since, until)))
 
     def correct(
         self,
@@ -133,11 +136,36 @@ class Store:
         output_tokens: int | None = None,
     ) -> None:
         """Replace an unconfirmed charge with what the provider billed. Tokens left out stay as they are."""
-        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        billed = Grant.model_validate({"usd": usd} | {k: v for k, v in tokens.items() if v is not None})
-        changes = billed.model_dump(exclude_unset=True) | {"usd": to_units(billed.usd)}
+        changes = _billed(usd, input_tokens, output_tokens)
         if not self._backend.correct(check_key("step_id", step_id), changes):
             raise LookupError(f"There is no unconfirmed charge {step_id!r}.")
+
+    def correct_all(
+        self,
+        *,
+        usd: Decimal | float | str,
+        since: datetime,
+        until: datetime | None = None,
+        tenant: str | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+    ) -> int:
+        """Correct the unconfirmed charges that started in a span of time, and return how many.
+
+        Each figure is what the provider billed for them together. It is shared out in proportion
+        to the estimates.
+        """
+        billed = _billed(usd, input_tokens, output_tokens)
+        _seconds("since", since)
+        charges = self._backend.unconfirmed(_charge_query(tenant, since, until))
+        shares = {
+            field: _shares(total, [getattr(charge.step.amounts, field) for charge in charges])
+            for field, total in billed.items()
+        }
+        return sum(
+            self._backend.correct(charge.id, {field: shares[field][index] for field in shares})
+            for index, charge in enumerate(charges)
+        )
 
     def runs(
         self,
@@ -188,6 +216,23 @@ class Store:
     def prune(self, before: datetime) -> int:
         """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""
         return self._backend.prune(_seconds("before", before))
+
+
+def _billed(usd: object, input_tokens: int | None, output_tokens: int | None) -> dict[str, int]:
+    tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    billed = Grant.model_validate({"usd": usd} | {k: v for k, v in tokens.items() if v is not None})
+    return billed.model_dump(exclude_unset=True) | {"usd": to_units(billed.usd)}
+
+
+def _shares(total: int, weights: list[int]) -> list[int]:
+    """Whole numbers in proportion to `weights`, which add up to `total` exactly."""
+    sums = list(accumulate(weights if any(weights) else [1] * len(weights), initial=0))
+    return [total * after // sums[-1] - total * before // sums[-1] for before, after in pairwise(sums)]
+
+
+def _charge_query(tenant: str | None, since: datetime | None, until: datetime | None) -> ChargeQuery:
+    query = _query(None, tenant, None, since, until, None, False)
+    return ChargeQuery(query.tenant, query.since, query.until)
 
 
 def _no_run(run_id: str) -> LookupError:

@@ -1,13 +1,14 @@
 """Accounts that many runs share."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from loopbound.values.base import Count, Dollars, Settings
+from loopbound.values.periods import LocalPeriod, Schedule, time_zone
+from loopbound.values.periods import Period as Period
 
-Period = Literal["hour", "day", "month"]
 MAX_KEY = 500
 
 
@@ -23,13 +24,18 @@ def check_key(field: str, text: object) -> str:
 
 
 class Cap(Settings):
-    """A limit that all runs naming the same `key` share, over a UTC period or, with None, for ever."""
+    """A limit that all runs naming the same `key` share, over a period or, with None, for ever."""
 
     key: Annotated[str, Field(strict=True), AfterValidator(lambda key: check_key("key", key))]
     usd: Dollars | None = None
     tokens: Count | None = None
     model_calls: Count | None = None
     period: Period | None = "month"
+    """A week starts on Monday."""
+    timezone: Annotated[str, Field(strict=True, max_length=100)] = "UTC"
+    """Where the period's midnight is, such as "Europe/Paris"."""
+    first_day: Annotated[int, Field(strict=True, ge=1, le=31)] = 1
+    """The day on which a month starts. A month that is too short for it uses its last day."""
 
     def __init__(
         self,
@@ -39,6 +45,26 @@ class Cap(Settings):
         tokens: int | None = None,
         model_calls: int | None = None,
         period: Period | None = "month",
+        timezone: str = "UTC",
+        first_day: int = 1,
     ) -> None:
-        fields = {"key": key, "usd": usd, "tokens": tokens, "model_calls": model_calls, "period": period}
-        super().__init__(**fields)
+        limits = {"usd": usd, "tokens": tokens, "model_calls": model_calls}
+        super().__init__(
+            **{"key": key, "period": period, "timezone": timezone, "first_day": first_day} | limits
+        )
+
+    @model_validator(mode="after")
+    def _check_calendar(self) -> Self:
+        time_zone(self.timezone)
+        if self.first_day != 1 and self.period != "month":
+            raise ValueError('first_day needs period="month"')
+        if self.timezone != "UTC" and self.period is None:
+            raise ValueError("timezone needs a period")
+        return self
+
+    @property
+    def schedule(self) -> Schedule:
+        """The period, time zone and first day as one hashable value."""
+        if self.period is None or (self.timezone == "UTC" and self.first_day == 1):
+            return self.period
+        return LocalPeriod(self.period, self.timezone, self.first_day)

@@ -17,6 +17,8 @@ TOTAL = "run:"
 # A hold is HELD or PREPAID while its process lives. If that dies it becomes UNCONFIRMED, or LAPSED
 # if its cost was certain. An operator makes it CORRECTED. Settling it, from any state, removes it.
 HELD, PREPAID, UNCONFIRMED, LAPSED, CORRECTED = "held", "prepaid", "unconfirmed", "lapsed", "corrected"
+# A step is SETTLED, or UNCONFIRMED while its charge is an estimate, or CORRECTED.
+SETTLED = "settled"
 
 
 def digest(*parts: str | None) -> str:
@@ -46,6 +48,13 @@ class Claim(NamedTuple):
     def plus(self, other: "Claim") -> "Claim":
         return Claim(self.locks | other.locks, self.accounts | other.accounts)
 
+    def dump(self) -> str:
+        return json.dumps([list(self.locks), list(self.accounts)])
+
+    @classmethod
+    def load(cls, text: str) -> "Claim":
+        return cls._make(map(frozenset, json.loads(text)))
+
 
 class StoredHold(NamedTuple):
     id: str
@@ -65,7 +74,7 @@ class StoredHold(NamedTuple):
         if not rows:
             return None
         *head, amounts, expires, claim = rows[0]
-        return cls._make([*head, unpack(amounts), expires, Claim._make(map(frozenset, json.loads(claim)))])
+        return cls._make([*head, unpack(amounts), expires, Claim.load(claim)])
 
 
 @dataclass(slots=True)
@@ -132,8 +141,7 @@ class Books:
         if self._stored:
             write("DELETE FROM loopbound_holds WHERE id = ?", self._stored.id)
         if hold := self.hold:
-            claim = json.dumps([list(hold.claim.locks), list(hold.claim.accounts)])
-            write(_ADD_HOLD, *hold[:8], pack(hold.amounts), hold.expires, claim)
+            write(_ADD_HOLD, *hold[:8], pack(hold.amounts), hold.expires, hold.claim.dump())
 
 
 @lru_cache(maxsize=256)

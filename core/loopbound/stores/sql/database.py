@@ -19,6 +19,8 @@ from loopbound.stores.sql.pool import Pool
 from loopbound.stores.sql.schema import MIGRATIONS
 
 TIMEOUT = 4.0
+MIGRATION_TIMEOUT = 600.0
+"""A migration reads whole tables, however large they have grown."""
 LOCKS = 1024
 """Names share this many locks, which bounds what one transaction asks of PostgreSQL's lock table."""
 
@@ -104,6 +106,10 @@ class Database(ForkAware, ABC):
     @abstractmethod
     def begin(self, locks: frozenset[int]) -> list[Statement]: ...
 
+    def allow(self, seconds: float) -> list[Statement]:
+        """Lets each later statement of this transaction take so long."""
+        return []
+
     @abstractmethod
     def clock(self) -> Statement:
         """Selects the time and the schema's version."""
@@ -156,7 +162,8 @@ class Database(ForkAware, ABC):
                 due = MIGRATIONS[self._version(connection, deadline) :]
                 changes: list[Statement] = [(sql,) for migration in due for sql in migration]
                 stamp = "UPDATE loopbound_schema SET version = ?", len(MIGRATIONS)
-                connection.exchange([*changes, stamp, ("COMMIT",)], deadline)
+                patient = [*self.allow(MIGRATION_TIMEOUT), *changes, stamp, ("COMMIT",)]
+                connection.exchange(patient, deadline + MIGRATION_TIMEOUT)
         except BaseException:
             connection.close()
             raise

@@ -9,10 +9,11 @@ from math import inf
 from typing import Any, cast
 
 from loopbound.stores.backend import Control, Figures, FoundRun, FoundStep, Query, SharedBalance
-from loopbound.stores.ledger import Step
-from loopbound.stores.sql.books import CORRECTED, HELD, LAPSED, PREPAID, UNCONFIRMED, unpack
-from loopbound.stores.sql.database import Rows, Statement, Transaction, array, locks_of
-from loopbound.stores.sql.runs import COLUMNS, SqlLedger, load_run
+from loopbound.stores.sql.books import CORRECTED, LAPSED, unpack
+from loopbound.stores.sql.charges import SqlCharges
+from loopbound.stores.sql.database import Transaction, array, locks_of
+from loopbound.stores.sql.runs import COLUMNS, load_run
+from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
 from loopbound.stores.text import readable
 
 PAGE = 5_000
@@ -24,10 +25,6 @@ _STATUS = "CASE WHEN r.status = 'running' AND r.lease <= ? THEN 'crashed' ELSE r
 _SECONDS = """CASE WHEN r.status <> 'running' THEN r.seconds
     ELSE CASE WHEN r.lease <= ? THEN r.seen ELSE ? END - r.started - r.paused END"""
 _FIGURES = f"id, name, tenant, task, {_STATUS}, bound, limits, started, {_SECONDS}, spent"
-_STEP = "id, run_id, started, kind, name, label"
-_HOLDS = f"""SELECT {_STEP}, state, amounts, 0, CASE WHEN state = '{UNCONFIRMED}' THEN 1 ELSE 0 END,
-    NULL, '', NULL FROM loopbound_holds"""
-_STATES = {HELD: "open", PREPAID: "open", LAPSED: "settled"}
 _PRUNABLE = f"""r.status <> 'paused'
     AND NOT EXISTS (SELECT 1 FROM loopbound_runs t WHERE t.root_id = r.root_id
         AND (t.lease > ? OR t.seen >= ? OR t.status = 'paused' AND t.id = t.root_id))
@@ -35,10 +32,7 @@ _PRUNABLE = f"""r.status <> 'paused'
         (SELECT root_id FROM loopbound_holds WHERE state NOT IN ('{LAPSED}', '{CORRECTED}'))"""
 
 
-class SqlStore(SqlLedger):
-    def _read(self, *statements: Statement) -> list[Rows]:
-        return self.db.transact(lambda tx: tx.read(*statements), create=False)
-
+class SqlStore(SqlCharges):
     def _now(self) -> float:
         """Begin a report: bring the books up to date, and read the store's clock."""
         self._sweep()
@@ -75,10 +69,6 @@ class SqlStore(SqlLedger):
         start = json.dumps(prefix)[:-1]
         sql = "SELECT key, value FROM loopbound_values WHERE substr(key, 1, ?) = ?"
         return {json.loads(key): json.loads(value) for key, value in self._read((sql, len(start), start))[0]}
-
-    def unconfirmed(self) -> list[FoundStep]:
-        self._sweep()
-        return [_step(row) for row in self._read((f"{_HOLDS} WHERE state = '{UNCONFIRMED}'",))[0]]
 
     def runs(self, query: Query) -> list[FoundRun]:
         now, found = self._now(), []
@@ -127,9 +117,12 @@ class SqlStore(SqlLedger):
         tree = [run_id]
         for parent in tree:
             tree.extend(children.pop(parent, ()))
-        sql = f"""SELECT {_STEP}, 'settled', amounts, seconds, estimated, error, fingerprint, arguments
-            FROM loopbound_steps WHERE run_id {{in}} UNION ALL {_HOLDS} WHERE run_id {{in}}"""
-        return [_step(row) for row in self._read((sql, array(tree), array(tree)))[0]]
+        statements = [
+            (f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE s.run_id {{in}}", array(tree))
+            for table, columns in (("holds", HOLD_COLUMNS), ("steps", STEP_COLUMNS))
+        ]
+        # A call that settles between the two reads is in both.
+        return list({row[0]: found_step(row) for rows in self._read(*statements) for row in rows}.values())
 
     def prune(self, before: float) -> int:
         def drop(candidates: list[str], tx: Transaction) -> int:
@@ -152,9 +145,3 @@ class SqlStore(SqlLedger):
             after = rows[-1][0], rows[-1][1]
             time.sleep(0.01)  # SQLite keeps no queue, so those who wait need a gap
         return count
-
-
-def _step(row: Sequence[Any]) -> FoundStep:
-    *about, state, amounts, seconds, estimated, error, fingerprint, arguments = row
-    step = Step(unpack(amounts), seconds, bool(estimated), error, fingerprint, arguments)
-    return FoundStep._make([*about, _STATES.get(state, state), step])

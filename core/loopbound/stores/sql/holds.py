@@ -2,20 +2,19 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
 from loopbound.stores.backend import Backend, Control
 from loopbound.stores.forks import ForkAware
-from loopbound.stores.ledger import Balance, Hold, Kill, Step, Verdict, fits
+from loopbound.stores.ledger import Account, Balance, Hold, Kill, Step, Verdict, fits
 from loopbound.stores.lifecycle import gone
-from loopbound.stores.periods import periods_at
 from loopbound.stores.sql.books import (
-    CORRECTED,
     HELD,
     LAPSED,
     PREPAID,
+    SETTLED,
     TOTAL,
     UNCONFIRMED,
     Books,
@@ -25,8 +24,9 @@ from loopbound.stores.sql.books import (
     account_id,
     pack,
 )
-from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
+from loopbound.stores.sql.database import Database, Rows, Statement, Transaction, array, locks_of
 from loopbound.stores.text import optional, readable
+from loopbound.values.periods import span_at
 
 LEASE = 10.0
 """How long a hold or a run outlives the last sign of its process."""
@@ -34,9 +34,11 @@ LEASE = 10.0
 T = TypeVar("T")
 FIRST_EXPIRY = ("SELECT min(expires) FROM loopbound_holds WHERE expires IS NOT NULL",)
 _CONTROLS = "SELECT key, usd, frozen FROM loopbound_controls WHERE key {in}"
-_ADD_STEP = """INSERT INTO loopbound_steps
-    (id, run_id, started, kind, name, label, amounts, seconds, estimated, error, fingerprint, arguments)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_ADD_STEP = f"""INSERT INTO loopbound_steps
+    (id, run_id, started, kind, name, label, state, claim, {", ".join(Step._fields)})
+    VALUES ({", ".join("?" * (8 + len(Step._fields)))})"""
+_MOST_TOKENS = 10**15
+"""Keeps a count that a provider reported inside a database's integers."""
 
 
 class SqlHolds(Backend, ForkAware):
@@ -77,8 +79,8 @@ class SqlHolds(Backend, ForkAware):
         controls = [(_CONTROLS, array(keys))] if keys else []
         while True:
             # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
-            names = periods_at(time.time() + self._skew)
-            periods = [names[a.period] if a.run_id is None else "" for a in hold.accounts]
+            now = time.time() + self._skew
+            periods = [span_at(account.period, now).name for account in hold.accounts]
             ids = [account_id(a.run_id, a.key, p) for a, p in zip(hold.accounts, periods, strict=True)]
             claim = Claim(locks, frozenset(ids))
             admit = partial(self._admit, hold, claim, ids, periods)
@@ -107,17 +109,14 @@ class SqlHolds(Backend, ForkAware):
         for account, name, period in zip(hold.accounts, ids, periods, strict=True):
             if (cell := books.cells.get(name)) is None:
                 cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
-            limits = account.limits
+            control = None
             if account.run_id is None:
-                if period != periods_at(now)[account.period]:
+                if period != span_at(account.period, now).name:
                     return None
-                cell.usd_limit = limits.usd
-                if control := controls.get(account.key):
-                    if control.usd is not None:
-                        limits = limits._replace(usd=control.usd)
-                    if control.frozen is not None:
-                        killed = killed or Kill(None, account.key, control.frozen)
-            balances.append(Balance(cell.spent, cell.held, limits))
+                cell.usd_limit = account.limits.usd
+                if (control := controls.get(account.key)) and control.frozen is not None:
+                    killed = killed or Kill(None, account.key, control.frozen)
+            balances.append(_balance(account, cell, control, now))
             granted = granted and fits(account, balances[-1], hold.amounts)
 
         if (killed or not granted) and not hold.late:
@@ -128,6 +127,19 @@ class SqlHolds(Backend, ForkAware):
         books.save()
         return Verdict(True, tuple(balances)), False
 
+    def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
+        def work(tx: Transaction) -> tuple[Balance, ...]:
+            [rows] = tx.read((_CONTROLS, array(a.key for a in accounts if a.run_id is None)))
+            controls = {key: Control(usd, frozen) for key, usd, frozen in rows}
+            ids = [account_id(a.run_id, a.key, span_at(a.period, tx.now).name) for a in accounts]
+            cells = Books(tx, "", Claim(accounts=frozenset(ids))).cells
+            return tuple(
+                _balance(a, cells.get(name, Cell()), None if a.run_id else controls.get(a.key), tx.now)
+                for a, name in zip(accounts, ids, strict=True)
+            )
+
+        return self.db.transact(work)
+
     def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
         def work(books: Books) -> None:
             if (hold := books.hold) is None:
@@ -136,9 +148,11 @@ class SqlHolds(Backend, ForkAware):
             if step:
                 books.charge(hold.claim, step.amounts, step.estimated)
                 about = hold.id, hold.run_id, hold.started, hold.kind, hold.name, hold.label
+                state = (UNCONFIRMED, hold.claim.dump()) if step.estimated else (SETTLED, None)
                 cost = pack(step.amounts), step.seconds, int(step.estimated)
                 notes = optional(step.error), readable(step.fingerprint), optional(step.arguments)
-                books.tx.write(_ADD_STEP, *about, *cost, *notes)
+                waits = step.waited_for_room, step.waited_for_person
+                books.tx.write(_ADD_STEP, *about, *state, *cost, *notes, cached_of(step), *waits)
             books.save()
             for run_id, text in (memory or {}).items():
                 books.tx.write("UPDATE loopbound_runs SET memory = ? WHERE id = ?", json.dumps(text), run_id)
@@ -147,18 +161,8 @@ class SqlHolds(Backend, ForkAware):
         self._mine.pop(hold_id, None)
         self._doubtful.discard(hold_id)
 
-    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
-        def work(books: Books) -> bool:
-            if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
-                return False
-            amounts = books.hold.amounts._replace(**changes)
-            amounts = amounts._replace(tokens=amounts.input_tokens + amounts.output_tokens)
-            books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
-            books.save()
-            return True
-
-        self._sweep()
-        return self._with_books(hold_id, Claim(), work)
+    def _read(self, *statements: Statement) -> list[Rows]:
+        return self.db.transact(lambda tx: tx.read(*statements), create=False)
 
     def _sweep(self) -> None:
         """Turn the holds of dead processes into charges."""
@@ -200,3 +204,14 @@ class SqlHolds(Backend, ForkAware):
         while isinstance(result := self.db.transact(attempt, claim.locks), Claim):
             claim = result
         return result[0]
+
+
+def cached_of(step: Step) -> int:
+    return min(step.cached, _MOST_TOKENS)
+
+
+def _balance(account: Account, cell: Cell, control: Control | None, now: float) -> Balance:
+    limits = account.limits
+    if control and control.usd is not None:
+        limits = limits._replace(usd=control.usd)
+    return Balance(cell.spent, cell.held, limits, span_at(account.period, now).end)

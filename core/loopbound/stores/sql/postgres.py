@@ -68,6 +68,9 @@ class Postgres(Database):
         sql = f"SELECT count(pg_advisory_xact_lock({_LOCK_SPACE}, n)) FROM unnest(?::int[]) n"
         return [("BEGIN",), (sql, "{" + ",".join(map(str, sorted(locks))) + "}")]
 
+    def allow(self, seconds: float) -> list[Statement]:
+        return [("SELECT set_config('statement_timeout', ?, true)", f"{seconds}s")]
+
     def clock(self) -> Statement:
         return ("SELECT date_part('epoch', clock_timestamp()), max(version) FROM loopbound_schema",)
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _FIELDS = (
     *("id", "root_id", "parent_id", "name", "task", "tenant", "limits"),
     *("started", "seen", "lease", "paused", "status", "seconds"),
-    *("hard", "bound", "stop", "killed", "grants", "memory"),
+    *("hard", "bound", "stop", "killed", "grants", "memory", "warnings", "waiting"),
 )
 COLUMNS = ", ".join([*_FIELDS, "spent", "held", "estimates"])
 _LOAD = f"SELECT {COLUMNS} FROM loopbound_runs WHERE id = ?"
@@ -27,15 +27,17 @@ _SAVE = f"""INSERT INTO loopbound_runs ({", ".join(_FIELDS)}) VALUES ({", ".join
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _FIELDS[1:])}"""
 _SET_VALUE = """INSERT INTO loopbound_values (id, key, value, run_id) VALUES (?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET value = excluded.value, run_id = excluded.run_id"""
+_RENEW = "UPDATE loopbound_runs SET seen = ?, lease = ?, waiting = ? WHERE id {in}"
 _DROP_VALUE = "DELETE FROM loopbound_values WHERE id = ?"
 
 
 def load_run(row: Sequence[Any]) -> StoredRun:
-    hard, _, stop, killed, grants, memory = row[13:19]
+    hard, _, stop, killed, grants, memory, warnings, waiting = row[13:21]
     start = RunStart._make([*row[:6], json.loads(row[6])])
     ending = bool(hard), stop and Stop.model_validate_json(stop), killed
     middle = row[7], row[8], row[9], row[10], row[11], row[12]
-    return StoredRun(start, *middle, *ending, json.loads(grants), memory and json.loads(memory))
+    kept = json.loads(grants), memory and json.loads(memory), tuple(json.loads(warnings))
+    return StoredRun(start, *middle, *ending, *kept, waiting)
 
 
 def _save_run(tx: Transaction, run: StoredRun) -> None:
@@ -52,6 +54,7 @@ def _save_run(tx: Transaction, run: StoredRun) -> None:
         *(run.started, run.seen, run.lease, run.paused, str(run.status), run.seconds, int(run.hard)),
         *(stop and stop.bound, stop and stop.model_dump_json(), optional(run.killed), json.dumps(run.grants)),
         None if run.memory is None else json.dumps(run.memory),
+        *(json.dumps(run.warnings), run.waiting),
     )
     if run.finished:
         tx.write(_DROP_VALUE, digest(approvals.PREFIX + start.run_id))
@@ -94,7 +97,7 @@ class SqlLedger(SqlHolds):
             if end.run_id in self._lives:
                 run.lease = now + LEASE
 
-        if others := self._lives.pop(end.run_id, [])[1:]:
+        if not end.amends and (others := self._lives.pop(end.run_id, [])[1:]):
             self._lives.setdefault(end.run_id, []).extend(others)
         if changed := self._change(end.run_id, close):
             return changed[1]
@@ -123,7 +126,9 @@ class SqlLedger(SqlHolds):
 
         return self.db.transact(work, locks_of([run_id]), create)
 
-    def poll(self, run_ids: Collection[str], keys: Collection[str]) -> list[Kill]:
+    def poll(
+        self, run_ids: Collection[str], keys: Collection[str], waiting: Mapping[str, str] | None = None
+    ) -> list[Kill]:
         holds = self._mine.copy()
         hold_ids = array(holds)
 
@@ -141,9 +146,12 @@ class SqlLedger(SqlHolds):
         def renew(tx: Transaction) -> None:
             tx.read()
             # Chosen under the locks, so that a run which closed meanwhile is not brought back to life.
-            live = array(run_id for run_id in run_ids if run_id in self._lives)
+            live: dict[str | None, list[str]] = {}
+            for run_id in filter(self._lives.__contains__, run_ids):
+                live.setdefault((waiting or {}).get(run_id), []).append(run_id)
             until = tx.now + LEASE
-            tx.write("UPDATE loopbound_runs SET seen = ?, lease = ? WHERE id {in}", tx.now, until, live)
+            for wait, ids in live.items():
+                tx.write(_RENEW, tx.now, until, optional(wait), array(ids))
             tx.write("UPDATE loopbound_holds SET expires = ? WHERE id {in} AND expires > 0", until, hold_ids)
 
         kills, due = self.db.transact(look)

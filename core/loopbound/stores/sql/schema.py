@@ -46,4 +46,17 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
         "CREATE INDEX loopbound_values_by_run ON loopbound_values (run_id)",
     ),
+    (
+        "ALTER TABLE loopbound_runs ADD COLUMN warnings TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE loopbound_runs ADD COLUMN waiting TEXT",
+        "CREATE INDEX loopbound_runs_running ON loopbound_runs (started, id) WHERE status = 'running'",
+        "ALTER TABLE loopbound_steps ADD COLUMN cached BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE loopbound_steps ADD COLUMN waited_for_room DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "ALTER TABLE loopbound_steps ADD COLUMN waited_for_person DOUBLE PRECISION NOT NULL DEFAULT 0",
+        # An estimate keeps the claim of its hold, which names the accounts that correcting it changes.
+        "ALTER TABLE loopbound_steps ADD COLUMN state TEXT NOT NULL DEFAULT 'settled'",
+        "ALTER TABLE loopbound_steps ADD COLUMN claim TEXT",
+        "UPDATE loopbound_steps SET state = 'unconfirmed' WHERE estimated = 1",
+        "CREATE INDEX loopbound_steps_estimated ON loopbound_steps (id) WHERE state <> 'settled'",
+    ),
 ]

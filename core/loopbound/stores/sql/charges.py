@@ -1,0 +1,107 @@
+"""Estimated charges, which an operator or late usage can replace."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from loopbound.stores.backend import ChargeQuery, FoundStep, corrected, revised
+from loopbound.stores.ledger import Step
+from loopbound.stores.sql.books import (
+    CORRECTED,
+    SETTLED,
+    TOTAL,
+    UNCONFIRMED,
+    Books,
+    Claim,
+    account_id,
+    pack,
+    unpack,
+)
+from loopbound.stores.sql.database import Transaction, locks_of
+from loopbound.stores.sql.holds import cached_of
+from loopbound.stores.sql.runs import SqlLedger
+from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
+from loopbound.values.periods import span_at
+
+_CHARGE = f"""SELECT amounts, cached, estimated, claim, run_id, started FROM loopbound_steps
+    WHERE id = ? AND state <> '{SETTLED}'"""
+_REPLACE = f"""UPDATE loopbound_steps SET amounts = ?, cached = ?, estimated = ?, state = ?, claim = ?
+    WHERE id = ? AND state <> '{SETTLED}'"""
+_ABOVE = "SELECT parent_id, tenant FROM loopbound_runs WHERE id = ?"
+
+
+class SqlCharges(SqlLedger):
+    """A dead process's charge is still a row of the holds. Any other is a step that kept its claim."""
+
+    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
+        tests = {"r.tenant = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
+        tests = {test: value for test, value in tests.items() if value is not None}
+        where = " AND ".join([f"s.state <> '{SETTLED}'", f"s.state = '{UNCONFIRMED}'", *tests])
+        statements = [
+            (f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE {where}", *tests.values())
+            for table, columns in (("steps", STEP_COLUMNS), ("holds", HOLD_COLUMNS))
+        ]
+        self._sweep()
+        return [found_step(row) for rows in self._read(*statements) for row in rows]
+
+    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
+        def work(books: Books) -> bool:
+            if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
+                return False
+            amounts = corrected(Step(books.hold.amounts), changes).amounts
+            books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
+            books.save()
+            return True
+
+        if self._replace(hold_id, partial(corrected, changes=changes), CORRECTED):
+            return True
+        self._sweep()
+        return self._with_books(hold_id, Claim(), work)
+
+    def revise(self, hold_id: str, step: Step) -> bool:
+        state = UNCONFIRMED if step.estimated else SETTLED
+        return self._replace(hold_id, partial(revised, late=step), state)
+
+    def _replace(self, step_id: str, change: Callable[[Step], Step], state: str) -> bool:
+        def find_claim(tx: Transaction) -> Claim | None:
+            for *_, claim, run_id, started in tx.read((_CHARGE, step_id))[0]:
+                return Claim.load(claim) if claim else _claim_of_version_1(tx, run_id, started)
+            return None
+
+        def work(books: Books) -> bool:
+            if not (rows := books.also[0]):
+                return False
+            old = _step(rows[0])
+            new = change(old)
+            books.charge(claim, new.amounts.minus(old.amounts), new.estimated - old.estimated)
+            books.save()
+            figures = pack(new.amounts), cached_of(new), int(new.estimated)
+            books.tx.write(_REPLACE, *figures, state, claim.dump(), step_id)
+            return True
+
+        if (found := self.db.transact(find_claim, create=False)) is None:
+            return False
+        claim = found
+        return self._with_books(step_id, claim, work, (_CHARGE, step_id))
+
+
+def _step(row: Sequence[Any]) -> Step:
+    return Step(unpack(row[0]), cached=row[1], estimated=bool(row[2]))
+
+
+def _claim_of_version_1(tx: Transaction, run_id: str, started: float) -> Claim:
+    """Version 1 did not record a step's accounts. Its runs and their tenants are known; its caps are not."""
+    runs, tenants = set[str](), set[str]()
+    while run_id and run_id not in runs:
+        runs.add(run_id)
+        for parent_id, tenant in tx.read((_ABOVE, run_id))[0]:
+            run_id = parent_id
+            tenants |= {tenant} - {None}
+    accounts = {TOTAL + each for each in runs}
+    for tenant in tenants:
+        for period in ("month", "day", "hour", None):
+            name = account_id(None, tenant, span_at(period, started).name)
+            if tx.read(("SELECT 1 FROM loopbound_accounts WHERE id = ? AND estimates > 0", name))[0]:
+                accounts.add(name)
+                break
+    return Claim(locks_of(runs | tenants), frozenset(accounts))
