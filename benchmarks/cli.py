@@ -18,7 +18,7 @@ import time
 from contextlib import closing
 
 MOST_SECONDS, MOST_MB = 2, 200
-DAYS, STEPS = 14, 10
+DAYS, STEPS, LIVE = 14, 10, 300
 SEED = """
 from loopbound import Budget, Cap, ToolRule, bounded_model, bounded_tool
 Budget().run(bounded_model(lambda: "Done."), run_id="seed", tenant="tenant-1", caps=[Cap("seed")])
@@ -26,6 +26,11 @@ for n in range({paused}):
     asks = Budget(tools={{"*": ToolRule(approve=True)}})
     assert asks.run(bounded_tool(lambda: None), run_id=f"paused-{{n}}").status == "paused"
 """
+SPEND = """INSERT INTO loopbound_spend
+    SELECT CAST(started / 86400 AS INTEGER) AS day, min(r.id) || m.value, tenant, name, m.value, count(*),
+        3000 * count(*), 1000 * count(*), 100 * count(*), sum(json_extract(spent, '$[5]')) / 3, 0, 0
+    FROM loopbound_runs r, json_each('["gpt-5", "gpt-5-mini", "claude-sonnet-5"]') m WHERE tenant IS NOT NULL
+    GROUP BY day, tenant, name, m.value"""
 BARE = "import sqlite3\nfor _ in sqlite3.connect('store.db').execute('SELECT * FROM loopbound_runs'): pass"
 
 
@@ -39,7 +44,10 @@ def copy(connection: sqlite3.Connection, table: str, key: str, changes: list[str
 
 
 def fill(count: int) -> None:
-    """Copies of a real run: 8 names, 500 tenants, a task and a cap each, 4% stopped, a long tail of spend."""
+    """Copies of a real run: 8 names, 500 tenants, a task and a cap each, 4% stopped, a long tail of spend.
+
+    One run in ten has an estimated charge, 300 are live, and each calls three models.
+    """
     dice, now = random.Random(1), time.time()
     stop = json.dumps({"bound": "model_calls", "limit": 25, "used": 25, "detail": "Stopped."})
 
@@ -52,6 +60,7 @@ def fill(count: int) -> None:
         spent = json.dumps([calls, calls, tokens - 100, 100, tokens, tokens * 2_500_000])
         about = f"name-{dice.randrange(8)}", f"tenant-{dice.randrange(500)}", f"Answer ticket {n}"
         ending = ("incomplete", "model_calls", stop) if is_cut else ("complete", None, None)
+        ending = ("running", None, None) if n >= count - LIVE else ending
         return run_id, run_id, started, started + 9, *about, *ending, calls * dice.random(), spent
 
     runs = [run(n) for n in range(count)]
@@ -63,6 +72,11 @@ def fill(count: int) -> None:
         copy(connection, "loopbound_steps", "run_id", ["id", "run_id"], steps)
         chats = ((row[0], f"chat:{n}", row[-1]) for n, row in enumerate(runs))
         copy(connection, "loopbound_accounts", "key", ["id", "key", "spent"], chats)
+        connection.execute("UPDATE loopbound_runs SET lease = ? WHERE status = 'running'", (now + 86_400,))
+        connection.execute(
+            "UPDATE loopbound_steps SET state = 'unconfirmed', estimated = 1 WHERE rowid % 100 = 0"
+        )
+        connection.execute(SPEND)
 
 
 def measure(*arguments: str) -> tuple[float, float, float]:
@@ -87,6 +101,14 @@ def commands(turn: int) -> dict[str, str]:
         "approve": f"approve paused-{3 * turn + 1}",
         "deny": f"deny paused-{3 * turn + 2}",
         "tenants": "tenants",
+        "tenants --json": "tenants --json",
+        "tenants unconfirmed": "tenants unconfirmed",
+        "tenants unconfirmed --json": "tenants unconfirmed --json",
+        "watch --once": "watch --once",
+        "spend": "spend",
+        "spend, by tenant, model and day, as CSV": "spend --by tenant,model,day --csv",
+        "spend, by all four, as JSON": "spend --by tenant,model,day,name --json",
+        "show --html": "show ffffffffff --html run.html",
         "tenants freeze": "tenants freeze tenant-1",
         "suggest": "suggest",
         "check": "check",

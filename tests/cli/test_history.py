@@ -20,7 +20,7 @@ READERS = [
     *(
         ["prune", "--before", "1d"],
         ["suggest", "--output", "b.toml"],
-        ["check"],
+        *(["check"], ["spend"], ["watch"], ["tenants", "correct-all", "1", "--since", "1d"]),
         ["report", "--html", "r.html"],
     ),
 ]
@@ -87,6 +87,15 @@ def test_a_run_that_wanders_is_not_said_to_repeat_its_arguments(cli, work):
     assert cli.json("show", "short")["patterns"] == []
 
 
+def test_only_a_run_in_trouble_is_said_to_go_round(cli, work):
+    work(4, tool="search", run_id="healthy")
+    work(4, tool="poll", arguments=lambda n: 1, repeats=None, run_id="polls")
+    work(9, tool="search", model_calls=4, run_id="stopped")
+
+    assert "times from step" not in cli("show", "healthy").out + cli("show", "polls").out
+    assert "Took this path 4 times from step 1" in cli("show", "stopped").out
+
+
 @pytest.mark.parametrize(
     ("items", "cycle"),
     [("", None), ("abab", None), ("aaaaaa", Cycle(0, 1, 6)), ("xxxabcabcabcay", Cycle(3, 3, 3))],
@@ -110,7 +119,7 @@ def test_users_text_stays_text_in_the_terminal_and_exact_in_json(cli, work):
 
     for command in (
         *(["runs"], ["show", ODD], ["approvals"], ["suggest"], ["check"], ["show", ODD + "?"], [ODD]),
-        *(["tenants", "freeze", ODD, "--reason", ODD], ["tenants"]),
+        *(["tenants", "freeze", ODD, "--reason", ODD], ["tenants"], ["spend"], ["spend", "--csv"]),
     ):
         _, out, err = cli(*command)
         assert "[bold]x[/] [/nope] :smile: \\x1b[2J" in out + err, command

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +18,10 @@ PASSWORD = "hunter2-s3cret"
 def binaries():
     found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
     return found[-1] and Path(found[-1]).parent
+
+
+def pgbouncer():
+    return shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
 
 
 def free_port():
@@ -79,6 +84,33 @@ class Postgres:
             yield
         finally:
             send(signal.SIGCONT)
+
+    @contextmanager
+    def pooled(self, sessions):
+        """The URL of a new database, through pgbouncer in transaction mode."""
+        name, port = f"pooled{next(self._numbers)}", free_port()
+        self.sql(f"CREATE DATABASE {name}")
+        (self._home / "users").write_text(f'"agent" "{PASSWORD}"\n')
+        (self._home / "pool.ini").write_text(f"""[databases]
+{name} = host=127.0.0.1 port={self.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = md5
+auth_file = users
+pool_mode = transaction
+default_pool_size = {sessions}
+""")
+        with subprocess.Popen([pgbouncer(), "-q", "pool.ini"], cwd=self._home, user=self._user) as pooler:
+            try:
+                while pooler.poll() is None:
+                    with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    time.sleep(0.02)
+                yield f"postgresql://agent:{PASSWORD}@127.0.0.1:{port}/{name}"
+            finally:
+                pooler.kill()
 
     def url(self, database="postgres"):
         return f"postgresql://agent:{PASSWORD}@127.0.0.1:{self.port}/{database}"

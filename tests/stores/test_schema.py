@@ -71,7 +71,15 @@ def test_an_estimate_that_version_1_charged_is_corrected_and_its_run_resumes(ver
     for statement in (FIXTURES / "v1.estimates.sql").read_text(encoding="utf-8").splitlines():
         sql(statement)
     [charge] = [each for each in store.unconfirmed(tenant="acme") if each.run_id == "inner"]
+    chat, older = (
+        (each.name, each.calls, str(each.usd), str(each.estimated_usd)) for each in store.spend("name")
+    )
+    assert (chat, older) == (("chat", 2, "0.016055", "0.012555"), ("triage", 3, "0.875", "0.125"))
     store.correct(charge.id, usd="0.001")
+    assert [(each.usd, each.estimated_calls) for each in store.spend("day")] == [
+        (0.875, 1),
+        (Decimal("0.0045"), 0),
+    ]
     [for_ever, day] = store.tenants("acme", past=True)
     assert (for_ever.spent.usd, day.spent.usd, day.spent.estimated) == (0.875, Decimal("0.0045"), False)
     outcome = Budget(store=url).run(lambda: "ok", run_id="chat", decision=True)
@@ -90,7 +98,7 @@ def test_a_new_store_has_the_tables_of_a_migrated_version_1(request, url, ledger
     begin(ledger)
     new = layout()
     ledger.db.close()
-    for table in ("schema", "runs", "accounts", "holds", "steps", "controls", "values"):
+    for table in ("schema", "runs", "accounts", "holds", "steps", "controls", "values", "spend"):
         sql(f"DROP TABLE loopbound_{table}")
     request.getfixturevalue("version_1")
     assert begin(ledger, "waiting").resumed

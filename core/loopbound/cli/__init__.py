@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from loopbound.cli import controls, drill, history, limits, report, tenants
+from loopbound.cli import controls, drill, history, limits, report, spend, tenants, watch
 from loopbound.stores.ledger import StoreError
 from loopbound.values.text import plain
 
@@ -21,8 +21,16 @@ _SECRET = re.compile(r"(?<=://).*(?:@|password=).*", re.DOTALL)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for command in (
-    *(history.runs, history.show, controls.stop, controls.approvals, controls.approve, controls.deny),
-    *(controls.prune, limits.suggest, limits.check, report.report),
+    *(
+        history.runs,
+        watch.watch,
+        history.show,
+        controls.stop,
+        controls.approvals,
+        controls.approve,
+        controls.deny,
+    ),
+    *(controls.prune, limits.suggest, limits.check, report.report, spend.spend),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(drill.drill)

@@ -1,13 +1,16 @@
-"""The report's charts, as inline SVG."""
+"""The pages' charts, as inline SVG."""
 
 from collections.abc import Iterator, Sequence
 
 from loopbound.cli.markup import Html, tag
+from loopbound.rules.bounds import Figure
 from loopbound.rules.overview import Distribution, Period
 from loopbound.rules.statistics import MEASURES, shown
 from loopbound.values.amounts import dollars
 from loopbound.values.text import counted
 
+_FAR = 20
+"""A limit this many times what was used would flatten the line."""
 _LEAST = 2
 """The height of a bar that is not empty. One runaway among 100,000 runs must still be seen."""
 
@@ -91,4 +94,37 @@ def share_bar(whole: float, cut: float, most: float) -> Html:
         viewBox="0 0 100 1",
         preserveAspectRatio="none",
         aria_hidden="true",
+    )
+
+
+def climb(measure: str, rises: Sequence[tuple[float, Figure]], seconds: float, limit: Figure | None) -> Html:
+    """A total that goes up at each of `rises`. A limit far above it is named, and not drawn."""
+    width, top, floor = 250, 22, 112
+    total = sum(amount for _, amount in rises)
+    is_near = limit is not None and limit <= _FAR * total
+    scale = (floor - top) / (float(max(total, limit if is_near and limit else 0)) or 1)
+    path, height = f"M0 {floor}", 0.0
+    for at, amount in rises:
+        if amount:
+            height += float(amount) * scale
+            path += f"H{at / seconds * width:.1f}V{floor - height:.1f}"
+    if limit is None or not is_near:
+        far = "no limit" if limit is None else f"limit {shown(measure, limit)} \N{UPWARDS ARROW}"
+        marks = [_label(far, 0, 14)]
+    else:
+        y = floor - float(limit) * scale
+        line = tag("line.limit", x1=0, x2=width, y1=y, y2=y)
+        marks = [line, _label(f"limit {shown(measure, limit)}", 0, y - 8, kind=".limit")]
+    return tag(
+        "svg",
+        tag("path.area", d=f"{path}H{width}V{floor}"),
+        tag("path.climb", d=f"{path}H{width}"),
+        tag("line.axis", x1=0, x2=width, y1=floor, y2=floor),
+        marks,
+        _label(f"used {shown(measure, total)}", width, 14, "end"),
+        _label("0", 0, floor + 14),
+        _label(shown("seconds", seconds), width, floor + 14, "end"),
+        viewBox=f"0 0 {width} {floor + 18}",
+        role="img",
+        aria_label=f"{measure} over time",
     )

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from loopbound.cli import options
-from loopbound.cli.output import Styled, clipped, cost, emit, moment, named, say, short_id, table
+from loopbound.cli.layout import write_page
+from loopbound.cli.output import Styled, clipped, cost, emit, moment, named, say, short_id, step_note, table
+from loopbound.cli.run_page import run_page
 from loopbound.rules.cycles import longest_cycle
-from loopbound.rules.statistics import shown
+from loopbound.rules.statistics import NO_LIMIT, shown
 from loopbound.stores.records import RunRecord, StepRecord
 from loopbound.values.base import Report
 from loopbound.values.outcome import Usage
@@ -69,6 +73,7 @@ def _figures(usage: Usage) -> list[str]:
 def show(
     run_id: options.RunId,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="List the last N steps. JSON has all.")] = 50,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with its timeline.")] = None,
     store: options.StoreUrl = None,
     as_json: options.Json = False,
 ) -> None:
@@ -76,6 +81,11 @@ def show(
     opened = options.connect(store)
     run = options.find_run(opened, run_id)
     steps = opened.steps(run.run_id)
+    if html:
+        write_page(html, run_page(run, steps, limit))
+        if not as_json:
+            say(f"Wrote {html}, on {counted(len(steps), 'step')}.")
+            return
     spend = {
         "label": _totals((step.label, step) for step in steps),
         "model": _totals((step.name, step) for step in steps if step.kind != "tool"),
@@ -86,9 +96,10 @@ def show(
         emit({"run": run, "spend_by": spend, "patterns": patterns, "steps": steps})
         return
     say(*_about(run))
-    for pattern in patterns:
-        how = ", with the same arguments" * pattern.same_arguments
-        say("", f"Repeated {pattern.times:,} times from step {pattern.first_step:,}{how}:")
+    for pattern in filter(partial(_is_a_sign, run), patterns):
+        again = f"{pattern.times:,} times from step {pattern.first_step:,}"
+        same = f"Repeated {again}, with the same arguments:"
+        say("", same if pattern.same_arguments else f"Took this path {again}:")
         say("  " + " -> ".join(pattern.steps))
     for group, totals in spend.items():
         if any(totals):
@@ -104,6 +115,13 @@ def show(
         table([">step", "=kind", "name", "node or agent", ">tokens", ">cost", ">time", "note"], rows)
     if len(steps) > limit:
         say(f"These are the last {limit:,} of {len(steps):,} steps. Raise --limit for more.")
+
+
+def _is_a_sign(run: RunRecord, pattern: Pattern) -> bool:
+    """Healthy agents go round too: they call a model, then a tool, and may poll until a job is done."""
+    if run.stop and run.stop.bound not in NO_LIMIT:
+        return True
+    return pattern.same_arguments and run.status != "complete"
 
 
 def _about(run: RunRecord) -> list[str]:
@@ -127,8 +145,7 @@ def _about(run: RunRecord) -> list[str]:
 
 
 def _step_row(number: int, step: StepRecord) -> list[str]:
-    notes = (step.state if step.state != "settled" else None, step.error, step.arguments)
-    note = "; ".join(clipped(each) for each in notes if each)
+    note = step_note(step)
     return [f"{number:,}", step.kind, clipped(step.name), clipped(step.label), *_figures(step.usage), note]
 
 

@@ -11,6 +11,8 @@ from decimal import Decimal
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from loopbound.rules.statistics import shown
+from loopbound.stores.records import StepRecord
 from loopbound.values.amounts import dollars
 from loopbound.values.outcome import Usage
 from loopbound.values.text import plain
@@ -49,6 +51,13 @@ def cost(usage: Usage) -> str:
     return "~" * usage.estimated + dollars(usage.usd)
 
 
+def step_note(step: StepRecord) -> str:
+    waits = {"room": step.waited_for_room, "a person": step.waited_for_person}
+    notes = [step.state if step.state != "settled" else None, step.error, step.arguments]
+    notes += [f"waited {shown('seconds', seconds)} for {what}" for what, seconds in waits.items() if seconds]
+    return "; ".join(clipped(each) for each in notes if each)
+
+
 def say(*lines: str) -> None:
     for line in lines:
         print(plain(line))
@@ -57,6 +66,15 @@ def say(*lines: str) -> None:
 def emit(data: object) -> None:
     """JSON in ASCII, with money as exact decimal strings."""
     print(json.dumps(data, indent=2, default=_jsonable))
+
+
+def emit_rows(rows: Iterable[dict[str, object] | str]) -> None:
+    """A long JSON array, written as it is made. A row that is a string is JSON already."""
+    opening = "["
+    for row in rows:
+        sys.stdout.write(f"{opening}\n  {row if isinstance(row, str) else json.dumps(row)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
 
 
 def _jsonable(value: object) -> object:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loopbound.cli import options
+from loopbound.cli.layout import write_page
 from loopbound.cli.output import emit, say
 from loopbound.cli.page import page
 from loopbound.rules.overview import overview
@@ -30,18 +31,9 @@ def report(
     runs = options.connect(store).figures(name=name, tenant=tenant, status=status, since=start, until=end)
     figures = overview(runs, limit)
     if html:
-        _refuse_other_file(html)
         filters = {"name": name, "tenant": tenant, "status": status}
-        html.write_text(page(figures, {k: v for k, v in filters.items() if v is not None}), encoding="utf-8")
+        write_page(html, page(figures, {k: v for k, v in filters.items() if v is not None}))
     if as_json:
         emit(figures)
     else:
         say(f"Wrote {html}, on {counted(figures.spend.runs, 'run')}.")
-
-
-def _refuse_other_file(path: Path) -> None:
-    """A slip of the shell's completion must not replace the store with its own report."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(15).lower() not in (b"", b"<!doctype html>"):
-                raise ValueError(f"{path} exists and is not a web page, so it was left as it is.")

@@ -1,14 +1,18 @@
 """`tenants`: balances, caps, freezes and unconfirmed charges."""
 
+import json
+from functools import lru_cache
+from itertools import starmap
 from typing import Annotated
 
 import typer
 
 from loopbound.cli import options
-from loopbound.cli.output import Styled, clipped, cost, done, emit, moment, say, short_id, table
+from loopbound.cli.output import Styled, clipped, cost, done, emit, emit_rows, moment, say, short_id, table
+from loopbound.stores.backend import Control, SharedBalance
 from loopbound.stores.records import TenantRecord
 from loopbound.stores.store import Store
-from loopbound.values.amounts import dollars
+from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.text import counted
 from loopbound.values.units import parse_dollars
 
@@ -17,6 +21,10 @@ app = typer.Typer(rich_markup_mode=None)
 Key = Annotated[str, typer.Argument(metavar="TENANT", help="A tenant, or the key of a Cap.")]
 Tokens = Annotated[int | None, typer.Option(min=0, metavar="N", help="By default, as charged.")]
 _ROWS = 100
+_USAGE = (
+    '{"model_calls": %d, "tool_calls": %d, "input_tokens": %d, "output_tokens": %d, "tokens": %d, '
+    '"usd": "%s", "seconds": 0.0, "estimated": %s}'
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -38,7 +46,7 @@ def tenants(
         return
     opened = options.connect(store)
     if as_json:
-        emit(opened.tenants(tenant, past=past, limit=limit))
+        emit_rows(starmap(_json, opened._balances(tenant, past, limit)))
         return
     limit = limit or _ROWS
     if found := opened.tenants(tenant, past=past, limit=limit + 1):
@@ -50,6 +58,25 @@ def tenants(
         say(f"These are the first {limit:,}. Raise --limit for more.")
     if charges := opened.unconfirmed():
         say(f"The store has {counted(len(charges), 'unconfirmed charge')}: see `tenants unconfirmed`.")
+
+
+def _json(balance: SharedBalance, control: Control) -> str:
+    """A `TenantRecord`, written directly. Making and dumping 100,000 of them takes ten times as long."""
+    spent, held = _usage_json(balance.spent, balance.estimated), _usage_json(balance.held, False)
+    rest = _rest_json(balance.period, balance.usd, control)
+    return f'{{"tenant": {json.dumps(balance.key)}, "spent": {spent}, "held": {held}, {rest}'
+
+
+@lru_cache(maxsize=16)
+def _usage_json(amounts: Amounts, estimated: bool) -> str:
+    return _USAGE % (*amounts[:5], f"{to_usd(amounts.usd):f}", "true" if estimated else "false")
+
+
+@lru_cache(maxsize=256)
+def _rest_json(period: str, usd: int | None, control: Control) -> str:
+    cap = usd if control.usd is None else control.usd
+    caps = {"cap": None if cap is None else f"{to_usd(cap):f}", "cap_is_set": control.usd is not None}
+    return json.dumps({"period": period or None, **caps, "frozen": control.frozen})[1:]
 
 
 def _row(each: TenantRecord) -> list[str | Styled]:

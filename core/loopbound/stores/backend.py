@@ -8,6 +8,8 @@ from loopbound.stores.ledger import Ledger, Step
 from loopbound.stores.lifecycle import StoredRun
 from loopbound.values.amounts import Amounts
 
+DAY = 86_400
+
 
 class Query(NamedTuple):
     """Which runs to read, newest first. `since` <= the start < `until`."""
@@ -48,6 +50,9 @@ class FoundStep(NamedTuple):
     state: str
     step: Step
 
+    def so_far(self, now: float) -> "FoundStep":
+        return self._replace(step=self.step._replace(seconds=max(0, now - self.started)))
+
 
 def corrected(step: Step, changes: dict[str, int]) -> Step:
     """An estimate with an operator's figures in it."""
@@ -76,6 +81,22 @@ class Control(NamedTuple):
 
     usd: int | None = None
     frozen: str | None = None
+
+
+class DaySpend(NamedTuple):
+    """A part of one UTC day's spend. `day` counts from 1970, and `name` is the outermost run's."""
+
+    day: int
+    tenant: str
+    name: str
+    model: str
+    calls: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    usd: int
+    estimated_calls: int
+    estimated_usd: int
 
 
 Figures = tuple[str, str, str | None, str | None, str, str | None, str, float, float, str]
@@ -119,6 +140,14 @@ class Backend(Ledger):
     @abstractmethod
     def steps(self, run_id: str) -> list[FoundStep]:
         """Those of a run and of the runs below it, in any order."""
+
+    @abstractmethod
+    def open_calls(self) -> list[FoundStep]:
+        """The calls that are in flight, in any order, each with its time so far."""
+
+    @abstractmethod
+    def spend(self, first_day: int, end_day: int) -> Iterable[DaySpend]:
+        """The spend from one day up to another. Several entries can have the same day and names."""
 
     @abstractmethod
     def prune(self, before: float) -> int:

@@ -17,6 +17,7 @@ from loopbound.stores.backend import (
     Backend,
     ChargeQuery,
     Control,
+    DaySpend,
     Figures,
     FoundRun,
     FoundStep,
@@ -35,6 +36,7 @@ from loopbound.stores.ledger import (
     RunStart,
     RunState,
     Step,
+    StoreError,
     Verdict,
     fits,
 )
@@ -404,6 +406,13 @@ class MemoryLedger(Backend, ForkAware):
             if owner := self._runs.get(h.run_id):
                 head = h.id, h.run_id, owner.start.tenant, started, h.kind, h.name, h.label
                 yield owner, FoundStep(*head, "open", Step(h.amounts))
+
+    def open_calls(self) -> list[FoundStep]:
+        with self._lock:
+            return [found.so_far(self.clock()) for _, found in self._calls() if found.state == "open"]
+
+    def spend(self, first_day: int, end_day: int) -> Iterable[DaySpend]:
+        raise StoreError("The memory store keeps no totals by day. Use sqlite:/// or postgresql://.")
 
     def prune(self, before: float) -> int:
         with self._lock:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from heapq import nlargest
@@ -16,6 +16,7 @@ from pydantic_core import from_json
 from loopbound.stores import backend_for
 from loopbound.stores.approvals import PREFIX, Pending
 from loopbound.stores.backend import Backend, ChargeQuery, Control, Query, SharedBalance
+from loopbound.stores.live import LiveRecord, live_records
 from loopbound.stores.records import (
     RunFigures,
     RunRecord,
@@ -25,6 +26,7 @@ from loopbound.stores.records import (
     step_records,
     tenant_record,
 )
+from loopbound.stores.spend import FIRST_DAY, SpendRecord, add_up
 from loopbound.stores.text import readable
 from loopbound.values.amounts import ZERO, to_units, to_usd
 from loopbound.values.caps import check_key
@@ -81,6 +83,12 @@ class Store:
 
         They are in order of name. With `limit`, the frozen come first and then the dearest.
         """
+        return [tenant_record(*pair) for pair in self._balances(tenant, past, limit)]
+
+    def _balances(
+        self, tenant: str | None, past: bool, limit: int | None
+    ) -> Iterator[tuple[SharedBalance, Control]]:
+        """`tenants` without the cost of its records, for a command that lists a hundred thousand."""
         _check_limit(limit)
         now, balances, controls = self._backend.shared(
             None if tenant is None else check_key("tenant", tenant)
@@ -93,7 +101,8 @@ class Store:
         if limit is not None:
             frozen = {key for key, control in controls.items() if control.frozen}
             balances = nlargest(limit, balances, key=lambda each: (each.key in frozen, each.spent.usd))
-        return [tenant_record(balance, controls.get(balance.key, Control())) for balance in balances]
+        unset = Control()
+        return ((balance, controls.get(balance.key, unset)) for balance in balances)
 
     def approvals(self) -> list[ApprovalRequest]:
         """The questions that runs are waiting on."""
@@ -213,6 +222,28 @@ class Store:
         """The calls of a run and of the runs below it, in the order that they started."""
         return step_records(self._backend.steps(self.run(run_id).run_id))
 
+    def live(self, *, name: str | None = None, tenant: str | None = None) -> list[LiveRecord]:
+        """The outermost runs that are running now, newest first, and what each is doing."""
+        running = self._backend.runs(Query(status="running", nested=True))
+        records = live_records(running, self._backend.open_calls())
+        return [
+            each for each in records if name in (None, each.run.name) and tenant in (None, each.run.tenant)
+        ]
+
+    def spend(
+        self,
+        by: Sequence[str] = ("tenant",),
+        *,
+        name: str | None = None,
+        tenant: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+    ) -> list[SpendRecord]:
+        """What was spent from the UTC day `since` and before `until`, by tenant, model, day or name."""
+        entries = self._backend.spend(_day("since", since or FIRST_DAY), _day("until", until or date.max))
+        wanted = (each for each in entries if name in (None, each.name) and tenant in (None, each.tenant))
+        return add_up(wanted, [by] if isinstance(by, str) else by)
+
     def prune(self, before: datetime) -> int:
         """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""
         return self._backend.prune(_seconds("before", before))
@@ -249,6 +280,12 @@ def _seconds(field: str, when: object) -> float:
     if not isinstance(when, datetime):
         raise TypeError(f"{field} must be a datetime, not {type(when).__name__}.")
     return when.timestamp()
+
+
+def _day(field: str, day: object) -> int:
+    if not isinstance(day, date) or isinstance(day, datetime):
+        raise TypeError(f"{field} must be a date, not {type(day).__name__}: spend is kept by whole days.")
+    return (day - FIRST_DAY).days
 
 
 def _check_limit(limit: int | None) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from loopbound.values.passwords import LIKE_A_SECRET
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.terms import Terms
@@ -200,7 +201,7 @@ def _unknown(key: Key, known: Collection[str]) -> _Fault:
 
 
 def _bad(key: Key, value: object, reason: str) -> _Fault:
-    if isinstance(value, dict | list) or "store" in key or re.search(r"://|@|password", _shown(value)):
+    if isinstance(value, dict | list) or "store" in key or LIKE_A_SECRET.search(_shown(value)):
         return _Fault(f"{dotted(*key)}: {reason}")
     return _Fault(f"{dotted(*key)} = {_shown(value)[:100]}: {reason}")
 

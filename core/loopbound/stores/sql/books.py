@@ -3,12 +3,14 @@
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import blake2b
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from loopbound.stores.sql.database import Rows, Statement, Transaction, array
+from loopbound.stores.ledger import Step
+from loopbound.stores.sql import totals
+from loopbound.stores.sql.database import Rows, Statement, Transaction, array, digest
+from loopbound.stores.sql.totals import Charge
 from loopbound.values.amounts import ZERO, Amounts
 
 TOTAL = "run:"
@@ -19,11 +21,6 @@ TOTAL = "run:"
 HELD, PREPAID, UNCONFIRMED, LAPSED, CORRECTED = "held", "prepaid", "unconfirmed", "lapsed", "corrected"
 # A step is SETTLED, or UNCONFIRMED while its charge is an estimate, or CORRECTED.
 SETTLED = "settled"
-
-
-def digest(*parts: str | None) -> str:
-    """For look-up: short enough for an index, and different for different text."""
-    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
 @lru_cache(maxsize=1024)
@@ -85,6 +82,9 @@ class Cell:
     usd_limit: int | None = None
     killed: str | None = None
     """Why the run whose total this is was stopped."""
+    tenant: str | None = None
+    top_name: str | None = None
+    """The name of the run whose total this is, if it is inside no other."""
     new: tuple[str, str, str] | None = None
     """The run, key and period of an account that has no row yet."""
 
@@ -98,29 +98,38 @@ class Books:
         self.hold = self._stored = StoredHold.load(holds)
         self.cells = {row[0]: Cell(unpack(row[1]), unpack(row[2]), *row[3:]) for row in accounts}
         self._changed: set[str] = set()
+        self._charges: list[tuple[Charge, str, str]] = []
 
     def lift(self) -> None:
         """Take the hold, if there is one, off its accounts."""
         if hold := self.hold:
-            self._post(hold, ZERO.minus(hold.amounts), -1)
+            self._post(hold, -1)
             self.hold = None
 
     def place(self, hold: StoredHold) -> None:
         self.lift()
-        self._post(hold, hold.amounts, 1)
+        self._post(hold, 1)
         self.hold = hold
 
-    def charge(self, claim: Claim, amounts: Amounts, estimates: int) -> None:
+    def charge(self, claim: Claim, charge: Charge) -> None:
+        move, budget = Amounts.plus if charge.sign > 0 else Amounts.minus, ""
         for cell in self._touch(claim):
-            cell.spent = cell.spent.plus(amounts)
-            cell.estimates += estimates
+            cell.spent = move(cell.spent, charge.step.amounts)
+            cell.estimates += charge.sign * charge.step.estimated
+            budget = cell.top_name or budget
+        self._charges.append((charge, self.cells.get(TOTAL + charge.run_id, Cell()).tenant or "", budget))
 
-    def _post(self, hold: StoredHold, amounts: Amounts, sign: int) -> None:
+    def _post(self, hold: StoredHold, sign: int) -> None:
+        move = Amounts.plus if sign > 0 else Amounts.minus
         if hold.state == HELD:
             for cell in self._touch(hold.claim):
-                cell.held = cell.held.plus(amounts)
+                cell.held = move(cell.held, hold.amounts)
+        elif hold.state == PREPAID:  # it joins the day's totals when it ends
+            for cell in self._touch(hold.claim):
+                cell.spent = move(cell.spent, hold.amounts)
         else:
-            self.charge(hold.claim, amounts, sign * (hold.state == UNCONFIRMED))
+            step = Step(hold.amounts, estimated=hold.state == UNCONFIRMED)
+            self.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step, sign))
 
     def _touch(self, claim: Claim) -> list[Cell]:
         found = claim.accounts & self.cells.keys()  # a pruned run's accounts are gone
@@ -142,6 +151,8 @@ class Books:
             write("DELETE FROM loopbound_holds WHERE id = ?", self._stored.id)
         if hold := self.hold:
             write(_ADD_HOLD, *hold[:8], pack(hold.amounts), hold.expires, hold.claim.dump())
+        for charge, tenant, budget in self._charges:  # last, since others may be waiting for the same row
+            totals.add(self.tx, charge, tenant, budget)
 
 
 @lru_cache(maxsize=256)
@@ -152,8 +163,10 @@ def _cells_of(accounts: frozenset[str]) -> Statement:
 
 _HOLD = ", ".join(StoredHold._fields)
 _GET_HOLD = f"SELECT {_HOLD} FROM loopbound_holds WHERE id = ?"
-_GET_CELLS = f"""SELECT id, spent, held, estimates, usd_limit, NULL FROM loopbound_accounts WHERE id {{in}}
-    UNION ALL SELECT '{TOTAL}' || id, spent, held, estimates, NULL, killed
+_GET_CELLS = f"""SELECT id, spent, held, estimates, usd_limit, NULL, NULL, NULL
+    FROM loopbound_accounts WHERE id {{in}}
+    UNION ALL SELECT '{TOTAL}' || id, spent, held, estimates, NULL, killed, tenant,
+        CASE WHEN parent_id IS NULL THEN name END
     FROM loopbound_runs WHERE id {{in}}"""
 _SET_TOTAL = "UPDATE loopbound_runs SET spent = ?, held = ?, estimates = ? WHERE id = ?"
 _ADD_HOLD = f"INSERT INTO loopbound_holds ({_HOLD}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"

@@ -21,9 +21,11 @@ from loopbound.stores.sql.database import Transaction, locks_of
 from loopbound.stores.sql.holds import cached_of
 from loopbound.stores.sql.runs import SqlLedger
 from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
+from loopbound.stores.sql.totals import Charge
 from loopbound.values.periods import span_at
 
-_CHARGE = f"""SELECT amounts, cached, estimated, claim, run_id, started FROM loopbound_steps
+_CHARGE = f"""SELECT amounts, cached, estimated, claim, run_id, started, kind, name
+    FROM loopbound_steps
     WHERE id = ? AND state <> '{SETTLED}'"""
 _REPLACE = f"""UPDATE loopbound_steps SET amounts = ?, cached = ?, estimated = ?, state = ?, claim = ?
     WHERE id = ? AND state <> '{SETTLED}'"""
@@ -42,7 +44,7 @@ class SqlCharges(SqlLedger):
             for table, columns in (("steps", STEP_COLUMNS), ("holds", HOLD_COLUMNS))
         ]
         self._sweep()
-        return [found_step(row) for rows in self._read(*statements) for row in rows]
+        return [found_step(row) for rows in self.db.read(*statements) for row in rows]
 
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
         def work(books: Books) -> bool:
@@ -64,7 +66,7 @@ class SqlCharges(SqlLedger):
 
     def _replace(self, step_id: str, change: Callable[[Step], Step], state: str) -> bool:
         def find_claim(tx: Transaction) -> Claim | None:
-            for *_, claim, run_id, started in tx.read((_CHARGE, step_id))[0]:
+            for *_, claim, run_id, started, _, _ in tx.read((_CHARGE, step_id))[0]:
                 return Claim.load(claim) if claim else _claim_of_version_1(tx, run_id, started)
             return None
 
@@ -73,7 +75,9 @@ class SqlCharges(SqlLedger):
                 return False
             old = _step(rows[0])
             new = change(old)
-            books.charge(claim, new.amounts.minus(old.amounts), new.estimated - old.estimated)
+            run_id, started, kind, name = rows[0][4:]
+            books.charge(claim, Charge(run_id, started, kind, name, old, -1))
+            books.charge(claim, Charge(run_id, started, kind, name, new))
             books.save()
             figures = pack(new.amounts), cached_of(new), int(new.estimated)
             books.tx.write(_REPLACE, *figures, state, claim.dump(), step_id)

@@ -9,6 +9,7 @@ import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
 
 from pydantic_core import to_json
@@ -33,6 +34,11 @@ Statement = tuple[Any, ...]
 def array(items: Iterable[str]) -> str:
     """JSON with no escapes beyond ASCII, which a PostgreSQL database encoded as SQL_ASCII would refuse."""
     return to_json(list(items)).decode()
+
+
+def digest(*parts: str | None) -> str:
+    """For look-up: short enough for an index, and different for different text."""
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
 def locks_of(names: Iterable[str]) -> frozenset[int]:
@@ -99,7 +105,6 @@ class Database(ForkAware, ABC):
     @abstractmethod
     def has_schema(self, connection: Connection, deadline: float) -> bool: ...
 
-    @abstractmethod
     def configure(self, connection: Connection, deadline: float) -> None:
         """Called once the database is known to be ours, or empty."""
 
@@ -107,7 +112,7 @@ class Database(ForkAware, ABC):
     def begin(self, locks: frozenset[int]) -> list[Statement]: ...
 
     def allow(self, seconds: float) -> list[Statement]:
-        """Lets each later statement of this transaction take so long."""
+        """Lets each later statement of this transaction read whole tables, and take so long."""
         return []
 
     @abstractmethod
@@ -149,6 +154,10 @@ class Database(ForkAware, ABC):
         finally:
             pool.leave()
         raise self.error(cause)  # out here it has no context, which could quote a password
+
+    def read(self, *statements: Statement) -> list[Rows]:
+        """Read a store that must exist already."""
+        return self.transact(lambda tx: tx.read(*statements), create=False)
 
     def _open(self, create: bool, deadline: float) -> Connection:
         connection = self.connect(create, deadline)

@@ -8,7 +8,8 @@ from functools import partial
 from math import inf
 from typing import Any, cast
 
-from loopbound.stores.backend import Control, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.backend import Control, DaySpend, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.sql import totals
 from loopbound.stores.sql.books import CORRECTED, LAPSED, unpack
 from loopbound.stores.sql.charges import SqlCharges
 from loopbound.stores.sql.database import Transaction, array, locks_of
@@ -55,7 +56,7 @@ class SqlStore(SqlCharges):
         now = self._now()
         only, values = ("", ()) if key is None else (" AND key = ?", (key,))
         columns = "key, period, spent, held, estimates, usd_limit"
-        accounts, controls = self._read(
+        accounts, controls = self.db.read(
             (f"SELECT {columns} FROM loopbound_accounts WHERE run_id = ''{only}", *values),
             (f"SELECT key, usd, frozen FROM loopbound_controls WHERE true{only}", *values),
         )
@@ -68,7 +69,9 @@ class SqlStore(SqlCharges):
     def values(self, prefix: str) -> dict[str, str]:
         start = json.dumps(prefix)[:-1]
         sql = "SELECT key, value FROM loopbound_values WHERE substr(key, 1, ?) = ?"
-        return {json.loads(key): json.loads(value) for key, value in self._read((sql, len(start), start))[0]}
+        return {
+            json.loads(key): json.loads(value) for key, value in self.db.read((sql, len(start), start))[0]
+        }
 
     def runs(self, query: Query) -> list[FoundRun]:
         now, found = self._now(), []
@@ -94,6 +97,7 @@ class SqlStore(SqlCharges):
         }
         tests = {test: value for test, value in tests.items() if value is not None}
         where = ["(r.started, r.id) < (?, ?)", *tests, *(() if query.nested else ["r.parent_id IS NULL"])]
+        where += ["r.status = 'running'"] * (query.status in ("running", "crashed"))  # these have an index
         values = [v for test, value in tests.items() for v in (*[now] * (test.count("?") - 1), value)]
         sql = f"""SELECT {columns} FROM loopbound_runs r WHERE {" AND ".join(where)}
             ORDER BY r.started DESC, r.id DESC LIMIT ?"""
@@ -101,7 +105,7 @@ class SqlStore(SqlCharges):
         left = inf if query.limit is None else query.limit
         while left:
             size = min(left, PAGE)
-            [rows] = self._read((sql, *[now] * columns.count("?"), *after, *values, size))
+            [rows] = self.db.read((sql, *[now] * columns.count("?"), *after, *values, size))
             yield from rows
             if len(rows) < size:
                 return
@@ -112,7 +116,7 @@ class SqlStore(SqlCharges):
         sql = """SELECT t.id, t.parent_id FROM loopbound_runs r JOIN loopbound_runs t ON t.root_id = r.root_id
             WHERE r.id = ?"""
         children = defaultdict(list)
-        for child, parent in self._read((sql, run_id))[0]:
+        for child, parent in self.db.read((sql, run_id))[0]:
             children[parent].append(child)
         tree = [run_id]
         for parent in tree:
@@ -122,7 +126,16 @@ class SqlStore(SqlCharges):
             for table, columns in (("holds", HOLD_COLUMNS), ("steps", STEP_COLUMNS))
         ]
         # A call that settles between the two reads is in both.
-        return list({row[0]: found_step(row) for rows in self._read(*statements) for row in rows}.values())
+        return list({row[0]: found_step(row) for rows in self.db.read(*statements) for row in rows}.values())
+
+    def open_calls(self) -> list[FoundStep]:
+        sql = f"SELECT {HOLD_COLUMNS} FROM loopbound_holds s {WITH_RUNS} WHERE s.expires IS NOT NULL"
+        rows, now = self.db.transact(lambda tx: (tx.read((sql,))[0], tx.now), create=False)
+        return [found_step(row).so_far(now) for row in rows]
+
+    def spend(self, first_day: int, end_day: int) -> Iterator[DaySpend]:
+        self._sweep()
+        return totals.read(self.db, first_day, end_day)
 
     def prune(self, before: float) -> int:
         def drop(candidates: list[str], tx: Transaction) -> int:
@@ -138,7 +151,7 @@ class SqlStore(SqlCharges):
         sql = """SELECT started, id, root_id FROM loopbound_runs WHERE (started, id) < (?, ?)
             ORDER BY started DESC, id DESC LIMIT ?"""
         size = PRUNED_AT_FIRST
-        while rows := self._read((sql, *after, size))[0]:
+        while rows := self.db.read((sql, *after, size))[0]:
             locks, start = locks_of(name for row in rows for name in row[1:]), time.monotonic()
             count += self.db.transact(partial(drop, [row[1] for row in rows]), locks)
             size = min(size * 2, PAGE) if time.monotonic() - start < BATCH_SECONDS else size // 2 + 1

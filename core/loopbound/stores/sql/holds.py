@@ -24,7 +24,8 @@ from loopbound.stores.sql.books import (
     account_id,
     pack,
 )
-from loopbound.stores.sql.database import Database, Rows, Statement, Transaction, array, locks_of
+from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
+from loopbound.stores.sql.totals import Charge
 from loopbound.stores.text import optional, readable
 from loopbound.values.periods import span_at
 
@@ -146,7 +147,7 @@ class SqlHolds(Backend, ForkAware):
                 return
             books.lift()
             if step:
-                books.charge(hold.claim, step.amounts, step.estimated)
+                books.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step))
                 about = hold.id, hold.run_id, hold.started, hold.kind, hold.name, hold.label
                 state = (UNCONFIRMED, hold.claim.dump()) if step.estimated else (SETTLED, None)
                 cost = pack(step.amounts), step.seconds, int(step.estimated)
@@ -160,9 +161,6 @@ class SqlHolds(Backend, ForkAware):
         self._with_books(hold_id, Claim(locks_of(memory or ())), work)
         self._mine.pop(hold_id, None)
         self._doubtful.discard(hold_id)
-
-    def _read(self, *statements: Statement) -> list[Rows]:
-        return self.db.transact(lambda tx: tx.read(*statements), create=False)
 
     def _sweep(self) -> None:
         """Turn the holds of dead processes into charges."""

@@ -44,32 +44,15 @@ class Postgres(Database):
         sql = "SELECT 1 FROM pg_class WHERE relname = 'loopbound_schema' AND pg_table_is_visible(oid)"
         return bool(connection.exchange([(sql,)], deadline)[0])
 
-    def configure(self, connection: Connection, deadline: float) -> None:
-        settings = {
-            "lock_timeout": f"{TIMEOUT - 0.5}s",
-            "statement_timeout": f"{TIMEOUT}s",
-            # A client that freezes or is cut off must not keep a tenant's lock.
-            "idle_in_transaction_session_timeout": f"{TIMEOUT - 1}s",
-            # What is read after a lock is taken must include what its last holder wrote.
-            "default_transaction_isolation": "read committed",
-            "extra_float_digits": "3",
-            # Every statement is written for an index. Planning it once, without regard to statistics
-            # from when the tables were empty, keeps its cost the same as they grow.
-            "plan_cache_mode": "force_generic_plan",
-            "enable_seqscan": "off",
-            "enable_bitmapscan": "off",
-            "jit": "off",
-        }
-        connection.exchange(
-            [("SELECT set_config(?, ?, false)", *pair) for pair in settings.items()], deadline
-        )
-
     def begin(self, locks: frozenset[int]) -> list[Statement]:
         sql = f"SELECT count(pg_advisory_xact_lock({_LOCK_SPACE}, n)) FROM unnest(?::int[]) n"
         return [("BEGIN",), (sql, "{" + ",".join(map(str, sorted(locks))) + "}")]
 
     def allow(self, seconds: float) -> list[Statement]:
-        return [("SELECT set_config('statement_timeout', ?, true)", f"{seconds}s")]
+        return [
+            ("SELECT set_config('statement_timeout', ?, true)", f"{seconds}s"),
+            ("SET LOCAL enable_seqscan = on",),
+        ]
 
     def clock(self) -> Statement:
         return ("SELECT date_part('epoch', clock_timestamp()), max(version) FROM loopbound_schema",)

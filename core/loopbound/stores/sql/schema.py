@@ -1,6 +1,6 @@
 """The tables. A release that changes them appends a migration and never edits an earlier one.
 
-Amounts are JSON arrays in the order of `Amounts`, and all arithmetic on them is done in Python:
+Amounts are JSON arrays in the order of `Amounts`, and all arithmetic on a balance is done in Python:
 a balance can outgrow 64 bits, where SQLite would turn to floats. Times are Unix seconds.
 """
 
@@ -58,5 +58,29 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE loopbound_steps ADD COLUMN claim TEXT",
         "UPDATE loopbound_steps SET state = 'unconfirmed' WHERE estimated = 1",
         "CREATE INDEX loopbound_steps_estimated ON loopbound_steps (id) WHERE state <> 'settled'",
+        """CREATE TABLE loopbound_spend (
+            day INTEGER NOT NULL, id TEXT NOT NULL, tenant TEXT NOT NULL, name TEXT NOT NULL,
+            model TEXT NOT NULL, calls NUMERIC NOT NULL, input_tokens NUMERIC NOT NULL,
+            cached_tokens NUMERIC NOT NULL, output_tokens NUMERIC NOT NULL, usd NUMERIC NOT NULL,
+            estimated_calls NUMERIC NOT NULL, estimated_usd NUMERIC NOT NULL, PRIMARY KEY (day, id)
+        ) {clustered}""",
+        # A call of over $1,000 gets a row of its own, so that no sum overflows SQLite's integers.
+        """INSERT INTO loopbound_spend
+        SELECT day, min(id), tenant, budget, model, sum(calls), sum(input), 0, sum(output), sum(usd),
+            sum(estimated), sum(usd * estimated)
+        FROM (
+            SELECT {day} AS day, s.id, coalesce(r.tenant, '') AS tenant, coalesce(top.name, '') AS budget,
+                CASE WHEN s.kind = 'tool' THEN 'tool:' || s.name ELSE s.name END AS model, s.kind,
+                {amount[0]} + {amount[1]} AS calls, {amount[2]} AS input, {amount[3]} AS output,
+                {amount[5]} AS usd, s.estimated
+            FROM (
+                SELECT id, run_id, started, kind, name, amounts, estimated FROM loopbound_steps
+                UNION ALL SELECT id, run_id, started, kind, name, amounts,
+                    CASE WHEN state = 'unconfirmed' THEN 1 ELSE 0 END
+                FROM loopbound_holds WHERE state NOT IN ('held', 'prepaid')
+            ) s
+            LEFT JOIN loopbound_runs r ON r.id = s.run_id LEFT JOIN loopbound_runs top ON top.id = r.root_id
+        ) calls WHERE kind <> 'tool' OR usd > 0
+        GROUP BY day, tenant, budget, model, CASE WHEN usd > 1e15 THEN id END""",
     ),
 ]

@@ -13,12 +13,18 @@ from loopbound.stores.sql.database import TIMEOUT, Connection, Database, Fault, 
 from loopbound.stores.sql.pool import Pool
 
 _LOCKED = f"the database stayed locked for {TIMEOUT:g} s"
+_MACROS = {
+    "in": "IN (SELECT value FROM json_each(?))",
+    "clustered": "WITHOUT ROWID",
+    "amount": [f"json_extract(s.amounts, '$[{index}]')" for index in range(6)],
+    "day": "CAST(s.started / 86400 AS INTEGER)",
+}
 _jitter = random.SystemRandom()  # the application's seeded generator is not ours to advance
 
 
 @cache
 def _dialect(sql: str) -> str:
-    return sql.format_map({"in": "IN (SELECT value FROM json_each(?))", "clustered": "WITHOUT ROWID"})
+    return sql.format_map(_MACROS)
 
 
 class _Connection:

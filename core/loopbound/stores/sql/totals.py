@@ -1,0 +1,50 @@
+"""What was spent, by day, tenant, name and model. It is added up as calls settle, and outlives a prune."""
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loopbound.stores.backend import DAY, DaySpend
+from loopbound.stores.ledger import Step
+from loopbound.stores.sql.database import Database, Transaction, digest
+
+_SHARDS = 16
+_PAGE = 10_000
+_SUMS = DaySpend._fields[4:]
+_ADD = f"""INSERT INTO loopbound_spend (id, {", ".join(DaySpend._fields)})
+    VALUES (?{", ?" * len(DaySpend._fields)}) ON CONFLICT (day, id)
+    DO UPDATE SET {", ".join(f"{name} = loopbound_spend.{name} + excluded.{name}" for name in _SUMS)}"""
+
+
+class Charge(NamedTuple):
+    """A call's cost going into the totals or, with a `sign` of -1, out of them."""
+
+    run_id: str
+    started: float
+    kind: str
+    name: str
+    step: Step
+    sign: int = 1
+
+
+def add(tx: Transaction, charge: Charge, tenant: str, budget: str) -> None:
+    amounts, estimated = charge.step.amounts, charge.step.estimated
+    if charge.kind == "tool" and not amounts.usd:
+        return
+    model = f"tool:{charge.name}" if charge.kind == "tool" else charge.name
+    # A tenant's calls take turns already. Those of no tenant would all wait for one row.
+    shard = 0 if tenant else zlib.crc32(charge.run_id.encode()) % _SHARDS
+    tokens = amounts.input_tokens, charge.step.cached, amounts.output_tokens
+    sums = amounts.model_calls + amounts.tool_calls, *tokens, amounts.usd, estimated, amounts.usd * estimated
+    key = digest(tenant, budget, model, str(shard)), int(charge.started // DAY), tenant, budget, model
+    tx.write(_ADD, *key, *(str(charge.sign * each) for each in sums))  # as text, which has no 64-bit limit
+
+
+def read(db: Database, first_day: int, end_day: int) -> Iterator[DaySpend]:
+    sql = f"""SELECT id, {", ".join(DaySpend._fields)} FROM loopbound_spend
+        WHERE (day, id) > (?, ?) AND day < ? ORDER BY day, id LIMIT {_PAGE}"""
+    after = first_day, ""
+    while rows := db.read((sql, *after, end_day))[0]:
+        for row in rows:
+            yield DaySpend._make((*row[1:5], *map(int, row[5:])))
+        after = rows[-1][1], rows[-1][0]
