@@ -1,6 +1,7 @@
 """Replies in every state that a network or a server can leave them in."""
 
 import base64
+import json
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbound.dialects import dialect_for, read_value, stated_cost
+from loopbound.dialects import dialect_for, fetched, read_value, stated_cost
 from loopbound.dialects.base import Unreadable
 from loopbound.testing import Reply, ToolCall
 from tests.wire.bodies import BASES, CHAT, GEMINI, HELLO, INTERACTIONS, MESSAGES, RESPONSES, encode, request
@@ -178,11 +179,93 @@ def test_bedrocks_binary_stream_is_read():
         USAGE | {"completion_tokens": True},
         USAGE | {"prompt_tokens": float("nan")},
         USAGE | {"prompt_tokens": 10**40},
-        USAGE | {"prompt_tokens_details": {"cached_tokens": 101}},
     ],
 )
 def test_usage_that_cannot_be_true_is_no_usage(usage):
     assert request(CHAT).read(encode({"usage": usage})).tokens is None
+
+
+@pytest.mark.parametrize(
+    ("details", "read"),
+    [
+        ({"cached_tokens": 163}, (263, 20, 163, 0)),
+        ({"cached_tokens": 90, "cache_write_tokens": 90}, (100, 20, 10, 90)),
+    ],
+    ids=["beside the input", "written and read"],
+)
+def test_more_cached_tokens_than_input_are_still_usage(details, read):
+    assert (
+        request(CHAT).read(encode({"usage": USAGE | {"prompt_tokens_details": details}})).tokens[:4] == read
+    )
+
+
+def test_half_an_emoji_does_not_hide_the_usage():
+    text = "\ude00 \\ud83d \U0001f600 \ud83d"
+    body = json.dumps({"choices": [{"message": {"content": text}}], "usage": USAGE}).encode()
+    reply = request(CHAT).read(body)
+    assert (reply.tokens[:2], reply.text) == ((100, 20), "\ufffd \\ud83d \U0001f600 \ufffd")
+
+
+CALL = {"type": "function_call", "call_id": "1", "name": "f", "arguments": ""}
+THINKING = {"type": "thinking_delta", "thinking": "Hm."}
+SUMMARY = {"type": "thought_summary", "content": {"type": "text", "text": "Hm."}}
+
+
+@pytest.mark.parametrize(
+    ("path", "events", "seen"),
+    [
+        (CHAT, [chunk({"reasoning_content": "Hm."}), *STREAMS[CHAT][:3]], None),
+        (MESSAGES, [*STREAMS[MESSAGES][:2], {"type": "content_block_delta", "delta": THINKING}], (100, 1)),
+        (GEMINI, STREAMS[GEMINI][:1], (100, 0)),
+        (INTERACTIONS, [{"event_type": "step.delta", "delta": SUMMARY}, STREAMS[INTERACTIONS][0]], None),
+        (
+            RESPONSES,
+            [
+                STREAMS[RESPONSES][0],
+                {"type": "response.reasoning_summary_text.delta", "item_id": "1", "delta": "Hm."},
+                {"type": "response.output_text.delta", "item_id": "2", "delta": TEXT},
+            ],
+            None,
+        ),
+    ],
+)
+def test_a_stream_that_ends_early_says_what_was_seen(path, events, seen):
+    reader = reader_for(path)
+    reader.feed(b"".join(framed(events)))
+    reply = reader.reply()
+    assert (reply.tokens, reply.seen and reply.seen[:2], reply.pending) == (None, seen, False)
+    assert (reply.text, reply.seen_bytes) == (TEXT, len(TEXT.encode()) + len("Hm."))
+
+
+def test_a_responses_stream_that_ends_early_has_its_calls():
+    reader = reader_for(RESPONSES)
+    reader.feed(b"".join(framed([{"type": "response.output_item.added", "item": CALL}])))
+    assert [call.name for call in reader.reply().calls] == ["f"]
+
+
+@pytest.mark.parametrize(("path", "events"), [(CHAT, STREAMS[CHAT]), (MESSAGES, STREAMS[MESSAGES][:-1])])
+def test_final_usage_counts_though_the_last_event_never_came(path, events):
+    reader = reader_for(path)
+    reader.feed(b"".join(framed(events)))
+    assert not reader.done
+    assert_is_the_reply(reader.reply())
+
+
+@pytest.mark.parametrize("ending", ["", "/cancel"])
+@pytest.mark.parametrize(("path", "key"), [(RESPONSES, "response"), (INTERACTIONS, "interaction")])
+def test_a_background_replys_usage_comes_when_it_is_fetched(path, key, ending):
+    queued = encode({"id": "r1", "status": "queued"})
+    reply = request(path, background=True).read(queued)
+    assert (reply.id, reply.pending, reply.tokens) == ("r1", True, None)
+    name, read = fetched(f"{path}/r1{ending}")
+    assert (name, read(queued).pending) == ("r1", True)
+    for body in encode(STREAMS[path][-1][key]), b"".join(framed(STREAMS[path])):
+        assert (read(body).tokens[:2], read(body).pending) == ((100, 20), False)
+
+
+@pytest.mark.parametrize("ending", ["", "/input_tokens", "/compact", "/r1/input_items"])
+def test_other_paths_fetch_no_reply(ending):
+    assert fetched(RESPONSES + ending) is None
 
 
 def test_reasoning_reported_beside_the_completion_is_output():

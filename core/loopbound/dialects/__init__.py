@@ -12,8 +12,9 @@ from loopbound.dialects.interactions import Interaction
 from loopbound.dialects.off_wire import read_value
 from loopbound.dialects.responses import Responses, Uncapped
 from loopbound.dialects.shapes import money
+from loopbound.dialects.stored import fetched
 
-__all__ = ["Dialect", "dialect_for", "read_value", "stated_cost"]
+__all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost"]
 
 Dialect = Callable[[bytes, str, str, bool], ModelRequest | None]
 """Takes a body, its host, its path and whether it is signed. Gives None for what is no model request."""
@@ -52,4 +53,5 @@ def dialect_for(path: str) -> Dialect | None:
 
 def stated_cost(headers: Mapping[str, str]) -> Decimal | None:
     """The cost of a reply, where a proxy's header states it."""
-    return money(headers.get("x-litellm-response-cost"))
+    stated = headers.get("x-litellm-response-cost")
+    return money(stated) if stated else None

@@ -9,13 +9,29 @@ from urllib.parse import unquote
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
-from loopbound.dialects.shapes import Json, count, money, obj, objects, parse, string, text_of, tokens, total
+from loopbound.dialects.shapes import (
+    Json,
+    count,
+    dump,
+    money,
+    obj,
+    objects,
+    parse,
+    string,
+    text_of,
+    tokens,
+    total,
+)
 from loopbound.dialects.sse import EventReader
 from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
 
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
 _BUILT_IN_PROMPT, _TOOLSET_PROMPT = 2_000, 10_000
+_COUNTED = frozenset(
+    {"model", "messages", "system", "tools", "tool_choice", "thinking", "mcp_servers"}
+    | {"context_management", "output_config", "output_format"}
+)
 _READ, _WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
 
 
@@ -62,6 +78,7 @@ def _tokens(usage: Json) -> Tokens | None:
 
 class Messages(JsonRequest):
     api = "anthropic"
+    cap_fields = ("max_tokens",)
     reply_from = staticmethod(anthropic_reply)
 
     @staticmethod
@@ -80,7 +97,7 @@ class Messages(JsonRequest):
         self.streamed = self.streamed or self._framed
         prompt.cap = own_cap(data.get("max_tokens"))
         prompt.tier = "fast" if data.get("speed") == "fast" else "standard"
-        self.allow_for_thinking()
+        self.note_thinking("thinking", "budget_tokens")
         inputs.cache_marks()
         inputs.blocks(data.get("messages"))
         for tool in objects(data.get("tools")):
@@ -93,6 +110,7 @@ class Messages(JsonRequest):
             inputs.hosted_tool()
         if data.get("thread") or obj(data.get("resumption")).get("token"):
             inputs.server_history()
+            prompt.repeatable = False
         edits = objects(obj(data.get("context_management")).get("edits"))
         if data.get("compaction") or any(string(edit.get("type")).startswith("compact") for edit in edits):
             inputs.hidden("it lets the server compact its history")
@@ -115,14 +133,17 @@ class Messages(JsonRequest):
         return found[::-1]
 
     def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
-        changes: Json = {}
-        if cap is not None:
-            changes = {"max_tokens": cap} | self.thinking_under(cap)
+        changes: Json = {} if cap is None else {"max_tokens": cap}
         if say is not None:
             changes["messages"] = with_turn(self.data["messages"], {"role": "user", "content": say})
         if tools_off:
             changes["tool_choice"] = {"type": "none"}
         return changes
+
+    def counting(self) -> tuple[str, bytes] | None:
+        if not self.path.endswith("/messages") or self.prompt.continues:
+            return None
+        return self.path + "/count_tokens", dump(self.only(_COUNTED))
 
     def reader(self) -> StreamReader:
         return (_BedrockReader if self._framed else _Reader)(self.read)
@@ -135,6 +156,7 @@ class _Reader(EventReader):
         super().__init__(read_whole)
         self._message: Json = {}
         self._usage: Json = {}
+        self._usage_is_final = False
         self._text: list[str] = []
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
 
@@ -145,6 +167,8 @@ class _Reader(EventReader):
                 self._text.append(string(delta["text"]))
             elif call := self._calls.get(count(event.get("index"))):
                 call[1].append(string(delta.get("partial_json")))
+            else:
+                self.saw(delta.get("thinking") or delta.get("partial_json"))
         elif kind == "content_block_start":
             block = obj(event.get("content_block"))
             self._text.append(string(block.get("text")))
@@ -152,12 +176,12 @@ class _Reader(EventReader):
                 self._calls[count(event.get("index"))] = (block, [])
         elif kind == "message_start":
             self._message = obj(event.get("message"))
-            self._usage = obj(self._message.get("usage")) | {"output_tokens": None}  # that comes at the end
+            self._usage = obj(self._message.get("usage"))
         elif kind == "message_delta":
             self._message |= delta
-            self._usage |= {
-                name: value for name, value in obj(event.get("usage")).items() if value is not None
-            }
+            usage = {name: value for name, value in obj(event.get("usage")).items() if value is not None}
+            self._usage |= usage
+            self._usage_is_final |= "output_tokens" in usage
         elif kind == "message_stop":
             self.done = True
 
@@ -166,7 +190,11 @@ class _Reader(EventReader):
             block | {"input": "".join(parts) or block.get("input")} for block, parts in self._calls.values()
         ]
         content = [{"text": "".join(self._text)}, *calls]
-        return anthropic_reply(self._message | {"usage": self._usage, "content": content})
+        usage = {"output_tokens": 0} | self._usage
+        reply = anthropic_reply(self._message | {"usage": usage, "content": content})
+        if not self._usage_is_final:
+            reply.seen, reply.tokens, reply.usd = reply.tokens, None, None
+        return reply
 
 
 class _BedrockReader(_Reader):
@@ -183,4 +211,4 @@ class _BedrockReader(_Reader):
         return chunk
 
     def reply(self) -> Reply:
-        return self.gathered()
+        return self.measured()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from loopbound.values.exchange import Prompt, Reply, ToolResult
 
@@ -31,8 +32,12 @@ class StreamReader(ABC):
 class ModelRequest(ABC):
     """One request to a model."""
 
+    cap_fields: ClassVar[tuple[str, ...]] = ()
+    """The top-level fields that can hold the output cap."""
     prompt: Prompt
     streamed: bool
+    added: frozenset[str] = frozenset()
+    """The top-level fields that the last `rewrite` added or changed."""
 
     @abstractmethod
     def results(self) -> Sequence[ToolResult]:
@@ -40,13 +45,37 @@ class ModelRequest(ABC):
 
     @abstractmethod
     def rewrite(
-        self, *, cap: int | None = None, say: str | None = None, tools_off: bool = False
+        self,
+        *,
+        cap: int | None = None,
+        say: str | None = None,
+        tools_off: bool = False,
+        thinking: int | None = None,
+        without: frozenset[str] = frozenset(),
     ) -> bytes | None:
         """The body to send, or None if it needs no change.
 
-        It has its output cap set to `cap`, one user turn `say` appended, and tool use switched
-        off. A stream is always asked for its usage; `reader` takes out what the caller did not ask for.
+        It has its output cap set to `cap`, one user turn `say` appended, tool use switched off, and its
+        thinking budget lowered to `thinking`, or further if the cap needs that. A stream is always asked
+        for its usage; `reader` takes out what the caller did not ask for. The fields in `without`, which
+        this server rejects, are not added.
         """
+
+    @abstractmethod
+    def takes_cap(self, without: frozenset[str]) -> bool:
+        """Whether `rewrite` still has a field for a cap when it may not add these."""
+
+    @abstractmethod
+    def new_fields(self) -> frozenset[str]:
+        """Those of `added` that the caller's own request did not have."""
+
+    def counting(self) -> tuple[str, bytes] | None:
+        """The path and body to POST for a free count of the input, if the API offers one."""
+        return None
+
+    def read_count(self, content: bytes) -> int | None:
+        """The input tokens in the reply to `counting`. No input makes it raise."""
+        return None
 
     @abstractmethod
     def read(self, content: bytes) -> Reply:

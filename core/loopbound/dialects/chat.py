@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import ClassVar
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.chat_stream import ChatReader, UsageRemover, chat_reply
@@ -18,6 +19,13 @@ _OPENAI_HOST = re.compile(r"(^|\.)(api\.openai\.com|azure\.(com|us|cn)|azure-api
 _REJECTS_OLD = re.compile(r"(^|[/:.])(o\d\b|gpt-([5-9]|chat)|codex)")
 _OTHER_MAKER = re.compile(r"deepseek|llama|stral|phi-|grok|qwen|kimi|cohere")
 _HEEDS_NEW = re.compile(r"gpt-\d|claude|gemini")
+# At Alibaba and ByteDance the old field caps only the answer, and the new one the thinking too.
+_DASHSCOPE = ".aliyuncs.com"
+_OLD_MAY_BE_WEAKER = re.compile(r"qwen|qwq|doubao", re.IGNORECASE)
+_RARE = frozenset(
+    {"n", "best_of", "functions", "thinking", "reasoning", "thinking_budget"}
+    | {"web_search_options", "data_sources", "plugins", "models", "fallbacks"}
+)
 
 
 @lru_cache(256)
@@ -31,7 +39,7 @@ def _cap_field(host: str, model: str, deployment: bool) -> str:
 class Chat(JsonRequest):
     api = "chat"
     reply_from = staticmethod(chat_reply)
-    _added_usage = False
+    cap_fields: ClassVar[tuple[str, ...]] = (_NEW, _OLD)
 
     @staticmethod
     def owns(path: str) -> bool:
@@ -45,36 +53,50 @@ class Chat(JsonRequest):
         return _cap_field(self.prompt.host, self.prompt.model, "/deployments/" in self.path)
 
     def describe(self, inputs: Inputs) -> None:
-        data, prompt = self.data, self.prompt
-        self._caps = [name for name in _CAPS if data.get(name) is not None]
+        data = self.data
+        if not data.keys().isdisjoint(_RARE):
+            self._describe_options(inputs)
+        self._caps = {name: own_cap(data[name]) for name in _CAPS if data.get(name) is not None}
         if self._caps:
-            caps = [own_cap(data[name]) or 0 for name in self._caps]
-            prompt.cap = max(caps) if all(caps) else None
-            if _OLD not in self._caps and self.cap_field() == _OLD:
-                prompt.cap_ignored = not _HEEDS_NEW.search(prompt.model)
+            self._describe_cap()
+        describe_model(inputs)
+        inputs.blocks(data.get("messages"))
+        if tools := data.get("tools"):
+            for tool in objects(tools):
+                if tool.get("type") not in ("function", "custom", None):
+                    inputs.hosted_tool()
+
+    def _describe_options(self, inputs: Inputs) -> None:
+        data, prompt = self.data, self.prompt
         prompt.choices = max(how_many(data.get("n"), "n"), how_many(data.get("best_of"), "best_of"))
         prompt.offers_tools = prompt.offers_tools or bool(data.get("functions"))
-        describe_model(inputs)
-        self.allow_for_thinking()
-        inputs.blocks(data.get("messages"))
-        hosted = any(
-            tool.get("type") not in ("function", "custom", None) for tool in objects(data.get("tools"))
-        )
-        if (
-            hosted
-            or data.get("web_search_options") is not None
-            or data.get("data_sources")
-            or data.get("plugins")
-        ):
+        if "reasoning" in data:
+            self.note_thinking("reasoning", "max_tokens")
+        elif "thinking_budget" in data:
+            self.note_thinking("thinking_budget", within_cap=False)
+        if not prompt.thinking:
+            self.note_thinking("thinking", "budget_tokens")
+        if data.get("web_search_options") is not None or data.get("data_sources") or data.get("plugins"):
             inputs.hosted_tool()
         if data.get("models") or data.get("fallbacks"):
             prompt.unbounded = "it lets the server fall back to another model"
 
+    def _describe_cap(self) -> None:
+        prompt, caps = self.prompt, self._caps
+        if None in caps.values():
+            return
+        prompt.cap = max(filter(None, caps.values()))
+        if _OLD not in caps:
+            prompt.cap_ignored = self.cap_field() == _OLD and not _HEEDS_NEW.search(prompt.model)
+        elif _NEW not in caps and prompt.host.endswith(_DASHSCOPE):
+            is_limited = prompt.thinking or self.data.get("enable_thinking") is False
+            prompt.cap = prompt.cap + prompt.thinking if is_limited else None
+
     def results(self) -> Sequence[ToolResult]:
         found = []
         history = self.data.get("messages")
-        for message in map(obj, reversed(history) if isinstance(history, list) else ()):
-            role = message.get("role")
+        for message in reversed(history) if isinstance(history, list) else ():
+            role = message.get("role") if isinstance(message, dict) else None
             if role == "assistant":
                 break
             if role in ("tool", "function"):
@@ -83,36 +105,44 @@ class Chat(JsonRequest):
         return found[::-1]
 
     def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
-        data, changes = self.data, {}
-        if cap is not None:
-            changes = self._capped(cap) | self.thinking_under(cap)
+        data = self.data
+        changes = {} if cap is None else self._capped(cap)
         if say is not None and "messages" in data:
             changes["messages"] = with_turn(data["messages"], {"role": "user", "content": say})
         if tools_off:
             changes["tool_choice" if data.get("tools") else "function_call"] = "none"
         # Mistral rejects the option, and reports usage without it.
-        if self.streamed and self.prompt.host != "api.mistral.ai":
-            options = obj(data.get("stream_options"))
-            if not options.get("include_usage"):
-                changes["stream_options"] = options | {"include_usage": True}
-                self._added_usage = True
+        if self.streamed and "stream_options" not in self.without and self.prompt.host != "api.mistral.ai":
+            changes["stream_options"] = obj(data.get("stream_options")) | {"include_usage": True}
         return changes
 
     def _capped(self, cap: int) -> Json:
-        changes: Json = dict.fromkeys(self._caps, cap)
-        if _OLD not in changes:
-            field = self.cap_field()
-            changes |= {_NEW: DROP, _OLD: DROP, field: cap}  # some servers reject the two together
-        return changes
+        """No cap of the caller's is raised, or replaced by a field that may bound less."""
+        prompt = self.prompt
+        changes: Json = {name: min(own or cap, cap) for name, own in self._caps.items()}
+        if prompt.host.endswith(_DASHSCOPE):
+            return dict.fromkeys(self.cap_fields, cap) | changes
+        if _OLD in changes or (_NEW in changes and not prompt.cap_ignored):
+            return changes
+        field = next(
+            (name for name in (self.cap_field(), *self.cap_fields) if name not in self.without), None
+        )
+        if field is None or field in changes:
+            return changes
+        if _NEW in changes and _OLD_MAY_BE_WEAKER.search(prompt.model):
+            return changes | {_OLD: changes[_NEW]}
+        # Some servers reject the two fields together.
+        return changes | {_NEW: DROP, _OLD: DROP, field: changes.get(_NEW, cap)}
 
     def reader(self) -> StreamReader:
-        return (UsageRemover if self._added_usage else ChatReader)(self.read)
+        return (UsageRemover if "stream_options" in self.added else ChatReader)(self.read)
 
 
 class Completion(Chat):
     """The older /completions, which takes one prompt or several, as text or as token ids."""
 
     api = "completions"
+    cap_fields = (_OLD,)
 
     @staticmethod
     def owns(path: str) -> bool:

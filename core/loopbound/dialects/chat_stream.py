@@ -18,13 +18,22 @@ _USAGE = b'"prompt_tokens"'
 
 
 def chat_reply(data: Json) -> Reply:
-    choices = objects(data.get("choices"))
-    first = choices[0] if choices else {}
-    message = obj(first.get("message"))
-    reply = _billed(data, len(choices))
-    reply.cut = any(choice.get("finish_reason") == "length" for choice in choices)
-    reply.text = text_of(message.get("content") or first.get("text"))
-    reply.calls = tuple([asked_call(call) for call in _calls(message)])
+    """Nearly every call ends here, so the usual shapes are checked in line."""
+    choices, usage = objects(data.get("choices")), data.get("usage")
+    model, tier = data.get("model"), data.get("service_tier")
+    reply = Reply(None, model if isinstance(model, str) else "", tier if isinstance(tier, str) else None)
+    # llama.cpp, which sends timings, reports only one choice's usage.
+    if isinstance(usage, dict) and not (len(choices) > 1 and "timings" in data):
+        reply.tokens = usage_tokens(usage, "prompt_tokens", "completion_tokens")
+        reply.usd = usage_cost(usage)
+    if choices:
+        reply.cut = "length" in [choice.get("finish_reason") for choice in choices]
+        message = choices[0].get("message")
+        message = message if isinstance(message, dict) else {}
+        content = message.get("content") or choices[0].get("text") or ""
+        reply.text = content if isinstance(content, str) else text_of(content)
+        if message.get("tool_calls") or message.get("function_call"):
+            reply.calls = tuple(map(asked_call, _calls(message)))
     return reply
 
 
@@ -38,17 +47,6 @@ def _calls(message: Json) -> list[Json]:
     if legacy := message.get("function_call"):
         return [{"function": legacy}]
     return objects(message.get("tool_calls"))
-
-
-def _billed(data: Json, choices: int) -> Reply:
-    usage = obj(data.get("usage"))
-    partial = choices > 1 and "timings" in data  # llama.cpp reports only one choice's usage
-    return Reply(
-        None if partial else usage_tokens(usage, "prompt_tokens", "completion_tokens"),
-        string(data.get("model")),
-        string(data.get("service_tier")) or None,
-        usage_cost(usage),
-    )
 
 
 class ChatReader(EventReader):
@@ -81,11 +79,16 @@ class ChatReader(EventReader):
             index = count(choice.get("index")) or 0
             if reason := choice.get("finish_reason"):
                 self._finished[index] = reason
+            delta = obj(choice.get("delta"))
+            text = text_of(delta.get("content") or choice.get("text"))
+            if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+                self.saw(thought)
             if index == 0:
-                delta = obj(choice.get("delta"))
-                self._text.append(text_of(delta.get("content") or choice.get("text")))
+                self._text.append(text)
                 for call in _calls(delta):
                     self._take_call(call)
+            else:
+                self.saw(text)
         self._facts.update({name: value for name, value in event.items() if value})
         if event.get("usage"):  # some servers put a running total in every chunk
             self._usage_is_final = bool(self._finished) or not choices
@@ -96,10 +99,10 @@ class ChatReader(EventReader):
         self._calls.setdefault(key, (piece, []))[1].append(string(piece.arguments))
 
     def gathered(self) -> Reply:
-        reply = _billed(self._facts, len(self._finished))
+        endings = [{"finish_reason": reason} for reason in self._finished.values()]
+        reply = chat_reply(self._facts | {"choices": endings})
         if not (self._usage_is_final or (self.done and "error" not in self._facts)):
-            reply.tokens = reply.usd = None
-        reply.cut = "length" in self._finished.values()
+            reply.seen, reply.tokens, reply.usd = reply.tokens, None, None
         reply.text = "".join(self._text)
         reply.calls = tuple([call._replace(arguments="".join(parts)) for call, parts in self._calls.values()])
         return reply

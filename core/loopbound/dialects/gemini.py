@@ -9,11 +9,12 @@ from typing import Any
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, how_many, with_turn
-from loopbound.dialects.shapes import Json, count, obj, objects, parse, string, tokens, total
+from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, tokens, total
 from loopbound.dialects.sse import EventReader
 from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
 
 _CLIENT_TOOLS = ("functionDeclarations", "function_declarations")
+_COUNTED_ON_VERTEX = frozenset({"contents", "tools", "systemInstruction", "system_instruction"})
 
 
 @cache
@@ -112,6 +113,7 @@ def _tokens(usage: Json, candidates: list[Json]) -> Tokens | None:
 
 class Generate(JsonRequest):
     api = "gemini"
+    cap_fields = ("generationConfig",)
     reply_from = staticmethod(gemini_reply)
 
     @staticmethod
@@ -132,8 +134,12 @@ class Generate(JsonRequest):
         prompt.cap = count(field(config, "maxOutputTokens")) or None  # zero means unset
         prompt.choices = how_many(field(config, "candidateCount"), "candidateCount")
         prompt.tier = string(field(data, "serviceTier")).lower() or None
+        if thinking := obj(field(config, "thinkingConfig")):
+            outer, inner = spelling(data, "generationConfig"), spelling(config, "thinkingConfig")
+            self.note_thinking(outer, inner, spelling(thinking, "thinkingBudget"), within_cap=False)
         if field(data, "continuationToken"):
             inputs.server_history()
+            prompt.repeatable = False
         if field(data, "cachedContent"):
             inputs.hidden("it uses cached content")
         if any(name not in _CLIENT_TOOLS for tool in objects(data.get("tools")) for name in tool):
@@ -165,6 +171,19 @@ class Generate(JsonRequest):
         if tools_off and any(field(tool, "functionDeclarations") for tool in objects(data["tools"])):
             changes |= _nested(data, "toolConfig", "functionCallingConfig", {"mode": "NONE"})
         return changes
+
+    def counting(self) -> tuple[str, bytes] | None:
+        if self.prompt.continues:
+            return None
+        path = self.path.rpartition(":")[0] + ":countTokens"
+        if "/publishers/" not in path:
+            return path, dump(
+                {"generateContentRequest": self.data | {"model": f"models/{self.prompt.model}"}}
+            )
+        if field(self.data, "cachedContent"):  # Vertex AI counts only the fields that it is given
+            return None
+        config = spelling(self.data, "generationConfig")
+        return path, dump(self.only(_COUNTED_ON_VERTEX | {config}))
 
     def read(self, content: bytes) -> Reply:
         data = parse(content)
@@ -200,6 +219,9 @@ class _Reader(EventReader):
         candidates = objects(event.get("candidates"))
         self._parts += [part for part in _parts(candidates) if "inlineData" not in part]
         for candidate in candidates:
+            for part in objects(obj(candidate.get("content")).get("parts")):
+                if part.get("thought") or candidate.get("index"):
+                    self.saw(part.get("text"))
             if candidate.get("finishReason"):
                 self._finished.append(candidate)
         self._facts |= event
@@ -213,5 +235,6 @@ class _Reader(EventReader):
         }
         reply = gemini_reply(self._facts | {"candidates": [first, *self._finished]})
         if not self._usage_is_final:
-            reply.tokens = None
+            usage = {"totalTokenCount": 0} | obj(self._facts.get("usageMetadata"))
+            reply.seen, reply.tokens = _tokens(usage, []), None
         return reply

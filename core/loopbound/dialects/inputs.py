@@ -64,7 +64,12 @@ class Inputs:
         self.hidden("it continues a history that the server keeps")
 
     def hosted_tool(self) -> None:
+        self.prompt.repeatable = False
         self.hidden("it uses a hosted tool")
+
+    def background(self) -> None:
+        self.prompt.repeatable = False
+        self.prompt.unbounded = "it runs in the background"
 
     def image(self, data: str) -> None:
         self._media(data, self._overhead.image)
@@ -160,7 +165,7 @@ def _without(text: bytes, blobs: list[str]) -> bytes:
     """The text with a checksum for each blob, so that prompts with different media still differ."""
     kept, start = [], 0
     for blob in blobs:
-        data = blob.encode()
+        data = blob.encode(errors="replace")
         at = text.find(data, start)
         if at < 0:  # escaped in a way of its own: the rest is counted as text, which is only looser
             break

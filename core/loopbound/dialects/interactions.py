@@ -25,8 +25,10 @@ def interaction_reply(data: Json) -> Reply:
             for step in steps
             if step.get("type") == "function_call"
         ),
+        id=string(data.get("id")),
+        pending=data.get("status") in ("queued", "in_progress"),
     )
-    if data.get("status") not in ("queued", "in_progress") and usage.get("total_output_tokens") is not None:
+    if not reply.pending and usage.get("total_output_tokens") is not None:
         reply.tokens = tokens(
             total(usage.get("total_input_tokens"), usage.get("total_tool_use_tokens")),
             total(usage["total_output_tokens"], usage.get("total_thought_tokens")),
@@ -41,6 +43,7 @@ def interaction_reply(data: Json) -> Reply:
 
 class Interaction(JsonRequest):
     api = "interactions"
+    cap_fields = ("generation_config",)
     reply_from = staticmethod(interaction_reply)
 
     @staticmethod
@@ -60,11 +63,12 @@ class Interaction(JsonRequest):
             inputs.hidden("it uses cached content")
         if "model" not in data:
             prompt.fixed = True  # an agent takes no generation_config
+            prompt.repeatable = False
             inputs.hidden("it runs a hosted agent")
         if any(tool.get("type") != "function" for tool in objects(data.get("tools"))):
             inputs.hosted_tool()
         if data.get("background"):
-            prompt.unbounded = "it runs in the background"
+            inputs.background()
         inputs.blocks(data.get("input"))
 
     def _steps(self) -> list[Json]:
@@ -100,14 +104,15 @@ class Interaction(JsonRequest):
         return changes
 
     def reader(self) -> StreamReader:
-        return _Reader(self.read)
+        return InteractionReader(self.read, background=bool(self.data.get("background")))
 
 
-class _Reader(EventReader):
+class InteractionReader(EventReader):
     ending = b"interaction.completed"
 
-    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+    def __init__(self, read_whole: Callable[[bytes], Reply], *, background: bool = True) -> None:
         super().__init__(read_whole)
+        self._background = background
         self._interaction: Json = {}
         self._text: list[str] = []
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
@@ -120,12 +125,16 @@ class _Reader(EventReader):
                 self._text.append(string(delta.get("text")))
             elif index in self._calls:
                 self._calls[index][1].append(string(delta.get("arguments")))
+            else:
+                self.saw(obj(delta.get("content")).get("text"))
         elif kind == "step.start":
             step = obj(event.get("step"))
             if step.get("type") == "function_call":
                 self._calls[index] = (step, [])
             elif step.get("type") == "model_output":
                 self._text.append(text_of(step.get("content")))
+        elif kind == "interaction.created":
+            self._interaction = {"id": obj(event.get("interaction")).get("id")}
         elif kind == "interaction.completed":
             self._interaction = obj(event.get("interaction"))
             self.done = True
@@ -136,4 +145,6 @@ class _Reader(EventReader):
             for step, parts in self._calls.values()
         ]
         steps.append({"type": "model_output", "content": "".join(self._text)})
-        return interaction_reply(self._interaction | {"steps": steps})
+        reply = interaction_reply(self._interaction | {"steps": steps})
+        reply.pending |= self._background and not self.done
+        return reply

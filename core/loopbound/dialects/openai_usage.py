@@ -9,19 +9,25 @@ from loopbound.values.exchange import Tokens
 
 def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens | None:
     """Read usage whose input and output fields have these names."""
-    inner, outer = obj(usage.get(taken + "_details")), obj(usage.get(given + "_details"))
-    input, output = count(usage.get(taken)), count(usage.get(given))
-    if input is None or output is None:
-        return None
-    reasoning = count(outer.get("reasoning_tokens")) or 0
-    if reasoning > output:  # xAI and Gemini count reasoning beside the output, not in it
-        output += reasoning
+    input, output, whole = usage.get(taken), usage.get(given), usage.get("total_tokens")
+    if not (type(input) is type(output) is int and input >= 0 and output >= 0):
+        input, output = count(input), count(output)
+        if input is None or output is None:
+            return None
+    inner, outer = usage.get(taken + "_details"), usage.get(given + "_details")
+    inner, outer = inner if isinstance(inner, dict) else {}, outer if isinstance(outer, dict) else {}
+    reasoning = outer.get("reasoning_tokens")
+    if reasoning and (n := count(reasoning) or 0) > output:  # xAI and Gemini count it beside the output
+        output += n
+    if whole != input + output:
+        output = max(output, (count(whole) or 0) - input)
+    if lifetimes := inner.get("cache_creation_token_details"):
+        extra["cache_write_1h_tokens"] = obj(lifetimes).get("ephemeral_1h_input_tokens")
     return tokens(
         input,
-        max(output, (count(usage.get("total_tokens")) or 0) - input),
+        output,
         inner.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"),
         inner.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
-        cache_write_1h_tokens=obj(inner.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens"),
         input_audio_tokens=inner.get("audio_tokens"),
         input_image_tokens=inner.get("image_tokens"),
         output_audio_tokens=outer.get("audio_tokens"),
@@ -33,7 +39,7 @@ def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens
 
 def usage_cost(usage: Json) -> Decimal | None:
     """OpenRouter's charge. With the caller's own key that is only a fee: the provider bills the rest."""
-    cost = money(usage.get("cost"))
+    cost = money(usage["cost"]) if "cost" in usage else None
     if not usage.get("is_byok"):
         return cost
     upstream = money(obj(usage.get("cost_details")).get("upstream_inference_cost"))

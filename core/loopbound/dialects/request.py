@@ -3,11 +3,9 @@
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
-from pydantic_core import to_json
-
 from loopbound.dialects.base import ModelRequest, Unreadable
 from loopbound.dialects.inputs import Inputs
-from loopbound.dialects.shapes import Json, count, obj, parse, string
+from loopbound.dialects.shapes import Json, count, dump, obj, parse
 from loopbound.values.exchange import Prompt, Reply
 
 DROP: Any = object()
@@ -25,10 +23,13 @@ _NOT_SETUP = frozenset(
 
 class JsonRequest(ModelRequest):
     api: ClassVar[str]
+    without: frozenset[str] = frozenset()
+    """The fields that the `rewrite` under way may not add."""
+    _thinking_at: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, body: bytes, host: str, path: str, fixed: bool) -> Self | None:
-        data, path = parse(body), path.rstrip("/")
+        data, path = parse(body, exact=True), path.rstrip("/")
         if isinstance(data, dict):
             return cls(body, data, host, path, fixed) if cls.claims(data, path) else None
         if cls.owns(path) or (b'"model"' in body and body.lstrip().startswith(b"{")):
@@ -40,14 +41,14 @@ class JsonRequest(ModelRequest):
     def __init__(self, body: bytes, data: Json, host: str, path: str, fixed: bool) -> None:
         self.body, self.data, self.path = body, data, path
         self.streamed = bool(data.get("stream"))
-        tier = string(data.get("service_tier"))
+        tier = data.get("service_tier")
         self.prompt = Prompt(
             self.model(),
             body,
             host,
             self.api,
             offers_tools=bool(data.get("tools")),
-            tier=tier if tier and tier != "auto" else None,
+            tier=tier if isinstance(tier, str) and tier not in ("", "auto") else None,
             fixed=fixed,
             setup={name: value for name, value in data.items() if name not in _NOT_SETUP},
         )
@@ -66,7 +67,8 @@ class JsonRequest(ModelRequest):
         """Whether this is a model request, and not an application's own POST to a path of the same name."""
 
     def model(self) -> str:
-        return string(self.data.get("model")) or segment_after("/deployments/", self.path)
+        name = self.data.get("model")
+        return name if name and isinstance(name, str) else segment_after("/deployments/", self.path)
 
     @abstractmethod
     def describe(self, inputs: Inputs) -> None:
@@ -81,34 +83,77 @@ class JsonRequest(ModelRequest):
     def reply_from(data: Json) -> Reply: ...
 
     def read(self, content: bytes) -> Reply:
-        return self.reply_from(obj(parse(content)))
+        data = parse(content)
+        return self.reply_from(data if isinstance(data, dict) else {})
 
     def rewrite(
-        self, *, cap: int | None = None, say: str | None = None, tools_off: bool = False
+        self,
+        *,
+        cap: int | None = None,
+        say: str | None = None,
+        tools_off: bool = False,
+        thinking: int | None = None,
+        without: frozenset[str] = frozenset(),
     ) -> bytes | None:
-        if self.prompt.fixed:
+        data, prompt = self.data, self.prompt
+        if prompt.fixed:
             return None
-        data = self.data
-        wanted = self.changes(cap, say, tools_off and self.prompt.offers_tools)
-        changes = {name: value for name, value in wanted.items() if data.get(name, DROP) != value}
+        self.without = without
+        wanted = self.changes(cap, say, tools_off and prompt.offers_tools)
+        if prompt.thinking:
+            budget = min(thinking or prompt.thinking, prompt.thinking)
+            if cap is not None and budget >= cap:
+                budget = min(budget, thinking_under(cap))
+            name, *inner = self._thinking_at
+            wanted[name] = _with_value(wanted.get(name, data[name]), inner, budget)
+        changes = {
+            name: value
+            for name, value in wanted.items()
+            if data.get(name, DROP) != value and (name not in without or data.get(name) is not None)
+        }
+        self.added = frozenset(changes)
         if not changes:
             return None
-        if data and data.keys().isdisjoint(
-            changes
-        ):  # new fields are spliced in: a long prompt is not rebuilt
-            return b"".join((memoryview(self.body)[: self.body.rindex(b"}")], b",", to_json(changes)[1:]))
-        return to_json({name: value for name, value in (data | changes).items() if value is not DROP})
+        if data and data.keys().isdisjoint(changes):  # spliced in, so that a long prompt is not rebuilt
+            return b"".join((memoryview(self.body)[: self.body.rindex(b"}")], b",", dump(changes)[1:]))
+        return dump({name: value for name, value in (data | changes).items() if value is not DROP})
 
-    def allow_for_thinking(self) -> None:
-        if obj(self.data.get("thinking")).get("budget_tokens"):
-            self.prompt.least_cap += _LEAST_THINKING
+    def takes_cap(self, without: frozenset[str]) -> bool:
+        return not self.prompt.fixed and any(
+            name not in without or self.data.get(name) is not None for name in self.cap_fields
+        )
 
-    def thinking_under(self, cap: int) -> Json:
-        """Anthropic wants the thinking budget below the cap. A quarter is left for the answer."""
-        thinking = obj(self.data.get("thinking"))
-        if (count(thinking.get("budget_tokens")) or 0) < cap:
-            return {}
-        return {"thinking": thinking | {"budget_tokens": max(_LEAST_THINKING, cap * 3 // 4)}}
+    def new_fields(self) -> frozenset[str]:
+        return frozenset(name for name in self.added if self.data.get(name) is None)
+
+    def note_thinking(self, *keys: str, within_cap: bool = True) -> None:
+        """Note the thinking budget under these keys, if any. `within_cap`: the API wants a cap above it."""
+        value: object = self.data
+        for key in keys:
+            value = obj(value).get(key)
+        if budget := count(value):
+            self.prompt.thinking, self._thinking_at = budget, keys
+            if within_cap:
+                self.prompt.least_cap += min(budget, _LEAST_THINKING)
+
+    def only(self, names: frozenset[str]) -> Json:
+        return {name: value for name, value in self.data.items() if name in names}
+
+    def read_count(self, content: bytes) -> int | None:
+        data = obj(parse(content))
+        return count(data.get("input_tokens") or data.get("totalTokens")) or None
+
+
+def thinking_under(cap: int) -> int:
+    """A thinking budget that leaves a quarter of the cap or more for the answer.
+
+    It is a power of two, so that it seldom moves as the cap falls: each change drops the provider's cache.
+    """
+    return 1 << (max(cap * 3 // 4, _LEAST_THINKING).bit_length() - 1)
+
+
+def _with_value(holder: Any, keys: list[str], value: int) -> Any:
+    return holder | {keys[0]: _with_value(holder[keys[0]], keys[1:], value)} if keys else value
 
 
 def own_cap(value: object) -> int | None:

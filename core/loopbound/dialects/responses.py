@@ -1,12 +1,13 @@
 """OpenAI's Responses API, and its billed relatives that take no output cap."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.openai_usage import describe_model, usage_cost, usage_tokens
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
-from loopbound.dialects.shapes import Json, obj, objects, string, text_of
+from loopbound.dialects.shapes import Json, dump, obj, objects, parse, string, text_of
 from loopbound.dialects.sse import EventReader
 from loopbound.values.exchange import AskedCall, Reply, ToolResult
 
@@ -14,6 +15,11 @@ _CLIENT_TOOLS = ("function", "custom", "namespace")
 _BUILT_IN_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
 _BUILT_IN_PROMPT = 2_000
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_COUNTED = frozenset(
+    {"model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text"}
+    | {"conversation", "previous_response_id", "truncation", "personality"}
+)
+_DELTA = re.compile(rb'response\.(\w++)\.delta["\n].{0,400}?"delta": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 
 
 def responses_reply(data: Json) -> Reply:
@@ -25,8 +31,10 @@ def responses_reply(data: Json) -> Reply:
         cut=obj(data.get("incomplete_details")).get("reason") == "max_output_tokens",
         text="".join([text_of(item.get("content")) for item in output if item.get("type") == "message"]),
         calls=tuple([_asked(item) for item in output if _is_call(item)]),
+        id=string(data.get("id")),
+        pending=data.get("status") in ("queued", "in_progress"),
     )
-    if data.get("status") not in ("queued", "in_progress"):
+    if not reply.pending:
         reply.usd = usage_cost(usage)
         reply.tokens = usage_tokens(
             usage,
@@ -50,6 +58,7 @@ def _asked(item: Json) -> AskedCall:
 
 class Responses(JsonRequest):
     api = "responses"
+    cap_fields = ("max_output_tokens",)
     reply_from = staticmethod(responses_reply)
 
     @staticmethod
@@ -63,6 +72,9 @@ class Responses(JsonRequest):
     def describe(self, inputs: Inputs) -> None:
         data, prompt = self.data, self.prompt
         prompt.cap = own_cap(data.get("max_output_tokens"))
+        prompt.repeatable = not data.get("conversation")
+        if "reasoning" in data:
+            self.note_thinking("reasoning", "max_tokens")
         describe_model(inputs)
         if data.get("previous_response_id") or data.get("conversation"):
             inputs.server_history()
@@ -71,7 +83,7 @@ class Responses(JsonRequest):
         if data.get("context_management"):
             inputs.hidden("it lets the server compact its history")
         if data.get("background"):
-            prompt.unbounded = "it runs in the background"
+            inputs.background()
         for tool in objects(data.get("tools")):
             kind = tool.get("type")
             local = obj(tool.get("environment")).get("type", "local") == "local"
@@ -105,8 +117,13 @@ class Responses(JsonRequest):
             changes["tool_choice"] = "none"
         return changes
 
+    def counting(self) -> tuple[str, bytes] | None:
+        if not self.path.endswith("/responses") or self.data.get("prompt"):  # it takes no stored prompt
+            return None
+        return self.path + "/input_tokens", dump(self.only(_COUNTED))
+
     def reader(self) -> StreamReader:
-        return _Reader(self.read)
+        return ResponsesReader(self.read)
 
 
 class Uncapped(Responses):
@@ -123,23 +140,47 @@ class Uncapped(Responses):
         self.prompt.unbounded = "its endpoint takes no output cap"
 
 
-class _Reader(EventReader):
-    """The last event repeats the whole response, so no other needs parsing."""
+class ResponsesReader(EventReader):
+    """The last event repeats the whole response. What comes before matters only if that never arrives."""
 
     ending = b'"response"'
 
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
         self._response: Json = {}
+        self._text: list[bytes] = []
+        self._calls: dict[str, AskedCall] = {}
 
     def read_events(self, events: bytes) -> None:
-        if b'"response"' in events:
-            super().read_events(b"\n\n".join([e for e in events.split(b"\n\n") if b'"response"' in e]))
+        for kind, piece in _DELTA.findall(events):
+            self._any_event = True
+            if kind == b"output_text":
+                self._text.append(piece)
+            else:
+                self.saw(parse(b'"%b"' % piece))
+        if b'"response"' in events or b'"call_id"' in events:
+            wanted = [e for e in events.split(b"\n\n") if b'"response"' in e or b'"call_id"' in e]
+            super().read_events(b"\n\n".join(wanted))
 
     def take(self, event: Json) -> None:
-        if event.get("type") in _LAST_EVENTS:
-            self._response = obj(event.get("response"))
-            self.done = True
+        if self.done:
+            return
+        if _is_call(item := obj(event.get("item"))):
+            call = _asked(item)
+            self._calls[call.id] = call
+        self._response = obj(event.get("response")) or self._response
+        self.done = event.get("type") in _LAST_EVENTS
 
     def gathered(self) -> Reply:
-        return responses_reply(self._response)
+        reply = responses_reply(self._response)
+        if not self.done:
+            reply.tokens = reply.usd = None
+            reply.pending = bool(self._response.get("background"))
+            reply.text = string(parse(b'"%b"' % b"".join(self._text)))
+            reply.calls = tuple(self._calls.values())
+        return reply
+
+    def measured(self) -> Reply:
+        reply = self.gathered()
+        reply.seen_bytes = self._other_bytes + len(reply.text.encode())  # calls were counted by their deltas
+        return reply

@@ -1,9 +1,11 @@
 """Read parsed JSON whose shape nobody has promised."""
 
+import json
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from loopbound.values.exchange import Tokens
 
@@ -11,14 +13,32 @@ Json = dict[str, Any]
 
 _MOST_TOKENS = 10**12
 _MOST_USD = 10**6
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
-def parse(content: bytes) -> Any:
-    """The JSON value, or None if there is none."""
+def parse(content: bytes, *, exact: bool = False) -> Any:
+    """The JSON value, or None if there is none.
+
+    Half of a surrogate pair, as in a cut emoji, becomes U+FFFD so that the text can be encoded.
+    With `exact` it is kept, for a value that `dump` will write again.
+    """
     try:
         return from_json(content, cache_strings="keys")
+    except ValueError as error:
+        if "hex escape" not in str(error):
+            return None
+    try:
+        mended = from_json(_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], content))
+        return json.loads(content) if exact else mended
     except ValueError:
         return None
+
+
+def dump(value: object) -> bytes:
+    try:
+        return to_json(value)
+    except (PydanticSerializationError, UnicodeEncodeError):  # half of a surrogate pair
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def obj(value: object) -> Json:
@@ -60,12 +80,17 @@ def money(value: object) -> Decimal | None:
 def tokens(
     input: object, output: object, read: object = None, write: object = None, **extra: object
 ) -> Tokens | None:
-    """Usage, if the figures are whole and agree. No request has an input of zero: that is a placeholder."""
-    taken, given, cached, written = count(input), count(output), count(read or 0), count(write or 0)
-    if not taken or given is None or cached is None or written is None or cached + written > taken:
+    """Usage, if the figures are whole numbers. No request has an input of zero: that is a placeholder."""
+    taken, given = count(input), count(output)
+    cached, written = count(read) if read else 0, count(write) if write else 0
+    if taken is None or given is None or cached is None or written is None:
         return None
+    if cached > taken or written > taken:  # this server counts the cache beside the input, not in it
+        taken += cached + written
+    elif cached + written > taken:  # the same tokens were written and then read
+        cached = taken - written
     units = [(name, n) for name, value in extra.items() if value and (n := count(value))]
-    return Tokens(taken, given, cached, written, tuple(units))
+    return Tokens(taken, given, cached, written, tuple(units)) if taken else None
 
 
 def total(*parts: object) -> int | None:

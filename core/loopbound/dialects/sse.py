@@ -40,12 +40,24 @@ class EventReader(StreamReader):
         self._searched = 0
         self._ending = False
         self._any_event = False
+        self._other_bytes = 0
 
     @abstractmethod
     def take(self, event: Json) -> None: ...
 
     @abstractmethod
     def gathered(self) -> Reply: ...
+
+    def saw(self, text: object) -> None:
+        """Note output that is billed but is not in the reply's text or calls, such as reasoning."""
+        if isinstance(text, str):
+            self._other_bytes += len(text.encode())
+
+    def measured(self) -> Reply:
+        reply = self.gathered()
+        shown = [reply.text, *[str(call.arguments or "") for call in reply.calls]]
+        reply.seen_bytes = self._other_bytes + len("".join(shown).encode())
+        return reply
 
     def feed(self, chunk: bytes) -> bytes:
         unread = self._unread
@@ -68,7 +80,7 @@ class EventReader(StreamReader):
             return self._read_whole(rest)
         if parse(data_of(rest)) is not None:
             self._unread.clear()
-        return self.gathered()
+        return self.measured()
 
     def _read_whole_events(self) -> None:
         unread = self._unread

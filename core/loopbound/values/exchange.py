@@ -66,6 +66,10 @@ class Prompt:
     """It adds to a history that the server keeps."""
     setup: object = None
     """Tools and options. Only a request with an equal setup says anything about this one's input."""
+    repeatable: bool = True
+    """Sending it twice does no harm: it uses no hosted tool and changes nothing on the server."""
+    thinking: int = 0
+    """The thinking budget that it names, in tokens."""
 
 
 @dataclass(slots=True)
@@ -81,3 +85,11 @@ class Reply:
     """The output cap ended it."""
     text: str = ""
     calls: tuple[AskedCall, ...] = ()
+    id: str = ""
+    """The provider's name for a reply that can be fetched again."""
+    pending: bool = False
+    """The model is still at work in the background, and its usage comes with a later fetch."""
+    seen: Tokens | None = None
+    """The usage that a stream had reported when it ended without its final usage."""
+    seen_bytes: int = 0
+    """The size of all that a stream showed of the model's output, reasoning and tool calls included."""
