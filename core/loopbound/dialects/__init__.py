@@ -6,15 +6,19 @@ from decimal import Decimal
 from loopbound.dialects.anthropic import Messages
 from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.chat import Chat, Completion
+from loopbound.dialects.cohere import Cohere, CohereEmbedding, CohereV1
+from loopbound.dialects.converse import Converse
 from loopbound.dialects.embeddings import Embedding, GeminiEmbedding
 from loopbound.dialects.gemini import Generate
 from loopbound.dialects.interactions import Interaction
+from loopbound.dialects.invoke import invoked, stated_tokens
 from loopbound.dialects.off_wire import read_value
+from loopbound.dialects.ollama import Ollama, OllamaEmbedding
 from loopbound.dialects.responses import Responses, Uncapped
 from loopbound.dialects.shapes import money
 from loopbound.dialects.stored import fetched
 
-__all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost"]
+__all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost", "stated_tokens"]
 
 Dialect = Callable[[bytes, str, str, bool], ModelRequest | None]
 """Takes a body, its host, its path and whether it is signed. Gives None for what is no model request."""
@@ -27,8 +31,17 @@ _BY_ENDING: dict[str, Dialect] = {
     "/decisions": Uncapped.of,
     "/embeddings": Embedding.of,
     "/messages": Messages.of,
-    "/invoke": Messages.of,
-    "/invoke-with-response-stream": Messages.of,
+    "/converse": Converse.of,
+    "/converse-stream": Converse.of,
+    "/invoke": invoked,
+    "/invoke-with-response-stream": invoked,
+    "/api/chat": Ollama.of,
+    "/api/generate": Ollama.of,
+    "/api/embed": OllamaEmbedding.of,
+    "/v2/chat": Cohere.of,
+    "/v1/chat": CohereV1.of,
+    "/v1/embed": CohereEmbedding.of,
+    "/v2/embed": CohereEmbedding.of,
     ":rawPredict": Messages.of,
     ":streamRawPredict": Messages.of,
     ":generateContent": Generate.of,

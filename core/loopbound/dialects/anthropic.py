@@ -1,12 +1,11 @@
 """Anthropic Messages, also on Vertex AI and Bedrock."""
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from urllib.parse import unquote
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
 from loopbound.dialects.shapes import (
@@ -16,7 +15,6 @@ from loopbound.dialects.shapes import (
     money,
     obj,
     objects,
-    parse,
     string,
     text_of,
     tokens,
@@ -197,18 +195,5 @@ class _Reader(EventReader):
         return reply
 
 
-class _BedrockReader(_Reader):
-    """The same events, in base64, in binary frames: two lengths, a checksum, headers, JSON, a checksum."""
-
-    def feed(self, chunk: bytes) -> bytes:
-        unread = self._unread
-        unread += chunk
-        while len(unread) >= (size := max(int.from_bytes(unread[:4]), 16)):
-            payload = obj(parse(bytes(unread[12 + int.from_bytes(unread[4:8]) : size - 4])))
-            del unread[:size]
-            with suppress(ValueError):
-                self.take(obj(parse(b64decode(string(payload.get("bytes"))))))
-        return chunk
-
-    def reply(self) -> Reply:
-        return self.measured()
+class _BedrockReader(AwsEventReader, _Reader):
+    """The same events, in AWS's binary messages."""

@@ -71,7 +71,7 @@ def gemini_reply(data: Json) -> Reply:
         None,
         any(field(candidate, "finishReason") == "MAX_TOKENS" for candidate in candidates),
         "".join([string(part.get("text")) for part in parts if not part.get("thought")]),
-        tuple([AskedCall(string(call["name"]), call.get("args") or {}, id) for call, id in _numbered(calls)]),
+        tuple([AskedCall(string(call["name"]), call.get("args") or {}, id) for call, id in numbered(calls)]),
     )
 
 
@@ -81,7 +81,7 @@ def _parts(candidates: list[Json]) -> list[Json]:
     return objects(obj(candidates[0].get("content")).get("parts"))
 
 
-def _numbered(calls: list[Json]) -> Iterable[tuple[Json, str]]:
+def numbered(calls: list[Json]) -> Iterable[tuple[Json, str]]:
     """Pair calls with results by name and order: ids are optional, and some clients invent them."""
     seen: Counter[str] = Counter()
     for call in calls:
@@ -157,7 +157,7 @@ class Generate(JsonRequest):
             found += [result for part in parts if (result := obj(field(part, "functionResponse")))]
         return [
             ToolResult(id, result.get("response"), bool(obj(result.get("response")).get("error")))
-            for result, id in _numbered(found[::-1])
+            for result, id in numbered(found[::-1])
         ]
 
     def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:

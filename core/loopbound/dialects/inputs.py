@@ -34,6 +34,7 @@ _OVERHEADS = (
     (r"gpt-[34]|\bo\d\b|gpt-5(?![.\d])", Overhead(0, 100, 4_000)),
     (r"gpt-\d", Overhead(0, 300, 36_000)),
     (r"claude", Overhead(0, 1_000, 5_000)),
+    (r"nova-", Overhead(100, 1_500, 36_000)),
     (r"gemini", Overhead(0, 300, 5_000)),
 )
 

@@ -18,6 +18,7 @@ _NOT_SETUP = frozenset(
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "stream", "stream_options"}
     | {"temperature", "top_p", "seed", "metadata", "user", "prompt_cache_key"}
     | {"continuationToken", "continuation_token", "thread", "resumption"}
+    | {"inferenceConfig", "requestMetadata", "options", "message", "chat_history"}
 )
 
 

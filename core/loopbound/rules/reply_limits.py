@@ -37,6 +37,11 @@ _FAMILIES = (
     (r"gemini", 262_144, 65_535),
     (r"deepseek-reasoner", 384_000, 32_768),
     (r"deepseek", 384_000, 8_192),
+    (r"nova-(micro|lite|pro)", 10_000, 10_000),
+    (r"meta\.llama3-[78]0?b", 2_048, 2_048),
+    (r"meta\.llama", 8_192, 8_192),
+    (r"command-r", 4_096, 4_000),
+    (r"command-a-03", 8_192, 8_000),
     (r"grok", 256_000, 16_384),
 )
 

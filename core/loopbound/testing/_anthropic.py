@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 
 from ._bill import Usage
+from ._framing import NAMED_EVENTS
 from ._output import Output, split
 from ._prompt import Block, Prompt, Rejected, Turn, check_cap, check_history, text_of, usable
 from ._values import Json
 
-NAMED_EVENTS = True
+FRAMING = NAMED_EVENTS
 
 
 def read(path: str, body: Json) -> Prompt:

@@ -1,18 +1,18 @@
 """Which API a path belongs to, and how its replies become bytes."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Protocol
 
-from . import _anthropic, _chat, _embeddings, _gemini, _responses
+from . import _anthropic, _chat, _cohere, _converse, _embeddings, _gemini, _invoke, _ollama, _responses
+from ._framing import Framing
 from ._output import Output
 from ._prompt import Prompt
 from ._values import Json
 
 
 class Dialect(Protocol):
-    NAMED_EVENTS: bool
+    FRAMING: Framing
 
     def read(self, path: str, body: Json) -> Prompt: ...
     def check(self, prompt: Prompt, body: Json) -> None: ...
@@ -28,19 +28,31 @@ ROUTES: list[tuple[str, str, Dialect]] = [
     ("/v1/messages", "anthropic", _anthropic),
     (":generateContent", "gemini", _gemini),
     (":streamGenerateContent", "gemini", _gemini),
+    ("/converse", "converse", _converse),
+    ("/converse-stream", "converse", _converse),
+    ("/invoke", "invoke", _invoke),
+    ("/invoke-with-response-stream", "invoke", _invoke),
+    ("/api/chat", "ollama", _ollama),
+    ("/api/generate", "ollama", _ollama),
+    ("/v2/chat", "cohere", _cohere),
     ("/embeddings", "embeddings", _chat),
     (":embedContent", "embeddings", _gemini),
     (":batchEmbedContents", "embeddings", _gemini),
     ("/responses/input_tokens", "count_tokens", _responses),
     ("/messages/count_tokens", "count_tokens", _anthropic),
     (":countTokens", "count_tokens", _gemini),
+    ("/count-tokens", "count_tokens", _converse),
 ]
-MODEL_APIS = ("chat", "responses", "anthropic", "gemini")
+MODEL_APIS = ("chat", "responses", "anthropic", "gemini", "converse", "invoke", "ollama", "cohere")
 
 
 def route(method: str, path: str) -> tuple[str, Dialect]:
     for ending, api, dialect in ROUTES:
-        if method == "POST" and path.endswith(ending):
+        if (
+            method == "POST"
+            and path.endswith(ending)
+            and ("/model/" in path or dialect not in (_converse, _invoke))
+        ):
             return api, dialect
     return "other", _chat
 
@@ -54,22 +66,22 @@ def embed(dialect: Dialect, path: str, body: Json) -> tuple[str, Json, int]:
 
 
 def count(dialect: Dialect, prompt: Prompt) -> Json:
-    return {"totalTokens" if dialect is _gemini else "input_tokens": prompt.tokens}
+    return {
+        "totalTokens"
+        if dialect is _gemini
+        else "inputTokens"
+        if dialect is _converse
+        else "input_tokens": prompt.tokens
+    }
 
 
-def encode(body: Json) -> bytes:
-    return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+def headers(dialect: Dialect, output: Output) -> dict[str, str]:
+    """The headers of a plain reply."""
+    return _invoke.headers(output) if dialect is _invoke else {}
 
 
 def stream(dialect: Dialect, output: Output, body: Json, extra: Sequence[Json]) -> Iterator[bytes]:
-    """Server-sent events, with `extra` after the first."""
+    """The events, with `extra` after the first."""
     events = dialect.events(output, body)
     first = list(islice(events, 1))  # now, so that a reply which cannot be written fails before the headers
-    return (_frame(event, dialect.NAMED_EVENTS) for event in chain(first, extra, events))
-
-
-def _frame(event: Json | str, named: bool) -> bytes:
-    if isinstance(event, str):
-        return f"data: {event}\n\n".encode()
-    name = f"event: {event['type']}\n" if named and "type" in event else ""
-    return name.encode() + b"data: " + encode(event) + b"\n\n"
+    return map(dialect.FRAMING.frame, chain(first, extra, events))

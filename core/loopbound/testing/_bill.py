@@ -52,6 +52,7 @@ class Model:
     max_output: int | None = None
     tiers: Mapping[str, str] = field(default_factory=dict)
     long_context: str | None = None
+    markup: Decimal = Decimal(1)
 
     def cost(self, usage: Usage, tier: str | None) -> Decimal:
         rates = self.tiers.get(tier or "", self.rates)
@@ -60,7 +61,11 @@ class Model:
         # A cache write for an hour costs twice the input rate.
         fresh = usage.input - usage.cached - usage.written + 2 * usage.for_an_hour
         counts = (fresh, usage.output, usage.cached, usage.written - usage.for_an_hour)
-        return sum(n * Decimal(rate) for n, rate in zip(counts, rates.split(), strict=True)) / Decimal(10**6)
+        return (
+            self.markup
+            * sum(n * Decimal(rate) for n, rate in zip(counts, rates.split(), strict=True))
+            / Decimal(10**6)
+        )
 
 
 LIST_PRICES = {
@@ -91,6 +96,11 @@ LIST_PRICES = {
     "gemini-3.1-pro-preview": Model("2 12 0.2 2", 65_536, long_context="4 18 0.4 4"),
     "gemini-3.5-flash": Model("1.5 9 0.15 1.5", 65_536),
     "gemini-2.5-flash": Model("0.3 2.5 0.03 0.3", 65_536),
+    "nova-micro": Model("0.035 0.14 0.00875 0.035", 10_000),
+    "nova-lite": Model("0.06 0.24 0.015 0.06", 10_000),
+    "nova-pro": Model("0.8 3.2 0.2 0.8", 10_000),
+    "llama3-3-70b-instruct": Model("0.72 0.72 0.72 0.72", 8_192),
+    "command-a-03-2025": Model("2.5 10 2.5 2.5", 8_192),
     "text-embedding-3-small": Model("0.02 0 0.02 0.02"),
     "gemini-embedding-001": Model("0.15 0 0.15 0.15"),
 }
@@ -104,7 +114,20 @@ class PriceList:
         """The model of that name, else the one without a `provider/` prefix, else without a date."""
         bare = name.rpartition("/")[2]
         undated = re.sub(r"-(\d{4}-\d\d-\d\d|\d{8}|latest)$", "", bare)
-        return self._models.get(name) or self._models.get(bare) or self._models.get(undated)
+        return (
+            self._models.get(name)
+            or self._models.get(bare)
+            or self._models.get(undated)
+            or self._on_bedrock(bare)
+        )
+
+    def _on_bedrock(self, name: str) -> Model | None:
+        """Claude costs a tenth more there, except through a `global.` profile."""
+        found = re.fullmatch(r"([a-z-]+\.)?(anthropic|amazon|meta)\.(.+?)(-\d{8})?(-v\d(:\d)?)?", name)
+        model = self._models.get(found[3]) if found else None
+        if found and model and found[2] == "anthropic" and found[1] != "global.":
+            return replace(model, markup=Decimal("1.1"))
+        return model
 
     def charge(self, bill: Bill, name: str, usage: Usage, tier: str | None = None, *, times: int = 1) -> Bill:
         model = self.find(name)

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator
 
 from ._bill import Usage
+from ._framing import EVENTS
 from ._output import Call, Output, split
 from ._prompt import Prompt, Rejected, Turn, check_cap, check_history, role_of, text_of, usable
 from ._values import Json
 
-NAMED_EVENTS = False
+FRAMING = EVENTS
 
 
 def model_of(path: str, body: Json) -> str:
@@ -76,7 +77,7 @@ def whole(output: Output, body: Json) -> Json:
         "refusal": None,
     }
     if output.calls:
-        message["tool_calls"] = [_call(call) for call in output.calls]
+        message["tool_calls"] = [tool_call(call) for call in output.calls]
     choices = [
         {"index": index, "message": message, "logprobs": None, "finish_reason": _finish(output)}
         for index in range(output.choices)
@@ -102,7 +103,7 @@ def _deltas(output: Output) -> Iterator[Json]:
     for piece in output.pieces():
         yield {"content": piece}
     for index, call in enumerate(output.calls):
-        yield {"tool_calls": [{"index": index} | _call(call._replace(arguments=""))]}
+        yield {"tool_calls": [{"index": index} | tool_call(call._replace(arguments=""))]}
         for piece in split(call.arguments, 2):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
     yield {}
@@ -118,7 +119,7 @@ def _head(output: Output, kind: str) -> Json:
     }
 
 
-def _call(call: Call) -> Json:
+def tool_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 

@@ -26,4 +26,6 @@ def counted(body: Json) -> Json:
     for name in FOR_CALLS_ONLY:
         if name in body:
             raise Rejected(f"{name}: Extra inputs are not permitted")
+    if isinstance(body.get("input"), dict):  # Bedrock
+        return {**body["input"]["converse"]}
     return {**body.get("generateContentRequest", body)}

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._bill import Usage
+from ._framing import EVENTS
 from ._output import Output
 from ._prompt import Prompt, Turn, check_cap, check_history, role_of, text_of
 from ._values import Json
 
-NAMED_EVENTS = False
+FRAMING = EVENTS
 
 
 def model_of(path: str) -> str:

@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from . import _apis
+from . import _apis, _signature
 from ._bill import USUAL_MAX_OUTPUT, Bill, PriceList, Prices, Usage
 from ._cache import Cache, Cached
 from ._counting import counted
+from ._framing import encode
 from ._output import Output, produce
 from ._prompt import Prompt, Rejected, Turn
 from ._scripts import answers, as_function
@@ -130,6 +131,21 @@ class Provider:
             | {f"{vendor}_API_KEY": DUMMY_KEY for vendor in vendors}
         )
 
+    @property
+    def aws_env(self) -> dict[str, str]:
+        """The variables that point Bedrock's clients here, with dummy keys whose signatures are checked."""
+        urls = (
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+            "AWS_BEDROCK_RUNTIME_ENDPOINT",
+            "ANTHROPIC_BEDROCK_BASE_URL",
+        )
+        return (
+            dict.fromkeys(urls, self.url)
+            | dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), "us-east-1")
+            | {"AWS_ACCESS_KEY_ID": _signature.ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": _signature.SECRET_KEY}
+            | {"AWS_EC2_METADATA_DISABLED": "true"}
+        )
+
     def _respond(self, incoming: Incoming, in_flight: ExitStack) -> Outgoing:
         path = unquote(urlsplit(incoming.target).path)
         api, dialect = _apis.route(incoming.method, path)
@@ -152,10 +168,16 @@ class Provider:
         except MALFORMED as error:
             problem = "" if api == "other" else f"The request is malformed: {type(error).__name__}: {error}"
         request = self._record(incoming, api, path, body, prompt)
+        status = 400
         if api == "count_tokens" and not self.counting:
-            return Outgoing(_apis.encode(dialect.error(404, "Not found.")), Reply(status=404))
+            status, problem = 404, "Not found."
+        elif _signature.is_wrong(incoming):
+            status, problem = (
+                403,
+                "The request signature we calculated does not match the signature you provided.",
+            )
         if api not in _apis.MODEL_APIS:
-            return _refusal(dialect, problem) if problem else Outgoing(_apis.encode(answer))
+            return _refusal(dialect, problem, status) if problem else Outgoing(encode(answer))
         with self._lock:
             self._in_flight.add(id(request))
             self.peak_concurrency = max(self.peak_concurrency, len(self._in_flight))
@@ -164,7 +186,7 @@ class Provider:
             problem = f"The scripted provider cut this run off after {self.cutoff} calls."
         try:
             outgoing = (
-                _refusal(dialect, problem)
+                _refusal(dialect, problem, status)
                 if problem
                 else self._follow_script(dialect, request, prompt, in_flight)
             )
@@ -228,21 +250,22 @@ class Provider:
         raw = reply.raw.encode() if isinstance(reply.raw, str) else reply.raw
         if reply.status >= 300:
             error = dialect.error(reply.status, reply.text or f"Scripted error {reply.status}.")
-            return Outgoing(_apis.encode(error) if raw is None else raw, reply)
+            return Outgoing(encode(error) if raw is None else raw, reply)
         with self._lock:
             cached = self._cache.use(prompt) if self.caching else Cached()
         output = produce(reply, request, prompt, f"{next(self._ids):06}", cached)
         self._charge(output.model, output.billed, output.tier)
         if request.api == "responses":
             self._remember(request, prompt, output)
+        streaming = {"content-type": dialect.FRAMING.content_type}
         if raw is not None:
-            return Outgoing(iter([raw]) if request.stream else raw, reply)
+            return Outgoing(iter([raw]), reply, streaming) if request.stream else Outgoing(raw, reply)
         if request.stream:
             events = _apis.stream(dialect, output, request.body, reply.extra)
             if self.stop_on_close:
                 events = self._billed_as_sent(list(events), output, reply, in_flight)
-            return Outgoing(events, reply)
-        return Outgoing(_apis.encode(dialect.whole(output, request.body)), reply)
+            return Outgoing(events, reply, streaming)
+        return Outgoing(encode(dialect.whole(output, request.body)), reply, _apis.headers(dialect, output))
 
     def _billed_as_sent(
         self, events: list[bytes], output: Output, reply: Reply, in_flight: ExitStack
@@ -282,7 +305,7 @@ class Provider:
             self.bill = self._prices.charge(self.bill, model, usage, tier)
 
 
-def _refusal(dialect: _apis.Dialect, message: str) -> Outgoing:
+def _refusal(dialect: _apis.Dialect, message: str, status: int = 400) -> Outgoing:
     return Outgoing(
-        _apis.encode(dialect.error(400, message)), Reply(status=400, headers={"x-should-retry": "false"})
+        encode(dialect.error(status, message)), Reply(status=status, headers={"x-should-retry": "false"})
     )

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from . import _chat
 from ._bill import Usage
+from ._framing import NAMED_EVENTS
 from ._output import Output, split
 from ._prompt import Prompt, Turn, check_cap, check_history, role_of, text_of, usable
 from ._values import Json
 
-NAMED_EVENTS = True
+FRAMING = NAMED_EVENTS
 error = _chat.error
 
 

@@ -28,6 +28,7 @@ class Outgoing(NamedTuple):
 
     body: bytes | Iterator[bytes]
     reply: Reply = Reply()
+    headers: dict[str, str] = {}
 
 
 # What `respond` puts on the stack ends just before the last bytes leave, or when the client does.
@@ -111,13 +112,17 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionAbortedError
         return data
 
-    def _send_all_but_last(self, body: bytes | Iterator[bytes], reply: Reply) -> bytes:
+    def _send_all_but_last(
+        self, body: bytes | Iterator[bytes], reply: Reply, headers: dict[str, str]
+    ) -> bytes:
         self._wait(reply.delay)
         if reply.drop == "before":
             raise ConnectionAbortedError
         pieces, framing = _frame(body, reply)
         self.send_response(reply.status)
-        for name, value in (framing | {name.lower(): value for name, value in reply.headers.items()}).items():
+        for name, value in (
+            framing | headers | {name.lower(): value for name, value in reply.headers.items()}
+        ).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "HEAD":
@@ -162,10 +167,7 @@ def _frame(body: bytes | Iterator[bytes], reply: Reply) -> tuple[Iterable[bytes]
     chunks = (
         b"%x\r\n%b\r\n" % (len(piece), piece) for piece in (_gzip(body) if reply.gzip else body) if piece
     )
-    return chunks, headers | {
-        "content-type": "text/event-stream; charset=utf-8",
-        "transfer-encoding": "chunked",
-    }
+    return chunks, headers | {"transfer-encoding": "chunked"}
 
 
 def _gzip(pieces: Iterable[bytes]) -> Iterator[bytes]:
