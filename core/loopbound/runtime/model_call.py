@@ -106,7 +106,7 @@ class ModelCall(Call):
         if not self.closing:
             if is_model and not self._observed:
                 if breach := (yield from observe(self.run, self._show)):
-                    return breach
+                    return self._final(breach)
                 self._observed = True
             if breach := self.soft_breach(_DRAWS_ON[self.kind]):
                 return self._final(breach)
