@@ -1,14 +1,15 @@
 """Hard bounds on an agent's model calls, tokens, time and spend."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from loopbound.edges.budget import Budget, wait_for_answer
-from loopbound.edges.install import set_strict
-from loopbound.edges.patches import unpatch
-from loopbound.edges.run import Run, current_run
-from loopbound.edges.telemetry import enable_telemetry
-from loopbound.edges.wrappers import bounded_model, bounded_tool
+from loopbound.api.budget import Budget, wait_for_answer
+from loopbound.api.install import set_strict
+from loopbound.api.run import Run, current_run
+from loopbound.api.telemetry import enable_telemetry
+from loopbound.api.wrappers import bounded_model, bounded_tool
+from loopbound.patching.registry import unpatch
 from loopbound.rules.trim import trim_messages
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.values.caps import Cap
@@ -18,6 +19,11 @@ from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, S
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
+
+# Pickles name a class by its module. These are the modules that the first release's pickles name.
+for _old, _new in {"edges.budget": "api.budget", "runtime.escalation": "admission.escalation"}.items():
+    for _name in (_old, _old.partition(".")[0]):
+        sys.modules[f"loopbound.{_name}"] = sys.modules[f"loopbound.{_new}"]
 
 # An operator's tools are loaded when they are asked for, since a run needs none of them.
 _LATER = {"Store": "stores.store", "open_store": "stores.store", "suggest": "rules.suggest"}

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from loopbound import ToolRule, bounded_tool, open_store
-from loopbound.runtime import watchdog
+from loopbound.lifecycle import watchdog
 from loopbound.stores.sql import database
 from loopbound.testing import Reply
 from tests.stores.agents import asker, budget, elsewhere, forever, until

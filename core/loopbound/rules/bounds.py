@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from loopbound.values.amounts import Amounts, Limits, to_units, to_usd
+from loopbound.values.budget_fields import ACTIONS, Action, BudgetFields
 from loopbound.values.price import Price
-from loopbound.values.terms import ACTIONS, Action, Terms
 from loopbound.values.tools import ToolRule
 
 _BACKSTOPS = frozenset({"tokens", "usd"})
@@ -34,27 +34,26 @@ def as_figure(field: str, units: int) -> Figure:
 class Bounds:
     """A budget's bounds, plus what has been granted since."""
 
-    def __init__(self, terms: Terms, above: "Bounds | None") -> None:
-        self.terms, outermost = terms, above is None
-        self._set = terms.model_fields_set
-        on_limit = terms.on_limit
+    def __init__(self, budget: BudgetFields, above: "Bounds | None") -> None:
+        self.budget, outermost = budget, above is None
+        self._set = budget.model_fields_set
+        on_limit = budget.on_limit
         self._actions: dict[str, Action] = on_limit if isinstance(on_limit, dict) else {"*": on_limit}
         self.base: dict[str, int] = {
             field: in_units(field, figure)
             for field in _NUMERIC
-            if (outermost or field in self._set) and (figure := getattr(terms, field)) is not None
+            if (outermost or field in self._set) and (figure := getattr(budget, field)) is not None
         }
-        self.repeats = terms.repeats if outermost or "repeats" in self._set else None
-        self.reply_tokens = None if self.action("reply_tokens") == "warn" else terms.reply_tokens
+        self.repeats = budget.repeats if outermost or "repeats" in self._set else None
+        self.reply_tokens = None if self.action("reply_tokens") == "warn" else budget.reply_tokens
         self.regrant({})
 
         # The rest takes in the runs above, so that a call need not look at each.
-        self.prices: dict[str, Price | str] = terms.prices
-        self.approver: Callable[..., Any] | None = terms.approver
-        self.token_counter: Callable[..., Any] | None = terms.token_counter
+        self.prices: dict[str, Price | str] = budget.prices
+        self.approver: Callable[..., Any] | None = budget.approver
+        self.token_counter: Callable[..., Any] | None = budget.token_counter
         self.reply_ceiling: int | None = self.reply_tokens
         self.limits_context: bool = "context_tokens" in self.base
-        self.has_checkpoints: bool = "checkpoint_every" in self.base
         self.actions_for_spend: set[Action] = set(map(self.action, _SPEND)) if on_limit != "stop" else set()
         self.may_wrap_up: bool = "wrap_up" in self._actions.values()
         if above:
@@ -63,7 +62,6 @@ class Bounds:
             self.token_counter = self.token_counter or above.token_counter
             self.reply_ceiling = min(filter(None, (self.reply_ceiling, above.reply_ceiling)), default=None)
             self.limits_context |= above.limits_context
-            self.has_checkpoints |= above.has_checkpoints
             self.actions_for_spend |= above.actions_for_spend
             self.may_wrap_up |= above.may_wrap_up
 
@@ -78,6 +76,13 @@ class Bounds:
         """Bounds that the ledger enforces."""
         has_deadline = "seconds" in self.limit and self.action("seconds") != "warn"
         self.deadline = self.limit["seconds"] / 1000 if has_deadline else math.inf
+
+    def use_grant(self, key: str) -> bool:
+        """Use up one go-ahead, if there is one."""
+        has_one = self.grants.get(key, 0) > 0
+        if has_one:
+            self.grants[key] -= 1
+        return has_one
 
     def _is_soft(self, field: str) -> bool:
         return self.action(field) == "warn" or (field in _BACKSTOPS and self.is_default(field))
@@ -99,7 +104,7 @@ class Bounds:
         return general if general in ACTIONS[bound] else "stop"
 
     def tool_rule(self, name: str) -> ToolRule:
-        rules = self.terms.tools
+        rules = self.budget.tools
         named, default = rules.get(name), rules.get("*")
         if named and default:
             return default.model_copy(update={key: getattr(named, key) for key in named.model_fields_set})

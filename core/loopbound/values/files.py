@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.passwords import LIKE_A_SECRET
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
-from loopbound.values.terms import Terms
 from loopbound.values.tools import Breaker, ToolRule
 from loopbound.values.units import parse_count, parse_dollars, parse_seconds
 
-B = TypeVar("B", bound=Terms)
+B = TypeVar("B", bound=BudgetFields)
 Table = dict[str, Any]
 Key = tuple[str, ...]
 

@@ -1,0 +1,38 @@
+"""The kit that adapters are written with. See docs/architecture.md."""
+
+from loopbound.adapter.context import capture, interruptible, labelled, raise_if_stopped, waiting_for_a_person
+from loopbound.adapter.invocation import Adapter, Invocation
+from loopbound.admission.refusal import Halt, is_refusal
+from loopbound.api.model_step import ModelStep
+from loopbound.api.steps import aeach_step, each_step
+from loopbound.api.tool_step import Refusal, ToolStep
+from loopbound.patching.families import patch_family
+from loopbound.patching.optional import optional, when_imported
+from loopbound.patching.registry import HookMissing, once, patch, replace, require
+from loopbound.state.scope import setting
+
+__all__ = [
+    "Adapter",
+    "Halt",
+    "HookMissing",
+    "Invocation",
+    "ModelStep",
+    "Refusal",
+    "ToolStep",
+    "aeach_step",
+    "capture",
+    "each_step",
+    "interruptible",
+    "is_refusal",
+    "labelled",
+    "once",
+    "optional",
+    "patch",
+    "patch_family",
+    "raise_if_stopped",
+    "replace",
+    "require",
+    "setting",
+    "waiting_for_a_person",
+    "when_imported",
+]

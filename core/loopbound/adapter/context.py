@@ -1,0 +1,48 @@
+"""What an adapter can do with the current run, wherever it is called."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from loopbound.admission.escalation import clocks_stopped
+from loopbound.admission.interrupt import abandonable
+from loopbound.admission.refusal import Refused, exceeded
+from loopbound.api.lifetime import GRACE
+from loopbound.state.scope import Within, call_within, current
+
+T = TypeVar("T")
+
+
+def labelled(label: str) -> Within:
+    """A block whose calls are attributed to a node, an agent or a task."""
+    scope = current()
+    return Within(scope and scope._replace(label=label))
+
+
+def capture() -> Callable[[], Within]:
+    """Remember the current run, label and call. The result makes blocks that are back in them."""
+    scope = current()
+    scope = scope and scope._replace(block=None)  # it must outlast the block
+    return lambda: Within(scope)
+
+
+def waiting_for_a_person() -> AbstractContextManager[None]:
+    """A block that the clocks of the current run, and of those above it, leave out."""
+    scope = current()
+    return clocks_stopped(scope.run) if scope else nullcontext()
+
+
+def raise_if_stopped() -> None:
+    """Raise `BudgetExceeded` if the current run has stopped, so that a framework starts nothing new."""
+    if (scope := current()) and (stopped := scope.run.stopped()):
+        raise exceeded(scope.run, stopped)
+
+
+def interruptible(what: str, fn: Callable[[], T]) -> T:
+    """Call sync `fn`. Under a set deadline it gets a thread, and `BudgetExceeded` ends the wait."""
+    if (scope := current()) is None:
+        return fn()
+    try:
+        return abandonable(scope.run, what, lambda: call_within(scope, fn), GRACE)
+    except Refused as refusal:
+        raise exceeded(scope.run, refusal.stopped) from None

@@ -1,0 +1,167 @@
+"""An adapter's runs: one for each invocation of the framework."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from loopbound.admission.actions import store_failed
+from loopbound.admission.effects import Routine, StoreCall, in_store
+from loopbound.admission.wrap_up import is_top
+from loopbound.api.budget import Budget
+from loopbound.api.lifetime import Lifetime
+from loopbound.lifecycle.opening import ledger_of, scope_to_nest_in
+from loopbound.patching.optional import Optional
+from loopbound.state.scope import Scope, current
+from loopbound.stores.ledger import StoreError
+from loopbound.values.caps import Cap
+from loopbound.values.decision import Decision, as_decision
+from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
+
+_RESUME = "resume:"
+
+
+class Adapter:
+    """The part of an adapter object that every framework shares.
+
+    `tenant`, `caps`, `run_id`, `task` and `decision` are values, or functions of the invocation.
+    """
+
+    def __init__(
+        self,
+        budget: Budget | None = None,
+        *,
+        tenant: str | Callable[[Any], str | None] | None = None,
+        caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
+        run_id: str | Callable[[Any], str | None] | None = None,
+        task: str | Callable[[Any], str | None] | None = None,
+        decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
+    ) -> None:
+        if budget is not None and not isinstance(budget, Budget):
+            raise TypeError(f"budget must be a loopbound.Budget, not {type(budget).__name__}.")
+        self.budget = budget
+        caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap) else tuple(caps)
+        self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
+        self._options["decision"] = decision
+        self._runs = _Runs()
+
+    @property
+    def outcome(self) -> Outcome:
+        """The last run's outcome, for scripts."""
+        if self._runs.overlapped:
+            raise RuntimeError(
+                "Runs of this object have overlapped, so it has no one last outcome. "
+                "Open `with budget.start() as run:` around each call and read run.outcome."
+            )
+        if self._runs.last is None:
+            raise RuntimeError("No run of this object has ended yet.")
+        return self._runs.last
+
+
+class _Runs:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.open: set[Invocation] = set()
+        self.overlapped = False
+        self.last: Outcome | None = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # a framework that copies its settings still reports to the user's object
+
+
+class Invocation(Lifetime):
+    """One run of an adapter. Use `call` or `stream`; or `open`, do the work while `active`, and `close`.
+
+    With no budget it joins the run that is open; with none open, `native()` gives the budget.
+    `subject` is what the adapter's functions of the invocation receive. `resumes` is the key that
+    an earlier invocation was paused under, and `decision` answers the question that paused it.
+    `hooks` are the `optional` patches that the run should have.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        subject: object,
+        native: Callable[[], Budget] = Budget,
+        *,
+        resumes: str | None = None,
+        decision: Decision | bool | None = None,
+        hooks: Iterable[Optional] = (),
+    ) -> None:
+        options = {name: each(subject) if callable(each) else each for name, each in adapter._options.items()}
+        given = options.pop("decision")
+        has_own_name = options["tenant"] is not None or options["run_id"] is not None
+        self._outer = scope_to_nest_in(current(), has_own_name=has_own_name)
+        self.budget = adapter.budget or (Budget() if self._outer else native())
+        super().__init__(self.budget, **options)
+        self._runs, self._resumes, self._hooks = adapter._runs, resumes, tuple(hooks)
+        self._answer = given if decision is None else decision
+
+    @property
+    def enforces(self) -> bool:
+        """False in shadow mode, where the framework's own limits are all that ends a runaway."""
+        bounded = [run for run in self._scope.run.chain if run.bounds.base]
+        return not bounded or any(run.bounds.action("model_calls") != "warn" for run in bounded)
+
+    def framework_limit(self, detail: str, limit: float | None = None) -> None:
+        """Record that the framework's own limit ended the work."""
+        self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))
+
+    def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo."""
+        self._scope.run.on_abort(callback)
+        return lambda: self._scope.run.on_abort(callback, wanted=False)
+
+    def _open(self) -> Routine[Self]:
+        options, failure = self._options, None
+        for install in self._hooks:
+            install()
+        if self._resumes is not None and options["run_id"] is None:
+            ledger = ledger_of(self.budget, self._outer and self._outer.run)
+            try:
+                options["run_id"], _ = yield StoreCall(ledger.durable, ledger.get, (_RESUME + self._resumes,))
+            except StoreError as error:
+                failure = error
+        if options["run_id"] and self._answer is not None:
+            self._decision = as_decision(self._answer)
+        yield from super()._open()
+        run = self._scope.run
+        if failure:
+            store_failed(run, failure)
+        with self._runs.lock:
+            self._runs.overlapped |= any(other._scope.run not in run.chain for other in self._runs.open)
+            self._runs.open.add(self)
+        return self
+
+    def _around(self) -> Scope | None:
+        return self._outer
+
+    def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
+        run, outer = self._scope.run, self._outer
+        try:
+            stopped = run.stopped()
+            key = paused if not stopped or stopped.status is Status.PAUSED else None
+            if key is not None or self._resumes is not None:
+                yield from self._remember(key)
+            yield from super()._close(value, error, key)
+        except BudgetExceeded as stop:
+            if paused is None or stop.outcome.status is not Status.PAUSED:
+                raise
+        finally:
+            with self._runs.lock:
+                self._runs.open.discard(self)
+                self._runs.last = outcome = run.outcome
+            if outer and outcome and is_top(outer, outer.run):
+                outer.run.work.inner_run_ended(outcome, value)
+        return self.run.outcome
+
+    def _remember(self, paused: str | None) -> Routine[None]:
+        run = self._scope.run
+        ledger = run.tree.ledger
+        try:
+            if self._resumes is not None and self._resumes != paused:
+                yield in_store(run, ledger.compare_and_set, _RESUME + self._resumes, run.id, None)
+            if paused is not None:
+                old, _ = yield in_store(run, ledger.get, _RESUME + paused)
+                yield in_store(run, ledger.compare_and_set, _RESUME + paused, old, run.id)
+        except StoreError as error:
+            store_failed(run, error)

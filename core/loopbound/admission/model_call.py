@@ -1,0 +1,141 @@
+"""Admission of a model call, and its charge."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from loopbound.admission import wrap_up
+from loopbound.admission.accounts import RunAccount
+from loopbound.admission.actions import stop_or_warn
+from loopbound.admission.breach import Breach
+from loopbound.admission.call import Call, drain
+from loopbound.admission.effects import Routine
+from loopbound.admission.hold import Hold
+from loopbound.admission.loops import observe
+from loopbound.admission.refusal import Refused
+from loopbound.rules.prices import Rates, rates_for
+from loopbound.rules.repeats import Detector, Loop
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope
+from loopbound.stores.ledger import Step
+from loopbound.values.amounts import Amounts, to_units
+from loopbound.values.exchange import Reply, Tokens, ToolResult
+from loopbound.values.outcome import Stop
+
+_DRAWS_ON = {"model": Amounts(1, 0, 1, 1, 1, 1), "embedding": Amounts(0, 0, 1, 1, 1, 1)}
+
+
+class ModelCall(Call):
+    """What calls on and off the wire have in common."""
+
+    wraps_up: RunState | None = None
+    """The run whose last call this is."""
+    taken_over = False
+    """It has the hold of a call that was admitted above the wire, so a later stop does not refuse it."""
+    results: Sequence[ToolResult] = ()
+    """The tool results that its request shows."""
+    thread = -1
+    """Its conversation."""
+    _passed = False  # it went by once while a wrap-up was due
+    _observed = False
+
+    def __init__(self, scope: Scope, kind: str, name: str, host: str, *, offers_tools: bool) -> None:
+        super().__init__(scope, kind, name)
+        self.host, self.offers_tools = host, offers_tools
+
+    @abstractmethod
+    def reserve(self, accounts: list[RunAccount]) -> Routine[Breach | bool]: ...
+
+    def rates(self, model: str) -> Rates | None:
+        return rates_for(model, self.host, self.run.bounds.prices) if model else None
+
+    def outlasts_stop_of(self, run: RunState) -> bool:
+        return self.taken_over or run is self.wraps_up
+
+    def can_become_wrap_up(self) -> bool:
+        return self.kind == "model" and not self.wraps_up
+
+    def begin(self, *, is_async: bool) -> Routine[None]:
+        """`admit`. A task's error would cancel its siblings, so its refusal first lets their calls finish."""
+        if isinstance(outer := self.scope.model_call, ModelCall):
+            self._take_over(outer)
+        self._turn = self.plan.traffic.join(self.thread)
+        try:
+            yield from self.admit()
+        except Refused as refusal:
+            if is_async and refusal.stopped.run.stopping.reason:
+                yield from drain(refusal.stopped.run)
+            raise
+        if self.run.bounds.may_wrap_up and self.kind == "model":
+            for run in self.run.chain:
+                if wrap_up.is_top(self.scope, run):
+                    run.wrap_up.note_agent_call(offers_tools=self.offers_tools)
+
+    def _take_over(self, outer: "ModelCall") -> None:
+        with self.run.tree.lock:
+            if outer.hold.is_open and outer.run is self.run and self.kind == "model":
+                self.hold, outer.hold = outer.hold, Hold(outer.scope, outer.kind, outer.name, self.plan.holds)
+                self.hold.hand_over(self.scope, self.name)
+                self.wraps_up, self.taken_over, self._passed = outer.wraps_up, True, outer._passed
+                self.plan.traffic.leave(outer._turn)
+
+    def attempt(self) -> Routine[Breach | bool]:
+        run, plan, is_model = self.run, self.plan, self.kind == "model"
+        if is_model and run.bounds.may_wrap_up and not self.wraps_up:
+            self.wraps_up = wrap_up.claim(self.scope, offers_tools=self.offers_tools, passed=self._passed)
+            self._passed = any(each.wrap_up.due for each in run.chain)
+        if self.wraps_up:
+            return (yield from self.reserve(plan.totals))
+        if is_model and not self._observed:
+            if breach := (yield from observe(run, self._show)):
+                return breach
+            self._observed = True
+        if plan.has_soft_bounds and (breach := self.soft_breach(_DRAWS_ON[self.kind])):
+            return breach
+        counts_to_checkpoint = plan.checkpoints and is_model and not self.scope.verifying
+        return (
+            yield from self.reserve(plan.totals + plan.checkpoints if counts_to_checkpoint else plan.totals)
+        )
+
+    def _show(self, detector: Detector, state: object) -> Loop | None:
+        return detector.before_model(self.results, state)
+
+    def unpriced(self, model: str) -> bool:
+        """Returns whether that stopped a run, as it does under a money cap that the user set."""
+        advice = f"Give it one with Budget(prices={{{model!r}: Price(input=..., output=...)}})."
+        for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
+            if balance.limits.usd is not None and not each.account.shadow:
+                detail = f'Stopped because model "{model}" has no known price, so a money cap cannot hold. '
+                if stop_or_warn(each.run, Stop(bound="unpriced", detail=detail + advice)):
+                    return True
+                each.run.tally.clear_hard()
+        text = f'Model "{model}" has no known price, so usd leaves it out. {advice}'
+        events.warn(self.run, f"unpriced:{model}", text)
+        return False
+
+    def charge(self, reply: Reply, tokens: Tokens, rates: Rates | None) -> Amounts:
+        usd = to_units(reply.usd) if reply.usd is not None else rates.cost(tokens, reply.tier) if rates else 0
+        calls = int(self.kind == "model")
+        return Amounts(calls, 0, tokens.input, tokens.output, tokens.input + tokens.output, usd)
+
+    def take_in(self, reply: Reply, output_tokens: int = 0) -> None:
+        """Show a whole reply to the loop detectors, and keep its text. `output_tokens` is of one choice."""
+        if self.kind != "model":
+            return
+        with self.run.tree.lock:
+            self.plan.traffic.note_reply(self._turn, len(reply.calls), output_tokens)
+            for run in self.run.chain:
+                if run.detector:
+                    run.detector.after_model(reply, self.thread, self._turn.solo, self.results)
+        if self.wraps_up and reply.text and not reply.calls:
+            self.wraps_up.wrap_up.keep_answer(reply.text)
+        if reply.text:
+            self.record(model=self.name, text=reply.text)
+
+    def step(self, amounts: Amounts, *, estimated: bool = False, error: str | None = None) -> Step:
+        return Step(amounts, time.monotonic() - self.began, estimated, error)
+
+    def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
+        self.plan.traffic.leave(self._turn)
+        return self.hold.settle(step, likely)

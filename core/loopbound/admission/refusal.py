@@ -1,0 +1,81 @@
+"""How a stop reaches the code that asked: gently at first, by force if it keeps asking."""
+
+from collections.abc import Iterator
+
+from loopbound.state import events, report
+from loopbound.state.run import RunState, Stopped
+from loopbound.state.stopping import MOST_CALLERS
+from loopbound.state.threads import caller
+from loopbound.values.outcome import BudgetExceeded
+
+MARK = "[loopbound]"
+"""Starts the message of a made-up reply, so that the error an SDK makes of it can be recognised."""
+
+# `Halt` can kill a framework's worker and hang whoever waits for it. So workers get many refusals first,
+# and the thread or task that opened the run, where the run's exit catches it, only a few.
+_OPENER_ASKS = 3
+_WORKER_ASKS = 20
+_TASKS_SECONDS = 0.2
+
+
+class Refused(Exception):
+    """Admission said no. The layers above turn this into what their caller understands."""
+
+    def __init__(self, stopped: Stopped) -> None:
+        super().__init__(f"{MARK} {stopped.stop.detail}")
+        self.stopped = stopped
+
+
+class Halt(BaseException):
+    """Ends code that swallows every refusal. The exit of the stopped run catches it."""
+
+    def __init__(self, stopped: Stopped) -> None:
+        super().__init__(f"{MARK} {stopped.stop.detail}")
+        self._stopped = stopped
+
+
+def refused(run: RunState) -> Refused:
+    """For a run that is known to be stopped."""
+    stopped = run.stopped()
+    assert stopped
+    return Refused(stopped)
+
+
+def count_refusal(stopped: Stopped) -> None:
+    """Raise `Halt` once the caller has gone on asking after several refusals."""
+    run, who = stopped.run, caller()
+    events.announce_stop(run)
+    so_far = run.stopping.count_refusal(who)
+    patience = _WORKER_ASKS if who != run.opener else 1 if run.stopping.aborted else _OPENER_ASKS
+    # A loop can make a new task for each attempt. A fan-out also has many tasks, but is over sooner.
+    many_tasks = who[1] and so_far.callers > _WORKER_ASKS and so_far.seconds > _TASKS_SECONDS
+    if so_far.of_caller > patience or many_tasks or so_far.callers >= MOST_CALLERS:
+        raise Halt(stopped)
+
+
+def exceeded(run: RunState, stopped: Stopped) -> BudgetExceeded:
+    """The refusal for code that is not an HTTP client."""
+    count_refusal(stopped)
+    return BudgetExceeded(report.stopped_outcome(run, stopped))
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            pending += (each.__cause__, each.__context__)
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether `error` is a refusal, or what an SDK, a framework or a handler made of one."""
+    return any(
+        isinstance(each, BudgetExceeded | Halt | Refused) or _is_marked(each) for each in causes(error)
+    )
+
+
+def _is_marked(error: BaseException) -> bool:
+    return any(isinstance(arg, str) and MARK in arg for arg in error.args)

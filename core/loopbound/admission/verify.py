@@ -1,0 +1,17 @@
+"""Ask a budget's verifier about a result."""
+
+from loopbound.admission.effects import Routine
+from loopbound.admission.interrupt import UserCall
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope
+from loopbound.values.outcome import Stop
+
+
+def verify(run: RunState, value: object, what: str) -> Routine[Stop | None]:
+    """The stop that the verifier calls for, if any. What it spends comes from the run."""
+    assert run.budget.verifier
+    scope = Scope(run, "verifier", verifying=True)
+    verdict = yield UserCall("The verifier", run.budget.verifier, (value,), scope, run)
+    if verdict and not isinstance(verdict, str):
+        return None
+    return Stop(bound="verifier", detail=f"The verifier rejected {what}{f': {verdict}' if verdict else '.'}")

@@ -1,0 +1,1 @@
+"""What users call: `Budget`, `Run`, the wrappers and telemetry."""

@@ -1,0 +1,102 @@
+"""The budget, and the ways to run under it."""
+
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from loopbound.admission.escalation import AnswerInStore
+from loopbound.api.block import RunBlock
+from loopbound.api.lifetime import Lifetime
+from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Cap
+from loopbound.values.decision import Decision
+from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, Status
+
+T = TypeVar("T")
+_STREAM_ADVICE = "Pass what a generator function returns: to stream if it is sync, to astream if async."
+
+
+class RunOptions(TypedDict, total=False):
+    tenant: str | None
+    caps: Iterable[Cap]
+    run_id: str | None
+    task: str | None
+    decision: Decision | bool | None
+
+
+class Budget(BudgetFields):
+    """Limits for a run. It is frozen and safe to share: each run has its own counters.
+
+    A bound that is set is hard, None lifts it, and one left at its default is a backstop.
+    """
+
+    def start(self, **options: Unpack[RunOptions]) -> RunBlock:
+        """A run for a `with` or `async with` block. A stop leaves the block as `BudgetExceeded`."""
+        return RunBlock(Lifetime(self, **options))
+
+    def run(self, fn: Callable[[], Any], **options: Unpack[RunOptions]) -> Outcome:
+        """Call `fn` under this budget. A stop is returned; `fn`'s own exceptions pass through."""
+        lifetime = Lifetime(self, **options)
+        with _stop_returned(lifetime):
+            lifetime.call(lambda: None if lifetime.run.stop else _refuse_awaitable(fn()))
+        return lifetime.run.outcome
+
+    async def arun(self, fn: Callable[[], Awaitable[Any]], **options: Unpack[RunOptions]) -> Outcome:
+        """Like `run`, for an async function."""
+        lifetime = Lifetime(self, **options)
+
+        async def work() -> Any:
+            return None if lifetime.run.stop else await fn()
+
+        with _stop_returned(lifetime):
+            await lifetime.acall(work)
+        return lifetime.run.outcome
+
+    def stream(self, iterable: Iterable[T], **options: Unpack[RunOptions]) -> Generator[T, None, None]:
+        """The items of `iterable`, with each step taken in one run. A stop is raised from the stream."""
+        if not isinstance(iterable, Iterable):
+            raise TypeError(
+                f"budget.stream takes an iterable, not {type(iterable).__name__}. {_STREAM_ADVICE}"
+            )
+        return Lifetime(self, **options).stream(iterable)
+
+    def astream(
+        self, async_iterable: AsyncIterable[T], **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[T, None]:
+        """Like `stream`, for an async iterable. The deadline cancels a step, and never the reader."""
+        if not isinstance(async_iterable, AsyncIterable):
+            kind = type(async_iterable).__name__
+            raise TypeError(f"budget.astream takes an async iterable, not {kind}. {_STREAM_ADVICE}")
+        return Lifetime(self, **options).astream(async_iterable)
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str], name: str | None = None) -> Self:
+        """Read a budget from TOML: the top level, or the named budget that inherits from it."""
+        from loopbound.values.files import load_budget
+
+        return load_budget(cls, path, name)
+
+
+def wait_for_answer(timeout: float | None = None) -> Callable[[ApprovalRequest], None]:
+    """An approver that waits for `store.answer` or `loopbound approve`. After `timeout` the run pauses."""
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds, not {timeout!r}.")
+    return AnswerInStore(timeout)
+
+
+@contextmanager
+def _stop_returned(lifetime: Lifetime) -> Iterator[None]:
+    try:
+        yield
+    except BudgetExceeded as error:
+        if error.outcome is not lifetime._scope.run.outcome or error.outcome.status is Status.FAILED:
+            raise
+
+
+def _refuse_awaitable(value: Any) -> Any:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("budget.run takes a sync function. Use `await budget.arun(fn)` for an async one.")
+    return value

@@ -1,0 +1,87 @@
+"""The patches that the core itself needs, and what a run is told of a hook that is missing."""
+
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from loopbound.admission.refusal import Halt
+from loopbound.patching.optional import Optional, optional, when_imported
+from loopbound.patching.registry import HookMissing, once, patch
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.state.scope import call_within, current
+from loopbound.transports import httpx, strict
+
+_GEMINI = "google.genai._api_client"
+_CREWAI = "crewai.task"
+_said_aloud: set[str] = set()
+
+
+def install() -> Iterable[Optional]:
+    """Returns the groups of patches that a run can do without."""
+    once(_install)
+    return _OPTIONAL
+
+
+def _install() -> None:
+    httpx.install()
+    patch(ThreadPoolExecutor, "submit", _submit)
+    when_imported(_GEMINI, _gemini)
+    when_imported(_CREWAI, _crewai)
+
+
+def warn_of_missing(run: RunState, hooks: Iterable[Optional]) -> None:
+    """Each outcome has the warning, and Python's own is given once. Raises if a set bound needs the hook."""
+    for hook in hooks:
+        if not (text := hook.missing):
+            continue
+        for field in hook.needed_by:
+            if any(field in each.budget.model_fields_set and _is_a_limit(each, field) for each in run.chain):
+                raise HookMissing(f"Budget({field}=...) cannot be kept. {text}")
+        is_news = text not in _said_aloud
+        _said_aloud.add(text)
+        events.warn(run, f"hook:{text}", text, hard=hook.hard, aloud=is_news)
+
+
+def _is_a_limit(run: RunState, field: str) -> bool:
+    return getattr(run.budget, field) not in (None, {})
+
+
+def set_strict(on: bool = True) -> None:
+    """Refuse every model request that this process makes outside a run."""
+    install()
+    strict.on = on
+
+
+def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := current()) is None:
+        return original(pool, fn, *args, **kwargs)
+    # A new worker must not keep the run: from Python 3.14 on, a thread can inherit its starter's context.
+    return call_within(None, original, pool, call_within, scope, fn, *args, **kwargs)
+
+
+@optional("If Gemini's async client sends with aiohttp, its calls are not seen")
+def _gemini() -> None:
+    patch(sys.modules[_GEMINI].BaseApiClient, "_use_aiohttp", _use_aiohttp)
+
+
+def _use_aiohttp(original: Callable[..., Any], client: Any) -> Any:
+    """Gemini's async client prefers aiohttp where that is installed, and the hook would not see it."""
+    return current() is None and not strict.on and original(client)
+
+
+@optional("A crew may wait for ever for an async task that ignores a stop")
+def _crewai() -> None:
+    patch(sys.modules[_CREWAI].Task, "_execute_task_async", _wake_the_crew)
+
+
+def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
+    """A crew waits for ever for an async task that a `BaseException` ended, even with no adapter."""
+    try:
+        original(*args)
+    except Halt as halt:
+        args[-1].set_exception(halt)
+
+
+_OPTIONAL = (*httpx.OPTIONAL, _gemini, _crewai)

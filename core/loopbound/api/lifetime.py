@@ -1,0 +1,178 @@
+"""Open a run, do its work inside it, and close it: written once, for blocks, calls and streams."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+from contextlib import AbstractContextManager, aclosing, closing
+from typing import Any, Self, TypeVar
+
+from loopbound.admission.effects import Routine, adrive, drive
+from loopbound.admission.interrupt import cancellable
+from loopbound.admission.refusal import Refused, count_refusal
+from loopbound.api.install import install, warn_of_missing
+from loopbound.api.run import Run
+from loopbound.api.steps import aeach_step, each_step
+from loopbound.lifecycle.ending import close_run
+from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
+from loopbound.patching.optional import Optional
+from loopbound.state import report
+from loopbound.state.scope import Scope, Within, current
+from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Cap
+from loopbound.values.decision import Decision, as_decision
+from loopbound.values.outcome import BudgetExceeded, Outcome
+
+T = TypeVar("T")
+GRACE = 0.2
+"""How long async code has to end by itself after its calls are interrupted, before its task is cancelled."""
+_END: Any = object()
+
+
+class Lifetime:
+    """`open`, do the work while `active`, then `close`. `call` and `stream` do all three."""
+
+    _scope: Scope
+    _outer: Scope | None = None
+    _hooks: tuple[Optional, ...] = ()
+
+    def __init__(
+        self,
+        budget: BudgetFields,
+        *,
+        tenant: str | None = None,
+        caps: Iterable[Cap] = (),
+        run_id: str | None = None,
+        task: str | None = None,
+        decision: Decision | bool | None = None,
+    ) -> None:
+        if decision is not None and run_id is None:
+            raise ValueError("decision= answers a paused run, so it needs that run's run_id=.")
+        self._fields, self._decision = budget, None if decision is None else as_decision(decision)
+        self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
+
+    @property
+    def run(self) -> Run:
+        return self._scope.run.attached(Run)
+
+    def active(self, label: str | None = None) -> AbstractContextManager[None]:
+        """A block in which the work belongs to this run, and is attributed to `label`."""
+        return Within(self._scope if label is None else self._scope._replace(label=label))
+
+    def open(self) -> Self:
+        return drive(self._open())
+
+    async def aopen(self) -> Self:
+        return await adrive(self._open())
+
+    def close(
+        self, value: object = None, *, error: BaseException | None = None, paused: str | None = None
+    ) -> Outcome:
+        """End the run, and return its outcome if the work's `value` or `error` should stand.
+
+        A stop raises `BudgetExceeded`. `paused` is the key that a framework's pause will resume by;
+        with it, a run that waits for a person is returned too. Set `run.partial` first.
+        """
+        return drive(self._close(value, error, paused))
+
+    async def aclose(
+        self, value: object = None, *, error: BaseException | None = None, paused: str | None = None
+    ) -> Outcome:
+        return await adrive(self._close(value, error, paused))
+
+    def _around(self) -> Scope | None:
+        return current()
+
+    def _open(self) -> Routine[Self]:
+        if hasattr(self, "_scope"):
+            raise RuntimeError("This run has been started already. Call budget.start() again for another.")
+        hooks, options = install(), self._options
+        has_own_name = options["tenant"] is not None or options["run_id"] is not None
+        outer = self._outer = scope_to_nest_in(self._around(), has_own_name=has_own_name)
+        run = new_run(self._fields, outer and outer.run, **options)
+        self._scope = outer._replace(run=run, model_call=None, block=None) if outer else Scope(run)
+        warn_of_missing(run, (*hooks, *self._hooks))
+        try:
+            yield from open_run(run, self._decision)
+        except (Exception, GeneratorExit):
+            raise
+        except BaseException as cancellation:
+            yield from close_run(run, cancellation)
+            raise
+        return self
+
+    def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
+        run = self._scope.run
+        run.work.set_value(value)
+        onward = yield from close_run(run, error, paused=paused is not None)
+        if onward is not None and onward is not error:
+            raise onward
+        if onward is None and (stopped := run.stopped()):
+            if stopped.run is not run:  # a loop that starts run after run must end too
+                count_refusal(stopped)
+            raise BudgetExceeded(self.run.outcome) from None
+        return self.run.outcome
+
+    def ending(self, value: Any, error: BaseException | None) -> str | None:
+        """Override this to look at how the work ended. Return a pause's key if the framework has paused."""
+        return None
+
+    def _ended(self, value: object, error: BaseException | None) -> dict[str, Any]:
+        paused = self.ending(value, error)
+        return {"value": value, "error": error if paused is None else None, "paused": paused}
+
+    def call(self, work: Callable[[], T]) -> T:
+        self.open()
+        try:
+            with self.active():
+                value = work()
+        except BaseException as error:
+            self.close(**self._ended(None, error))
+            raise
+        self.close(**self._ended(value, None))
+        return value
+
+    async def acall(self, work: Callable[[], Awaitable[T]]) -> T:
+        await self.aopen()
+        try:
+            with self.active():
+                value = await self._unless_aborted(work())
+        except BaseException as error:
+            await self.aclose(**self._ended(None, error))
+            raise
+        await self.aclose(**self._ended(value, None))
+        return value
+
+    async def until_deadline(self, work: Awaitable[T], label: str | None = None) -> T:
+        """Await `work` in this run. If it outlasts the run, cancel it and raise `BudgetExceeded`."""
+        with self.active(label):
+            return await self._unless_aborted(work)
+
+    async def _unless_aborted(self, work: Awaitable[T]) -> T:
+        run = self._scope.run
+        try:
+            return await cancellable(run, work, GRACE)
+        except Refused as refusal:
+            raise BudgetExceeded(report.stopped_outcome(run, refusal.stopped)) from None
+
+    def stream(self, items: Iterable[T]) -> Generator[T, None, None]:
+        """The run opens at the first step. The reader's own code, between steps, is outside it."""
+        run = self.open()._scope.run
+        try:
+            with closing(each_step(items, self.active)) as steps:
+                while not run.is_aborted() and (item := next(steps, _END)) is not _END:
+                    yield item
+        except BaseException as error:
+            self.close(**self._ended(None, error))
+            raise
+        self.close(**self._ended(run.work.value, None))
+
+    async def astream(self, items: AsyncIterable[T]) -> AsyncGenerator[T, None]:
+        run = (await self.aopen())._scope.run
+        try:
+            async with aclosing(aeach_step(items, self.active)) as steps:
+                while not run.is_aborted():
+                    if (item := await self._unless_aborted(anext(steps, _END))) is _END:
+                        break
+                    yield item
+        except BaseException as error:
+            await self.aclose(**self._ended(None, error))
+            raise
+        await self.aclose(**self._ended(run.work.value, None))

@@ -1,0 +1,156 @@
+"""Put a model call that is seen above the wire through the current run. Outside a run it does nothing."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+from loopbound.admission.effects import Routine, adrive, drive
+from loopbound.admission.interrupt import abandonable, cancellable
+from loopbound.admission.off_wire_call import OffWireCall
+from loopbound.admission.refusal import Refused, exceeded, is_refusal
+from loopbound.dialects import read_value
+from loopbound.state.scope import Within, call_within, current
+from loopbound.transports import strict
+
+T = TypeVar("T")
+_END: Any = object()
+
+
+def _join(chunks: list[Any]) -> object:
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks[-1]
+
+
+class ModelStep:
+    """A model call as a framework sees it. If it sends a request while `active`, it counts once.
+
+    Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`.
+    `prompt` is any value that shows the input; it is looked at only if nothing reaches the wire.
+    """
+
+    def __init__(self, model: str = "", prompt: object = None, *, offers_tools: bool = True) -> None:
+        scope = current()
+        if scope is None and strict.on:
+            raise RuntimeError(strict.DETAIL)
+        self._prompt = prompt
+        self._call = OffWireCall(scope, model, offers_tools=offers_tools) if scope else None
+        self._scope = scope._replace(model_call=self._call) if scope else None
+
+    @property
+    def wrapping_up(self) -> bool:
+        """This is the run's last call. On the wire its tools are switched off for you."""
+        return bool(self._call and self._call.wraps_up)
+
+    def active(self) -> Within:
+        return Within(self._scope)
+
+    def _admit(self, *, is_async: bool) -> Routine[None]:
+        if call := self._call:
+            try:
+                yield from call.begin(is_async=is_async)
+            except Refused as refusal:
+                raise exceeded(call.run, refusal.stopped) from None
+
+    def _finish(self, reply: object, error: BaseException | None, cached: bool) -> Routine[None]:
+        if not ((call := self._call) and self._is_off_the_wire()):
+            return
+        if error:
+            never_left = is_refusal(error) and not call.run.is_aborted()
+            yield from call.settle(None) if never_left else call.failed(error)
+        else:
+            yield from call.cached() if cached else call.finish(read_value(reply), self._prompt)
+
+    def admit(self) -> None:
+        drive(self._admit(is_async=False))
+
+    async def aadmit(self) -> None:
+        await adrive(self._admit(is_async=True))
+
+    def finish(
+        self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
+    ) -> None:
+        drive(self._finish(reply, error, cached))
+
+    async def afinish(
+        self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
+    ) -> None:
+        await adrive(self._finish(reply, error, cached))
+
+    def call(self, body: Callable[[], T]) -> T:
+        if not (call := self._call):
+            return body()
+        self.admit()
+        try:
+            reply = abandonable(call.run, "A model call", lambda: call_within(self._scope, body))
+        except BaseException as error:
+            self.finish(error=error)
+            self._raise_if_interrupted(error)
+            raise
+        self.finish(reply)
+        return reply
+
+    async def acall(self, body: Callable[[], Awaitable[T]]) -> T:
+        if not (call := self._call):
+            return await body()
+        await self.aadmit()
+        try:
+            with self.active():
+                reply = await cancellable(call.run, body())
+        except BaseException as error:
+            await self.afinish(error=error)
+            self._raise_if_interrupted(error)
+            raise
+        await self.afinish(reply)
+        return reply
+
+    def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:
+        """Like `call`, for a reply that is yielded lazily. `join` makes the whole reply of its chunks."""
+        self.admit()
+        seen: list[T] = []
+        try:
+            while (chunk := self._pull(chunks)) is not _END:
+                seen.append(chunk)
+                yield chunk
+        except GeneratorExit:
+            getattr(chunks, "close", tuple)()
+        except BaseException as error:
+            self.finish(error=error)
+            self._raise_if_interrupted(error)
+            raise
+        self.finish(join(seen))
+
+    async def astream(
+        self, chunks: AsyncIterator[T], join: Callable[[list[T]], object] = _join
+    ) -> AsyncIterator[T]:
+        await self.aadmit()
+        seen: list[T] = []
+        try:
+            while (chunk := await self._apull(chunks)) is not _END:
+                seen.append(chunk)
+                yield chunk
+        except GeneratorExit:
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+        except BaseException as error:
+            await self.afinish(error=error)
+            self._raise_if_interrupted(error)
+            raise
+        await self.afinish(join(seen))
+
+    def _is_off_the_wire(self) -> bool:
+        return bool(self._call and self._call.hold.is_open)
+
+    def _pull(self, chunks: Iterator[Any]) -> Any:
+        if not (self._call and self._is_off_the_wire()):
+            return call_within(self._scope, next, chunks, _END)
+        return abandonable(
+            self._call.run, "A model call", lambda: call_within(self._scope, next, chunks, _END)
+        )
+
+    async def _apull(self, chunks: AsyncIterator[Any]) -> Any:
+        with self.active():
+            if not (self._call and self._is_off_the_wire()):
+                return await anext(chunks, _END)
+            return await cancellable(self._call.run, anext(chunks, _END))
+
+    def _raise_if_interrupted(self, error: BaseException) -> None:
+        if isinstance(error, Refused) and self._call:
+            raise exceeded(self._call.run, error.stopped) from None

@@ -1,0 +1,116 @@
+"""A run, as its user sees it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from loopbound.admission.model_call import ModelCall
+from loopbound.lifecycle.ending import CANCELLED
+from loopbound.state import report
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope, Within, call_within, current
+from loopbound.values.outcome import ApprovalRequest, Outcome, Remaining, Status, Stop, Usage
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Run:
+    """One use of a budget. Get one from `budget.start()` or `current_run()`."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    @property
+    def value(self) -> Any:
+        """The result of a `with` block, for the verifier and the outcome."""
+        return self._state.work.value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._state.work.set_value(value)
+
+    @property
+    def run_id(self) -> str:
+        return self._state.id
+
+    @property
+    def tenant(self) -> str | None:
+        return self._state.tenant
+
+    @property
+    def usage(self) -> Usage:
+        return report.usage(self._state)
+
+    @property
+    def remaining(self) -> Remaining:
+        return report.remaining(self._state)
+
+    @property
+    def stop(self) -> Stop | None:
+        """What has stopped this run or one above it."""
+        stopped = self._state.stopped()
+        return stopped.stop if stopped else None
+
+    @property
+    def request(self) -> ApprovalRequest | None:
+        """What a person must decide, if this run or one above it has paused."""
+        stopped = self._state.stopped()
+        return stopped.request if stopped else None
+
+    @property
+    def wrapping_up(self) -> bool:
+        """The `bounded_model` call that the caller is in is the run's last, and should give an answer."""
+        scope = current()
+        return bool(scope and isinstance(scope.model_call, ModelCall) and scope.model_call.wraps_up)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self._state.outcome is None:
+            raise RuntimeError("The run has not ended. Read run.outcome after its block, or run.usage now.")
+        return self._state.outcome
+
+    @property
+    def partial(self) -> Any:
+        """The work that a stop hands back. Until it is set, a list of the replies and tool results so far."""
+        return self._state.work.so_far()
+
+    @partial.setter
+    def partial(self, work: Any) -> None:
+        self._state.work.set_partial(work)
+
+    def undo(self, step: F) -> F:
+        """Register a function, sync or async, to call if the run fails on a bound."""
+        if not callable(step):
+            raise TypeError(f"undo takes a function, not {type(step).__name__}.")
+        self._state.work.add_undo([step])
+        return step
+
+    def cancel(self) -> None:
+        """End the run from any thread, interrupting its calls."""
+        self._state.abort(CANCELLED, Status.CANCELLED)
+
+    def bind(self, fn: F) -> F:
+        """`fn`, under this run wherever it is called. A bare thread needs that."""
+        scope = current()
+        if not scope or scope.run is not self._state:
+            scope = Scope(self._state)
+        scope = scope._replace(block=None)  # it must outlast the block
+
+        async def abound(*args: Any, **kwargs: Any) -> Any:
+            with Within(scope):
+                return await fn(*args, **kwargs)
+
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            return call_within(scope, fn, *args, **kwargs)
+
+        return cast(F, functools.wraps(fn)(abound if inspect.iscoroutinefunction(fn) else bound))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run_id}>"
+
+
+def current_run() -> Run | None:
+    """The innermost run that the calling code is in."""
+    scope = current()
+    return scope.run.attached(Run) if scope else None

@@ -1,1 +1,0 @@
-"""Where user code and libraries meet the runtime."""

@@ -1,0 +1,1 @@
+"""Open a run, watch its deadline, and close it."""

@@ -1,0 +1,41 @@
+"""What happens when a run's time is up."""
+
+from functools import partial
+
+from loopbound.admission.actions import fail_closed, resolve
+from loopbound.admission.breach import NEARLY, out_of_time, tell_if_nearly_used
+from loopbound.admission.effects import Routine, drive
+from loopbound.admission.refusal import Refused
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.state.threads import spawn
+
+
+def check(run: RunState) -> None:
+    """Called on the watchdog's thread, so whatever runs a user's code gets a thread of its own."""
+    limit = run.bounds.limit.get("seconds")
+    if limit is None or run.stopping.aborted:
+        return
+    used = round(run.clock.elapsed() * 1000)
+    if used >= limit * NEARLY and events.has_listeners(run) and run.first("nearly out of time"):
+        spawn(partial(tell_if_nearly_used, run, "seconds", "seconds", used, limit), "event")
+    if used < limit or (action := run.bounds.action("seconds")) == "warn":
+        return
+    if action != "escalate" or run.stopping.reason:
+        run.abort(out_of_time(run).stop)
+    elif run.first(f"asked for time:{limit}"):
+        spawn(partial(drive, ask_for_time(run)), "approver")
+
+
+def ask_for_time(run: RunState) -> Routine[None]:
+    """Afterwards the run has time left, or is stopped."""
+    try:
+        while not run.stopping.reason:
+            since = run.tree.answers
+            if run.seconds_left() > 0:
+                return
+            yield from resolve(out_of_time(run), since)
+    except Refused:
+        pass
+    except Exception as error:
+        fail_closed(run, "more time could not be asked for", error)

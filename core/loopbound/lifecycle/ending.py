@@ -1,0 +1,140 @@
+"""End a run: decide its status, verify, undo, and record it."""
+
+from typing import Any
+
+from loopbound.admission.actions import stop_or_warn, warn_instead
+from loopbound.admission.breach import out_of_time, used_up
+from loopbound.admission.call import drain
+from loopbound.admission.effects import Routine
+from loopbound.admission.interrupt import UserCall
+from loopbound.admission.refusal import Halt, causes, is_refusal
+from loopbound.admission.verify import verify
+from loopbound.lifecycle.deadline import ask_for_time
+from loopbound.lifecycle.record import Record
+from loopbound.state import events, report
+from loopbound.state.run import RunState, Stopped
+from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
+from loopbound.values.text import described
+
+CANCELLED = Stop(bound="killed", detail="The run was cancelled.")
+_SHOWN = 300
+
+
+def close_run(
+    run: RunState, error: BaseException | None = None, *, paused: bool = False
+) -> Routine[BaseException | None]:
+    """Set `run.outcome`. Returns the error that must go on to the caller: None if it is only the stop."""
+    if run.outcome:
+        return error
+    verified = False
+    try:
+        _stop_if_due(run, error)
+        if _may_ask_for_time(run, error):
+            yield from ask_for_time(run)
+        if run.budget.verifier and not (error or paused or run.stopped() or run.work.inner):
+            verified = yield from _verify(run, run.work.value)
+        if stopped := run.stopped():
+            yield from drain(run, tools=True)
+            if stopped.status is Status.FAILED:
+                yield from _undo(run)
+    except GeneratorExit:
+        raise
+    except BaseException as late:  # from the verifier, or a cancellation
+        error = late
+        _stop_if_due(run, error)
+    stopped = run.stopped()
+    is_stop = bool(stopped and error and _is_stop(run, error))
+    if run.wrap_up.begun and isinstance(error, Exception) and not is_refusal(error):
+        # The wrap-up was rejected, or the code could not use a reply without tools. Either is our doing.
+        events.warn(run, "wrap_up:failed", f"The wrap-up ended in {described(error)[:_SHOWN]}")
+        is_stop = True
+    yield from _record(run, _outcome(run, stopped, error, paused, verified))
+    return None if is_stop else error
+
+
+def _is_stop(run: RunState, error: BaseException) -> bool:
+    halts = [each for each in causes(error) if isinstance(each, Halt)]
+    if any(halt._stopped.run in run.chain[1:] for halt in halts):
+        return False  # it is on its way to a run above
+    return is_refusal(error) and (isinstance(error, Exception | Halt | BaseExceptionGroup))
+
+
+def _may_ask_for_time(run: RunState, error: BaseException | None) -> bool:
+    """Work that ends late stands or falls by the person's answer, which may still be to come."""
+    return run.bounds.action("seconds") == "escalate" and not (error or run.stopped())
+
+
+def _stop_if_due(run: RunState, error: BaseException | None) -> None:
+    if run.wrap_up.due:
+        run.stop(run.wrap_up.due, Status.INCOMPLETE)
+    if error and not isinstance(error, Exception | Halt | BaseExceptionGroup):
+        if not run.is_aborted():
+            run.abort(CANCELLED, Status.CANCELLED)
+    elif isinstance(error, BudgetExceeded) and error.outcome.stop and not run.stopped():
+        inner = error.outcome  # a run inside this one stopped, and nothing handled it
+        assert inner.stop
+        run.wrap_up.keep_answer(inner.answer)
+        run.stop(inner.stop, inner.status, inner.request)
+    elif error and is_refusal(error) and not run.stopped():
+        above = next((each for each in run.chain if each.wrap_up.due), None)
+        if above and above.wrap_up.due:  # refused, to keep the last call for a run above
+            run.stop(above.wrap_up.due, Status.INCOMPLETE)
+    if run.seconds_left() <= 0 and not _may_ask_for_time(run, error):
+        run.abort(
+            out_of_time(run).stop, Status.INCOMPLETE if run.bounds.action("seconds") != "fail" else None
+        )
+    _note_shadows(run)
+
+
+def _note_shadows(run: RunState) -> None:
+    """The last call can pass a shadow bound, and no later call is there to find that."""
+    if run.budget.on_limit != "stop":
+        used = {**run.tally.spent._asdict(), "seconds": round(run.clock.elapsed() * 1000)}
+        for field in used.keys() & run.bounds.limit.keys():
+            if run.bounds.action(field) == "warn" and used[field] > run.bounds.limit[field]:
+                warn_instead(run, used_up(run, field, used[field]).stop)
+
+
+def _verify(run: RunState, value: Any) -> Routine[bool]:
+    stop = yield from verify(run, value, "the result")
+    if stop and stop_or_warn(run, stop):
+        run.work.set_partial(value)
+    return not stop
+
+
+def _undo(run: RunState) -> Routine[None]:
+    for number, step in reversed(list(enumerate(run.work.take_undo(), 1))):
+        try:
+            yield UserCall("An undo step", step, (), None)
+        except Exception as error:
+            name = getattr(step, "__name__", type(step).__name__)
+            events.warn(run, f"undo:{number}", f"Undo step {number} ({name}) failed: {described(error)}")
+
+
+def _outcome(
+    run: RunState, stopped: Stopped | None, error: BaseException | None, paused: bool, verified: bool
+) -> Outcome:
+    run.work.inherit_partial()
+    if stopped:
+        if run.work.value is not None:
+            run.work.record({"returned": run.work.value})
+        return report.stopped_outcome(run, stopped)
+    if error:
+        return report.outcome(run, Status.FAILED)
+    if paused:
+        return report.outcome(run, Status.PAUSED)
+    if inner := run.work.inner:
+        return report.outcome(run, inner.status, stop=inner.stop, answer=inner.answer, request=inner.request)
+    return report.outcome(run, Status.COMPLETE, value=run.work.value, verified=verified)
+
+
+def _record(run: RunState, outcome: Outcome) -> Routine[None]:
+    events.announce_stop(run)
+    if run.parent:
+        run.parent.work.add_undo(run.work.take_undo())
+    try:
+        yield from run.attached(Record).write_end(outcome)
+    finally:
+        events.emit(run, "run_ended", stop=outcome.stop, outcome=run.outcome)
+    if run.listeners:
+        yield events.Flush()

@@ -1,0 +1,112 @@
+"""Start a run, or resume one."""
+
+import os
+import uuid
+from collections.abc import Iterable
+
+from loopbound.admission import escalation
+from loopbound.admission.actions import fail_closed
+from loopbound.admission.effects import Routine
+from loopbound.lifecycle.record import Record
+from loopbound.lifecycle.watchdog import watchdog
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope
+from loopbound.state.tree import Tree
+from loopbound.stores import ledger_for
+from loopbound.stores.ledger import Ledger, StoreError
+from loopbound.stores.ledger import RunState as SavedRun
+from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Cap, check_key
+from loopbound.values.decision import Decision
+from loopbound.values.outcome import Status
+
+_MAX_TASK = 200
+MAX_DEPTH = 200
+
+
+def ledger_of(budget: BudgetFields, parent: RunState | None) -> Ledger:
+    return (
+        parent.tree.ledger
+        if parent
+        else ledger_for(budget.store or os.environ.get("LOOPBOUND_STORE") or None)
+    )
+
+
+def scope_to_nest_in(scope: Scope | None, *, has_own_name: bool) -> Scope | None:
+    """A task or a context can outlive its run, and then starts runs that have nothing to do with that one.
+
+    What a stopped run left behind stays inside it, and so cannot spend, unless it names a tenant or an id.
+    """
+    for run in scope.run.chain if scope else ():
+        ended = run.outcome
+        if not ended or not (has_own_name or ended.status in (Status.COMPLETE, Status.CANCELLED)):
+            return scope if scope and run is scope.run else Scope(run)
+    return None
+
+
+def new_run(
+    budget: BudgetFields,
+    parent: RunState | None,
+    *,
+    tenant: str | None,
+    caps: Iterable[Cap],
+    run_id: str | None,
+    task: str | None,
+) -> RunState:
+    """Check what the caller gave, and make the run. Nothing is stored yet."""
+    run_id = uuid.uuid4().hex if run_id is None else check_key("run_id", run_id)
+    if task is not None and not isinstance(task, str):
+        raise TypeError(f"task must be a string, not {type(task).__name__}.")
+    if parent and len(parent.chain) >= MAX_DEPTH:
+        raise RecursionError(f"Runs can nest {MAX_DEPTH} deep, and this one is deeper.")
+    if parent and any(run.id == run_id for run in parent.chain):
+        raise ValueError(f"run_id {run_id!r} is the id of a run that this one is inside.")
+    shared = _shared_accounts(budget, parent, tenant, caps)
+    tree = parent.tree if parent else Tree(ledger_of(budget, None))
+    run = RunState(budget, run_id, parent, tree, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
+    if not tree.ledger.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
+        text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
+        events.warn(run, "store:memory", text, aloud=True)
+    if parent and budget.store and ledger_for(budget.store) is not tree.ledger:
+        text = "This run's store= is not used: a run inside another uses the outermost run's store."
+        events.warn(run, "store:nested", text, aloud=True)
+    return run
+
+
+def _shared_accounts(
+    budget: BudgetFields, parent: RunState | None, tenant: str | None, caps: Iterable[Cap]
+) -> tuple[tuple[str, Cap], ...]:
+    shared = [("caps", cap) for cap in ([caps] if isinstance(caps, Cap) else caps)]
+    if wrong := [cap for _, cap in shared if not isinstance(cap, Cap)]:
+        raise TypeError(f"caps must hold Cap objects, not {type(wrong[0]).__name__}.")
+    if tenant is None and budget.tenant_usd is not None:
+        tenant = parent.tenant if parent else None
+        if tenant is None:
+            raise ValueError("This budget has tenant_usd, so each run needs tenant=.")
+    if tenant is not None:
+        cap = Cap(check_key("tenant", tenant), usd=budget.tenant_usd, period=budget.tenant_period)
+        shared.insert(0, ("tenant_usd", cap))
+    return tuple(shared)
+
+
+def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
+    saved = yield from run.attached(Record).write_start()
+    run.clock.set(0)
+    if saved.resumed:
+        _restore(run, saved)
+        try:
+            if (answered := (yield from escalation.take_answer(run, decision))) and answered.decision:
+                yield from escalation.apply(run, answered, answered.decision)
+        except (StoreError, ValueError) as error:
+            fail_closed(run, "the run's open question could not be read", error)
+    watchdog.watch(run)
+    events.emit(run, "run_started", detail="resumed" * saved.resumed)
+
+
+def _restore(run: RunState, saved: SavedRun) -> None:
+    run.tally.restore(saved.used, estimated=saved.estimated)
+    run.grant(saved.grants)
+    run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
+    if run.detector and saved.memory:
+        run.detector.load(saved.memory)

@@ -1,0 +1,95 @@
+"""A run's record in the store: its start, its end, and what its leftover work changes afterwards."""
+
+from functools import partial
+
+from loopbound.admission import backlog
+from loopbound.admission.actions import store_failed
+from loopbound.admission.effects import Routine, in_store
+from loopbound.lifecycle.watchdog import watchdog
+from loopbound.rules.bounds import as_figure
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.stores.ledger import RunEnd, RunStart, StoreError
+from loopbound.stores.ledger import RunState as SavedRun
+from loopbound.values.outcome import Outcome, Status
+
+
+class Record:
+    def __init__(self, run: RunState) -> None:
+        self._run, self._ledger = run, run.tree.ledger
+        self._is_written = False
+        self._is_queued = False  # its start waits for the store to come back
+
+    def write_start(self) -> Routine[SavedRun]:
+        """A store that fails stops the run and raises nothing. A finished run's id raises."""
+        run, parent_id = self._run, self._run.parent.id if self._run.parent else None
+        limits = {field: str(as_figure(field, units)) for field, units in run.bounds.base.items()}
+        start = RunStart(run.id, run.chain[-1].id, parent_id, run.budget.name, run.task, run.tenant, limits)
+        try:
+            saved: SavedRun = yield in_store(run, self._open, start)
+        except StoreError as error:
+            if not store_failed(run, error):
+                backlog.retry(self._ledger, partial(self._ledger.open_run, start))
+                self._is_queued = True
+            return SavedRun()
+        return saved
+
+    def _open(self, start: RunStart) -> SavedRun:
+        saved = self._ledger.open_run(start)
+        self._is_written = True  # noted here, since a cancelled task never gets the result
+        return saved
+
+    def write_end(self, outcome: Outcome) -> Routine[None]:
+        run, ledger = self._run, self._ledger
+        run.end(outcome, self._amend)
+        with run.tree.lock:
+            memory = run.detector.dump() if run.detector and outcome.status is Status.PAUSED else None
+        end = _end_of(outcome)._replace(memory=memory)
+        try:
+            if self._is_written and not (outcome.stop and outcome.stop.bound == "store"):
+                saved: SavedRun = yield in_store(run, ledger.close_run, end)
+                if ledger.durable:
+                    run.end(_with_other_processes(run.outcome or outcome, saved), self._amend)
+            elif self._is_written or self._is_queued:
+                backlog.retry(ledger, partial(ledger.close_run, end))
+        except StoreError as error:
+            backlog.retry(ledger, partial(ledger.close_run, end))
+            text = f"The end of the run is not recorded yet, because the store failed: {error}"
+            events.warn(run, "store:close", text)
+            run.end(outcome.model_copy(update={"warnings": tuple(run.tally.warnings.values())}), self._amend)
+        finally:
+            watchdog.forget_if_over(run)
+
+    def _amend(self) -> None:
+        """A stream or a task that outlives its run can still reach a bound, or lose its usage."""
+        run, before = self._run, self._run.outcome
+        assert before
+        if run.tally.holds:
+            watchdog.watch(run)
+        reason = run.stopping.reason if before.status is Status.COMPLETE else None
+        if not reason and before.hard == run.tally.hard:
+            return
+        changes = {"hard": run.tally.hard, "warnings": tuple(run.tally.warnings.values())}
+        if reason:
+            status = Status.INCOMPLETE if reason.status is Status.PAUSED else reason.status
+            changes |= {"status": status, "stop": reason.stop, "value": None, "partial": before.value}
+        after = before.model_copy(update=changes)
+        run.end(after, self._amend)
+        write = partial(self._ledger.close_run, _end_of(after)._replace(amends=True))
+        try:
+            write()
+        except StoreError:
+            backlog.retry(self._ledger, write)
+
+
+def _end_of(outcome: Outcome) -> RunEnd:
+    status, seconds = outcome.status.value, outcome.usage.seconds
+    return RunEnd(outcome.run_id, status, outcome.stop, seconds, outcome.hard, warnings=outcome.warnings)
+
+
+def _with_other_processes(outcome: Outcome, saved: SavedRun) -> Outcome:
+    """Another process may have spent from the same run id."""
+    usage = outcome.usage
+    if saved.used.model_calls + saved.used.tool_calls <= usage.model_calls + usage.tool_calls:
+        return outcome
+    return outcome.model_copy(update={"usage": usage._of(saved.used, usage.seconds, saved.estimated)})

@@ -1,0 +1,116 @@
+"""One thread that keeps every run's deadline, and one for each store that keeps in touch with it."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from loopbound.admission.actions import apply_kill
+from loopbound.lifecycle import deadline
+from loopbound.state import events
+from loopbound.state.run import RunState
+from loopbound.state.threads import spawn
+from loopbound.stores.ledger import Ledger, StoreError
+
+NAP = 0.25
+"""The longest sleep between two looks at the deadlines."""
+TICK = 0.02
+"""The shortest."""
+POLL = 0.5
+LINGER = 2.0
+
+
+class Watchdog:
+    """It watches a run until that has ended and holds nothing. Its threads end when there is no work."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._watched: set[RunState] = set()
+        self._polled: set[Ledger] = set()
+        self._wake: threading.Event | None = None  # made with its thread, so after any monkey-patching
+        self.jobs: deque[Callable[[], object]] = deque()
+        """Work from the garbage collector, which may take no lock. Each job gets a thread."""
+
+    def watch(self, run: RunState) -> None:
+        ledger = run.tree.ledger
+        with self._lock:
+            self._watched.add(run)
+            wake, is_polled = self._wake, ledger in self._polled
+            event = self._wake = wake or threading.Event()
+            self._polled.add(ledger)
+        if not wake:
+            spawn(partial(self._keep_deadlines, event), "deadlines")
+        elif run.least_seconds_left() < NAP:
+            wake.set()
+        if not is_polled:
+            spawn(partial(self._keep_in_touch, ledger), "store")
+
+    def forget_if_over(self, run: RunState) -> None:
+        with self._lock:
+            if _is_over(run):
+                self._watched.discard(run)
+
+    def _with_those_above(self) -> set[RunState]:
+        return {each for run in self._watched for each in run.chain}
+
+    def _keep_deadlines(self, wake: threading.Event) -> None:
+        busy = time.monotonic()
+        while True:
+            wake.clear()
+            with self._lock:
+                self._watched = {run for run in self._watched if not _is_over(run)}
+                if (runs := self._with_those_above()) or self.jobs:
+                    busy = time.monotonic()
+                elif time.monotonic() - busy > LINGER:
+                    self._wake = None
+                    return
+            while self.jobs:
+                spawn(self.jobs.popleft(), "cleanup")
+            wake.wait(max(TICK, min([NAP, *map(_look_at, runs)])))
+
+    def _keep_in_touch(self, ledger: Ledger) -> None:
+        busy = time.monotonic()
+        while True:
+            time.sleep(POLL)
+            with self._lock:
+                if runs := [run for run in self._with_those_above() if run.tree.ledger is ledger]:
+                    busy = time.monotonic()
+                elif time.monotonic() - busy > LINGER:
+                    self._polled.discard(ledger)
+                    return
+            if runs:
+                _poll(ledger, runs)
+
+
+def _is_over(run: RunState) -> bool:
+    return run.outcome is not None and not run.tally.holds
+
+
+def _look_at(run: RunState) -> float:
+    """Act on the run's deadline. Returns the seconds until it needs another look."""
+    try:
+        deadline.check(run)
+    except Exception:  # one run's fault must not cost the others their deadlines
+        events.log.exception("Could not check the deadline of run %s.", run.id)
+    return NAP if run.stopping.aborted else run.seconds_left()
+
+
+def _poll(ledger: Ledger, runs: list[RunState]) -> None:
+    try:
+        kills = ledger.poll([run.id for run in runs], {cap.key for run in runs for _, cap in run.caps})
+    except StoreError:
+        return  # the next hold reports it
+    for kill in kills:
+        for run in runs:
+            if not run.stopping.aborted:
+                apply_kill(run, kill)
+
+
+watchdog = Watchdog()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=watchdog.reset)

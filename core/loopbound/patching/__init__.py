@@ -1,0 +1,1 @@
+"""Wrap other libraries' methods, reversibly."""

@@ -1,0 +1,62 @@
+"""Patches that a run can do without, and patches for a library that may be imported later."""
+
+import sys
+from collections.abc import Callable, Collection
+from functools import cache, partial
+
+from loopbound.patching.registry import HookMissing, is_installed, once
+
+Install = Callable[[], object]
+
+
+class Optional:
+    """A group of patches. Calling it installs them, and returns whether the library had all their hooks."""
+
+    def __init__(self, install: Install, lost: str, needed_by: Collection[str], hard: bool) -> None:
+        self._install, self._lost, self.needed_by, self.hard = install, lost, needed_by, hard
+        self.missing: str | None = None
+        """If a hook is missing: which, and what that costs."""
+
+    def __call__(self) -> bool:
+        if not is_installed(self._try):
+            once(self._try)
+        return self.missing is None
+
+    def _try(self) -> None:
+        try:
+            self._install()
+        except (HookMissing, ImportError, AttributeError) as error:
+            self.missing = f"{self._lost.rstrip('.')}. A hook is missing: {error}"
+        else:
+            self.missing = None
+
+
+def optional(
+    lost: str, *, needed_by: Collection[str] = (), hard: bool = True
+) -> Callable[[Install], Optional]:
+    """Mark a function that imports and patches as one whose hooks may be missing.
+
+    `lost` says what a run then goes without. A budget that sets a field in `needed_by` is refused, and
+    `hard=False` says that calls may then spend unseen.
+    """
+    return lambda install: Optional(install, lost, needed_by, hard)
+
+
+def when_imported(module: str, install: Install) -> None:
+    """Call `install` now if `module` is imported, or else as soon as it is."""
+    if module in sys.modules:
+        __import__(module)  # waits, if another thread is still in the middle of importing it
+        once(install)
+    else:
+        _await_import(module, install)
+
+
+@cache
+def _await_import(module: str, install: Install) -> None:
+    from wrapt import register_post_import_hook
+
+    register_post_import_hook(partial(_imported, install), module)
+
+
+def _imported(install: Install, module: object) -> None:
+    once(install)

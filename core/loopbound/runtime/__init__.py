@@ -1,1 +1,0 @@
-"""A run while it lasts: admission, waiting, the deadline and endings."""

@@ -1,0 +1,56 @@
+"""Read a run's state out as usage, what remains, and an outcome."""
+
+from typing import Any
+
+from loopbound.rules.bounds import as_figure
+from loopbound.state.run import RunState, Stopped
+from loopbound.values.amounts import Amounts
+from loopbound.values.outcome import Outcome, Remaining, Status, Usage
+
+
+def usage(run: RunState, *, final: bool = False) -> Usage:
+    """Calls in flight count. In a `final` figure their holds do too, as estimates."""
+    with run.tree.lock:
+        spent, held = run.tally.spent, run.tally.held()
+    if not final:
+        held = Amounts(held.model_calls, held.tool_calls)
+    return Usage._of(spent.plus(held), run.clock.elapsed(), bool(run.tally.estimates or held.tokens))
+
+
+def remaining(run: RunState) -> Remaining:
+    left: dict[str, int] = {}
+    for each in run.chain:
+        held = each.tally.held()
+        used = each.tally.spent.plus(Amounts(held.model_calls, held.tool_calls))._asdict()
+        used["seconds"] = round(each.clock.elapsed() * 1000)
+        for field in used.keys() & each.bounds.limit.keys():
+            room = max(0, each.bounds.limit[field] - used[field])
+            left[field] = min(room, left.get(field, room))
+    return Remaining.model_validate({field: as_figure(field, units) for field, units in left.items()})
+
+
+def outcome(run: RunState, status: Status, **fields: Any) -> Outcome:
+    if status is not Status.COMPLETE:
+        fields.setdefault("partial", run.work.so_far())
+    tally = run.tally
+    with run.tree.lock:
+        return Outcome(
+            status=status,
+            run_id=run.id,
+            name=run.budget.name,
+            usage=usage(run, final=True),
+            usage_by={label: Usage._of(amounts) for label, amounts in tally.by_label.items()},
+            tools=dict(tally.tools),
+            hard=tally.hard,
+            warnings=tuple(tally.warnings.values()),
+            **fields,
+        )
+
+
+def stopped_outcome(run: RunState, stopped: Stopped) -> Outcome:
+    """A run that fails on a bound hands back no work."""
+    partial = None if stopped.status is Status.FAILED else run.work.so_far()
+    answer = stopped.run.wrap_up.answer
+    return outcome(
+        run, stopped.status, stop=stopped.stop, request=stopped.request, answer=answer, partial=partial
+    )

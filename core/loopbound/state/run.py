@@ -1,0 +1,141 @@
+"""The state of one run: who it is, its bounds and clock, and the parts that change as it goes."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from loopbound.rules.bounds import Bounds
+from loopbound.rules.repeats import Detector
+from loopbound.state.clock import Clock
+from loopbound.state.stopping import Reason, Stopping
+from loopbound.state.tally import Tally
+from loopbound.state.threads import caller, running_loop
+from loopbound.state.tree import Tree
+from loopbound.state.work import Messages, Work
+from loopbound.state.wrap_up import WrapUp
+from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Cap
+from loopbound.values.events import Event
+from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
+
+T = TypeVar("T")
+Listener = Callable[[Event], Any]
+
+
+class Stopped(NamedTuple):
+    """A stop, and the run whose stop it is."""
+
+    run: "RunState"
+    stop: Stop
+    status: Status
+    request: ApprovalRequest | None = None
+
+
+class RunState:
+    def __init__(
+        self,
+        budget: BudgetFields,
+        run_id: str,
+        parent: "RunState | None",
+        tree: Tree,
+        *,
+        tenant: str | None,
+        caps: tuple[tuple[str, Cap], ...],
+        task: str | None,
+    ) -> None:
+        self.budget, self.id, self.parent, self.tree, self.task = budget, run_id, parent, tree, task
+        self.tenant: str | None = tenant or (parent.tenant if parent else None)
+        self.caps = caps
+        """Its shared accounts, each with the bound that a stop on it names."""
+        self.chain: tuple[RunState, ...] = (self, *parent.chain) if parent else (self,)
+        """This run and those above it, innermost first."""
+        self.opener, self.loop = caller(), running_loop()
+        self.listeners: tuple[Listener, ...] = parent.listeners if parent else ()
+        if budget.on_event and budget.on_event not in self.listeners:
+            self.listeners += (budget.on_event,)
+
+        self.bounds: Bounds = Bounds(budget, parent.bounds if parent else None)
+        self.clock = Clock()
+        self.detector = Detector(self.bounds.repeats, self._is_polling) if self.bounds.repeats else None
+        self.stopping, self.wrap_up, self.tally = Stopping(tree), WrapUp(tree), Tally(tree)
+        self.work, self.messages = Work(), Messages()
+        self.outcome: Outcome | None = None
+        self._on_late_change: Callable[[], None] | None = None
+        self._attached: dict[object, Any] = {}
+        self._seen: set[str] = set()
+
+    def _is_polling(self, tool: str) -> bool:
+        return any(run.bounds.tool_rule(tool).polling for run in self.chain)
+
+    def attached(self, make: "Callable[[RunState], T]") -> T:
+        """What a layer above keeps for this run. `make(run)` is called the first time."""
+        if make not in self._attached:
+            with self.tree.lock:
+                if make not in self._attached:
+                    self._attached[make] = make(self)
+        return self._attached[make]  # type: ignore[no-any-return]
+
+    def first(self, key: str) -> bool:
+        """True once for each key."""
+        with self.tree.lock:
+            is_new = key not in self._seen
+            self._seen.add(key)
+        return is_new
+
+    def grant(self, totals: Mapping[str, int]) -> None:
+        """Put in force all that has been granted on top of the budget."""
+        self.bounds.regrant(dict(totals))
+        self.tree.count_grant()
+
+    def seconds_left(self) -> float:
+        """Until this run's own deadline, which a shadow bound does not have."""
+        return self.bounds.deadline - self.clock.elapsed()
+
+    def least_seconds_left(self) -> float:
+        """Until the first deadline of this run and those above it."""
+        left = self.bounds.deadline - self.clock.elapsed()
+        return min(left, self.parent.least_seconds_left()) if self.parent else left
+
+    def has_set_deadline(self) -> bool:
+        return any(
+            not run.bounds.is_default("seconds") and run.bounds.deadline < math.inf for run in self.chain
+        )
+
+    def stop(self, stop: Stop, status: Status | None = None, request: ApprovalRequest | None = None) -> bool:
+        """Stop the run. Returns whether this was its first stop. It calls no listener."""
+        if status is None:
+            status = Status.FAILED if self.bounds.action(stop.bound) == "fail" else Status.INCOMPLETE
+        if status is Status.INCOMPLETE and self.wrap_up.due:
+            stop = self.wrap_up.due  # that bound was reached first
+        return self.stopping.set(Reason(stop, status, request))
+
+    def abort(self, stop: Stop, status: Status | None = None) -> None:
+        """Stop the run and interrupt its work."""
+        self.stop(stop, status)
+        self.stopping.abort()
+
+    def own_stop(self) -> Stopped | None:
+        return Stopped(self, *reason) if (reason := self.stopping.reason) else None
+
+    def stopped(self) -> Stopped | None:
+        """The stop of this run, or else of the nearest run above it."""
+        return next((run.own_stop() for run in self.chain if run.stopping.reason), None)
+
+    def is_aborted(self) -> bool:
+        return self.stopping.aborted or (self.parent is not None and self.parent.is_aborted())
+
+    def on_abort(self, interrupt: Callable[[], None], *, wanted: bool = True) -> None:
+        """Begin or cease to call `interrupt`, on any thread, when this run or one above it is aborted."""
+        for run in self.chain:
+            run.stopping.watch(interrupt, wanted=wanted)
+            if wanted and run.stopping.aborted:
+                interrupt()
+
+    def end(self, outcome: Outcome, on_late_change: Callable[[], None]) -> None:
+        self.outcome, self._on_late_change = outcome, on_late_change
+
+    def note_late_change(self) -> None:
+        """Work that outlives a run has taken a hold, or has stopped it, or has cleared `hard`."""
+        for run in self.chain:
+            if run._on_late_change:
+                run._on_late_change()

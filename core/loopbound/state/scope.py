@@ -1,0 +1,180 @@
+"""Where the running code is: in which run, under which label, inside which call.
+
+A context variable holds the answer. A server may take each step of a generator in a fresh context, which
+loses the variable, so a `with` block in a generator is also found by its frame on the stack.
+"""
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar, Token
+from types import FrameType
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
+
+from loopbound.state.run import RunState
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+class OpenCall(Protocol):
+    run: RunState
+
+
+class Scope(NamedTuple):
+    run: RunState
+    label: str = ""
+    model_call: OpenCall | None = None
+    """A model call that was admitted above the wire. The first request inside it takes over its hold."""
+    tool_call: OpenCall | None = None
+    verifying: bool = False
+    block: "Block | None" = None
+    """The `with` block that opened the run."""
+
+
+SCOPE: ContextVar[Scope | None] = ContextVar("loopbound", default=None)
+in_generators: dict[int, Scope] = {}
+"""The innermost open block of each generator that has one, by the id of the generator's frame."""
+_CHOSEN: ContextVar[tuple[Scope | None, int] | None] = ContextVar("loopbound_chosen", default=None)
+"""A scope that `Within` chose inside such a block, with that frame's id."""
+
+
+def current() -> Scope | None:
+    scope = SCOPE.get()
+    if scope is not None and scope.block is not None and scope.block.leave_context():
+        return current()
+    return _from_the_stack(scope) if in_generators else scope
+
+
+def _from_the_stack(scope: Scope | None) -> Scope | None:
+    frame = _nearest_frame()
+    if frame is None or (found := in_generators.get(id(frame))) is None:
+        # `asyncio.to_thread` copies its context before a pool's thread is given the run.
+        return scope or (frame and frame.f_locals["scope"])
+    if (scope and _is_inside(scope, found)) or _CHOSEN.get() == (scope, id(frame)):
+        return scope
+    SCOPE.set(found)  # for the tasks and threads that this step starts
+    return found
+
+
+def _nearest_frame() -> FrameType | None:
+    """The innermost frame that is a generator's with an open block, or that of `call_within`."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and id(frame) not in in_generators and frame.f_code is not call_within.__code__:
+        frame = frame.f_back
+    return frame
+
+
+def _is_inside(scope: Scope, running: Scope) -> bool:
+    return running.run in scope.run.chain and not _is_left_over(scope, running.block)
+
+
+def _is_left_over(scope: Scope | None, block: "Block | None") -> bool:
+    """Whether a generator other than that of `block` left `scope` in the context when it yielded."""
+    return bool(scope and scope.block is not block and scope.block and scope.block.in_generator)
+
+
+class Block:
+    """A `with` block that keeps a run current, wherever the block is resumed or left."""
+
+    def __init__(self, frame: FrameType | None) -> None:
+        """`frame` is that of the code which enters the block."""
+        while frame and _only_hands_on(frame):
+            frame = frame.f_back
+        self.in_generator = bool(frame and frame.f_code.co_flags & _GENERATOR)
+        self._frame_id = id(frame)
+        self._token: Token[Scope | None] | None = None
+        self._is_over = False
+
+    def enter(self, scope: Scope) -> None:
+        self._outer, self._around = SCOPE.get(), in_generators.get(self._frame_id)
+        self._token = SCOPE.set(scope)
+        if self.in_generator:
+            in_generators[self._frame_id] = scope
+
+    def leave(self) -> bool:
+        """Returns whether the block is left in the context in which it was entered."""
+        if self._around:
+            in_generators[self._frame_id] = self._around
+        elif self.in_generator:
+            in_generators.pop(self._frame_id, None)
+        self._is_over, found = True, SCOPE.get()
+        is_current = bool(found and found.block is self) or (
+            _is_left_over(found, self) and not self.in_generator
+        )
+        same_context = self.leave_context()
+        if same_context and not is_current:  # a later block is still open, so go back once it has ended
+            self._token = SCOPE.set(found)
+        elif is_current and not same_context:
+            SCOPE.set(self._outer)
+        return same_context
+
+    def leave_context(self) -> bool:
+        """If the block is over and this is the context that entered it, go back to the scope before it."""
+        if not (self._is_over and (token := self._token)):
+            return False
+        try:
+            SCOPE.reset(token)
+        except (ValueError, RuntimeError):  # another context, or done already
+            return False
+        self._token = None
+        return True
+
+
+def _only_hands_on(frame: FrameType) -> bool:
+    """Whether a frame is contextlib's, or that of a `@contextmanager` function which contextlib enters."""
+    if frame.f_code.co_flags & _GENERATOR and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals is vars(contextlib)
+
+
+class Within:
+    """Put a block in a scope. It may be left from another context, as hooks and generators do."""
+
+    __slots__ = ("_before", "_chosen", "_scope")
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._before, self._chosen = SCOPE.get(), _CHOSEN.get()
+        SCOPE.set(self._scope)
+        if in_generators:
+            _CHOSEN.set((self._scope, id(_nearest_frame())))
+
+    def __exit__(self, *_: object) -> None:
+        if (found := SCOPE.get()) is self._scope or _is_left_over(found, self._scope and self._scope.block):
+            SCOPE.set(self._before)
+            if _CHOSEN.get() is not self._chosen:
+                _CHOSEN.set(self._chosen)
+
+
+def call_within(scope: Scope | None, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    token = SCOPE.set(scope)
+    try:
+        return fn(*args, **kwargs)
+    finally:
+        SCOPE.reset(token)
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """A block in which a context variable has `value`."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _leave_every_run() -> None:
+    """A forked worker outlives the run that happened to start it."""
+    SCOPE.set(None)
+    in_generators.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_every_run)

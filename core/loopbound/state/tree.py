@@ -1,0 +1,38 @@
+"""What an outermost run shares with all the runs inside it."""
+
+import threading
+
+from loopbound.state.signal import Signal
+from loopbound.stores.ledger import Ledger
+
+
+class Tree:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.lock = threading.RLock()
+        self.changed = Signal()
+        """Fires when a call settles, a run stops, or a person has answered."""
+        self.asking = False
+        """A person is being asked, so new calls wait."""
+        self.answers = 0
+        self.grants = 0
+        """How often a run in the tree has been granted more."""
+        self.missed_store = False
+        """A call went ahead while the store was down, so the store may not have counted it yet."""
+
+    def begin_question(self) -> bool:
+        """False if a question is open already."""
+        with self.lock:
+            was_asking, self.asking = self.asking, True
+        return not was_asking
+
+    def end_question(self, *, answered: bool) -> None:
+        self.answers += answered
+        self.asking = False
+        self.changed.fire()
+
+    def count_grant(self) -> None:
+        self.grants += 1
+
+    def note_missed_store(self) -> None:
+        self.missed_store = True

@@ -1,0 +1,70 @@
+"""What a run has got done, and what it has yet to tell its model."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from loopbound.values.outcome import Outcome, Status
+
+JOURNAL_STEPS = 1000
+_UNSET: Any = object()
+
+
+class Work:
+    def __init__(self) -> None:
+        self.value: Any = None
+        self.inner: Outcome | None = None
+        """How an adapter's run directly inside this one stopped, if no model has been called since."""
+        self._journal: deque[dict[str, Any]] = deque(maxlen=JOURNAL_STEPS)
+        self._partial: Any = _UNSET
+        self._undo: list[Callable[[], Any]] = []
+
+    def record(self, entry: dict[str, Any]) -> None:
+        self._journal.append(entry)
+
+    def set_value(self, value: Any) -> None:
+        self.value = value
+
+    def set_partial(self, work: Any) -> None:
+        self._partial = work
+
+    def so_far(self) -> Any:
+        return list(self._journal.copy()) if self._partial is _UNSET else self._partial
+
+    def inner_run_ended(self, outcome: Outcome, value: Any) -> None:
+        self.inner = outcome if outcome.stop or outcome.status is Status.PAUSED else None
+        if outcome.status is Status.COMPLETE and self.value is None:
+            self.value = value
+
+    def went_on(self) -> None:
+        """The code has handled the inner run's stop. A pause stands all the same."""
+        if self.inner and self.inner.status is not Status.PAUSED:
+            self.inner = None
+
+    def inherit_partial(self) -> None:
+        if self._partial is _UNSET and self.inner and self.inner.partial is not None:
+            self._partial = self.inner.partial
+
+    def add_undo(self, steps: Iterable[Callable[[], Any]]) -> None:
+        self._undo += steps
+
+    def take_undo(self) -> list[Callable[[], Any]]:
+        steps, self._undo = self._undo, []
+        return steps
+
+
+class Messages:
+    """Texts that wait for the model's next request, or for the tool call that they deny."""
+
+    def __init__(self) -> None:
+        self.notice: str | None = None
+        self._denials: dict[str, str] = {}
+
+    def set_notice(self, text: str | None) -> None:
+        self.notice = text
+
+    def deny(self, key: str, text: str) -> None:
+        self._denials[key] = text
+
+    def take_denial(self, key: str) -> str | None:
+        return self._denials.pop(key, None)

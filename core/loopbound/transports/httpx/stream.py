@@ -1,0 +1,54 @@
+"""Put a `Stream` between an httpx response and its body."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import cache
+from typing import Any
+
+from loopbound.admission.effects import adrive, drive
+from loopbound.transports.httpx.exchange import HttpxExchange
+from loopbound.transports.stream import Stream
+
+
+class _Body:
+    def __init__(self, exchange: HttpxExchange, response: Any) -> None:
+        self._inner = response.stream
+        self._decoder = exchange.lib.Response(200, headers=response.headers, stream=self._inner)
+        self._is_encoded = "content-encoding" in response.headers
+        self._watcher = Stream(exchange, self._decoder.headers)
+        for name in ("content-encoding", "content-length"):
+            response.headers.pop(name, None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+class _SyncBody(_Body):
+    def __iter__(self) -> Iterator[bytes]:
+        return self._watcher.watch(self._decoder.iter_bytes() if self._is_encoded else self._inner)
+
+    def close(self) -> None:
+        try:
+            drive(self._watcher.close())
+        finally:
+            self._inner.close()
+
+
+class _AsyncBody(_Body):
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._watcher.awatch(self._decoder.aiter_bytes() if self._is_encoded else self._inner)
+
+    async def aclose(self) -> None:
+        try:
+            await adrive(self._watcher.close())
+        finally:
+            await self._inner.aclose()
+
+
+@cache
+def _body_class(lib: Any, is_async: bool) -> type[_Body]:
+    bases = (_AsyncBody, lib.AsyncByteStream) if is_async else (_SyncBody, lib.SyncByteStream)
+    return type("WatchedStream", bases, {})
+
+
+def watch(exchange: HttpxExchange, response: Any) -> None:
+    response.stream = _body_class(exchange.lib, exchange.is_async)(exchange, response)

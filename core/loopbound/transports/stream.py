@@ -1,0 +1,107 @@
+"""Watch a streamed reply on its way to the caller, whichever client reads it."""
+
+import time
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+
+from loopbound.admission.effects import Routine, adrive, drive
+from loopbound.admission.refusal import Refused, exceeded
+from loopbound.dialects.base import StreamReader
+from loopbound.lifecycle.watchdog import watchdog
+from loopbound.state.threads import caller
+from loopbound.transports.exchange import Exchange
+
+
+def _abandon(exchange: Exchange, reader: StreamReader) -> None:
+    with suppress(Refused):  # the run is stopped, and nobody is here to be told
+        drive(exchange.left_early(reader.reply()))
+
+
+class Stream:
+    """Pass the decoded chunks through `watch` or `awatch`, and `close` when the caller does.
+
+    The reply has begun, so a stop is raised as `BudgetExceeded`. One that is dropped unclosed is settled too.
+    """
+
+    def __init__(self, exchange: Exchange, headers: Mapping[str, str]) -> None:
+        self._exchange, self._headers, self._hold = exchange, headers, exchange.call.hold
+        self._reader = exchange.call.request.reader()
+        self._is_open = True
+        self._hold.idle_since = time.monotonic()
+        exchange.on_idle_abort = partial(watchdog.jobs.append, partial(_abandon, exchange, self._reader))
+        self._finalizer = weakref.finalize(self, exchange.on_idle_abort)
+
+    def close(self) -> Routine[None]:
+        return self._end(early=True)
+
+    def _end(self, error: BaseException | None = None, *, early: bool = False) -> Routine[None]:
+        if not self._is_open:
+            return
+        self._is_open = False
+        self._finalizer.detach()
+        exchange, reply = self._exchange, self._reader.reply()
+        try:
+            if error:
+                yield from exchange.failed(error, reply=reply)
+            elif early:
+                yield from exchange.left_early(reply)
+            else:
+                yield from exchange.finished(self._headers, reply)
+        except Refused as refusal:
+            raise exceeded(exchange.run, refusal.stopped) from None
+
+    def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        hold, reader, exchange, now = self._hold, self._reader, self._exchange, time.monotonic
+        hold.owner, hold.idle_since = caller(), None
+        try:
+            for chunk in chunks:
+                shown = reader.feed(chunk)
+                if reader.done:
+                    drive(self._end())
+                elif exchange.interrupted:
+                    exchange.raise_if_aborted()
+                if shown:
+                    hold.idle_since = now()
+                    yield shown
+                    hold.idle_since = None
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            drive(self._end(error))
+            raise
+        rest = reader.flush()
+        drive(self._end())
+        if rest:
+            yield rest
+
+    async def awatch(self, source: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        hold, reader, block, now = self._hold, self._reader, self._exchange.block, time.monotonic
+        hold.owner, hold.idle_since = caller(), None
+        chunks = aiter(source)
+        try:
+            while True:
+                with block:
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    break
+                shown = reader.feed(chunk)
+                if reader.done:
+                    await adrive(self._end())
+                if shown:
+                    hold.idle_since = now()
+                    yield shown
+                    hold.idle_since = None
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            await adrive(self._end(error))
+            raise
+        finally:
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+        rest = reader.flush()
+        await adrive(self._end())
+        if rest:
+            yield rest
