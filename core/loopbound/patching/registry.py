@@ -84,7 +84,9 @@ class _Patch(Switch):
     def _place(self) -> tuple[Any, str, Any]:
         """Where our wrapper goes: under any wrapt proxies (OpenTelemetry's), which must stay outermost."""
         holder, name, found = self.owner, self.name, vars(self.owner).get(self.name, _INHERITED)
-        while type(found) is not found.__class__ and hasattr(found, "_self_wrapper"):
+        while (
+            found is not self.ours and type(found) is not found.__class__ and hasattr(found, "_self_wrapper")
+        ):
             holder, name, found = found, "__wrapped__", found.__wrapped__
         return holder, name, found
 

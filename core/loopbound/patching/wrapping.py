@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 Method = Callable[..., Any]
 
@@ -21,31 +21,14 @@ def wrap(original: Method, wrapper: Method, switch: Switch, version: object) -> 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         return await plain(*args, **kwargs)
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from plain(*args, **kwargs))
+    def proxied(wrapped: Method, instance: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if version not in switch.on:
+            return wrapped(*args, **kwargs)
+        return plain(*args, **kwargs) if instance is None else plain(instance, *args, **kwargs)
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner = plain(*args, **kwargs)
-        step = anext(inner)
-        while True:
-            try:
-                item = await step
-            except StopAsyncIteration:
-                return
-            try:
-                sent = yield item
-            except GeneratorExit:
-                await inner.aclose()
-                raise
-            except BaseException as error:
-                step = inner.athrow(error)
-            else:
-                step = anext(inner) if sent is None else inner.asend(sent)
+    if inspect.isgeneratorfunction(original) or inspect.isasyncgenfunction(original):
+        from wrapt import FunctionWrapper
 
-    kinds: dict[Callable[[Any], bool], Method] = {
-        inspect.iscoroutinefunction: coroutine,
-        inspect.isgeneratorfunction: generator,
-        inspect.isasyncgenfunction: async_generator,
-    }
-    same_kind = next((each for is_kind, each in kinds.items() if is_kind(original)), plain)
-    return functools.wraps(original)(same_kind)
+        # A generator of our own would reach the wrapper only at its first step, perhaps outside the run.
+        return cast(Method, FunctionWrapper(original, proxied))
+    return functools.wraps(original)(coroutine if inspect.iscoroutinefunction(original) else plain)
