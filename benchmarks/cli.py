@@ -68,6 +68,7 @@ def fill(count: int) -> None:
     steps = ((f"{row[0]}-{n}", row[0]) for row in runs for n in range(STEPS))
     with closing(sqlite3.connect("store.db")) as connection, connection:
         connection.execute("PRAGMA cache_size = -200000")
+        connection.execute("UPDATE loopbound_steps SET state = 'settled', estimated = 0, claim = NULL")
         copy(connection, "loopbound_runs", "id", [*columns, "seconds", "spent"], runs)
         copy(connection, "loopbound_steps", "run_id", ["id", "run_id"], steps)
         chats = ((row[0], f"chat:{n}", row[-1]) for n, row in enumerate(runs))

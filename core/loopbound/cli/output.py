@@ -68,19 +68,22 @@ def emit(data: object) -> None:
     print(json.dumps(data, indent=2, default=_jsonable))
 
 
-def emit_rows(rows: Iterable[dict[str, object] | str]) -> None:
+def emit_rows(rows: Iterable[object]) -> None:
     """A long JSON array, written as it is made. A row that is a string is JSON already."""
     opening = "["
     for row in rows:
-        sys.stdout.write(f"{opening}\n  {row if isinstance(row, str) else json.dumps(row)}")
+        sys.stdout.write(f"{opening}\n  {row if isinstance(row, str) else _encode(row)}")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
 
 def _jsonable(value: object) -> object:
     if isinstance(value, BaseModel):
-        return dict(value)
+        return value.__dict__
     return f"{value:f}" if isinstance(value, Decimal) else to_jsonable_python(value)
+
+
+_encode = json.JSONEncoder(default=_jsonable).encode
 
 
 def done(as_json: bool, message: str, **facts: object) -> None:

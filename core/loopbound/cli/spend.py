@@ -1,11 +1,12 @@
 """`spend`."""
 
 import csv
+import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, time
-from decimal import Decimal
+from functools import cache
 from heapq import nlargest
 from operator import attrgetter
 from typing import Annotated
@@ -50,13 +51,13 @@ def spend(
     records = options.connect(store).spend(groups, name=name, tenant=tenant, since=first, until=end)
     listed = _dearest(records, limit or (len(records) if as_csv or as_json else _ROWS))
     columns = [*groups, *_FIGURES]
-    rows = ([_exact(cell) for cell in row] for row in map(attrgetter(*columns), listed))
     if as_json:
-        emit_rows(dict(zip(columns, row, strict=True)) for row in rows)
+        form = "{" + ", ".join(f'"{c}": "%s"' if c.endswith("usd") else f'"{c}": %s' for c in columns) + "}"
+        emit_rows(form % row for row in _rows(listed, groups, json.dumps))
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows([*map(_as_text, map(str, row[: len(groups)])), *row[len(groups) :]] for row in rows)
+        writer.writerows(_rows(listed, groups, _as_text))
     elif records:
         _show(groups, listed, records)
     else:
@@ -77,8 +78,13 @@ def _dearest(records: list[SpendRecord], limit: int) -> list[SpendRecord]:
     return [records[i] for i in sorted(nlargest(limit, range(len(records)), key=lambda i: records[i].usd))]
 
 
-def _exact(cell: object) -> object:
-    return f"{cell:f}" if isinstance(cell, Decimal) else str(cell) if isinstance(cell, date) else cell
+def _rows(
+    records: list[SpendRecord], groups: list[str], quote: Callable[[str], str]
+) -> Iterator[tuple[object, ...]]:
+    cell, places = cache(lambda key: quote(str(key))), list(map(GROUPS.index, groups))
+    for each in records:
+        keys = map(cell, map(each.__getitem__, places))
+        yield *keys, *each[4:8], f"{each.usd:f}", each.estimated_calls, f"{each.estimated_usd:f}"
 
 
 def _as_text(text: str) -> str:

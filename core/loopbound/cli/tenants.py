@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from loopbound.cli import options
-from loopbound.cli.output import Styled, clipped, cost, done, emit, emit_rows, moment, say, short_id, table
+from loopbound.cli.output import Styled, clipped, cost, done, emit_rows, moment, say, short_id, table
 from loopbound.stores.backend import Control, SharedBalance
 from loopbound.stores.records import TenantRecord
 from loopbound.stores.store import Store
@@ -56,8 +56,8 @@ def tenants(
         say("No tenants match.")
     if len(found) > limit:
         say(f"These are the first {limit:,}. Raise --limit for more.")
-    if charges := opened.unconfirmed():
-        say(f"The store has {counted(len(charges), 'unconfirmed charge')}: see `tenants unconfirmed`.")
+    if charges := opened._count_unconfirmed():
+        say(f"The store has {counted(charges, 'unconfirmed charge')}: see `tenants unconfirmed`.")
 
 
 def _json(balance: SharedBalance, control: Control) -> str:
@@ -154,10 +154,10 @@ def unconfirmed(
 ) -> None:
     """List calls that were charged an estimate, because their usage was lost."""
     start, end = options.window(since, until)
-    charges = options.connect(store).unconfirmed(tenant=tenant, since=start, until=end)
+    opened = options.connect(store)
     if as_json:
-        emit(charges)
-    elif not charges:
+        emit_rows(opened._unconfirmed(tenant, start, end, None))
+    elif not (charges := opened.unconfirmed(tenant=tenant, since=start, until=end, limit=limit + 1)):
         say("No unconfirmed charges.")
     else:
         rows = (
@@ -176,8 +176,9 @@ def unconfirmed(
         table(["=charge", "=run", "started (UTC)", "tenant", "name", ">tokens", ">cost"], rows)
         if len(charges) > limit:
             say(f"These are the newest {limit:,}. Raise --limit for more.")
-        total = dollars(sum(step.usage.usd for step in charges))
-        say(f"{counted(len(charges), 'unconfirmed charge')}, ~{total} in all.")
+        else:
+            total = dollars(sum(step.usage.usd for step in charges))
+            say(f"{counted(len(charges), 'unconfirmed charge')}, ~{total} in all.")
         say("Enter what the provider billed with `tenants correct CHARGE DOLLARS` or `tenants correct-all`.")
 
 

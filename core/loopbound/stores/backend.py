@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from loopbound.stores.ledger import Ledger, Step
@@ -32,6 +33,16 @@ class ChargeQuery(NamedTuple):
     until: float | None = None
 
 
+class SpendQuery(NamedTuple):
+    """Days count from 1970, and `first_day` <= the day < `end_day`."""
+
+    by: tuple[str, ...]
+    first_day: int
+    end_day: int
+    tenant: str | None
+    name: str | None
+
+
 class FoundRun(NamedTuple):
     run: StoredRun
     status: str
@@ -52,6 +63,14 @@ class FoundStep(NamedTuple):
 
     def so_far(self, now: float) -> "FoundStep":
         return self._replace(step=self.step._replace(seconds=max(0, now - self.started)))
+
+
+START = attrgetter("started", "id")
+"""The order of steps."""
+
+
+def last(steps: list[FoundStep], count: int | None) -> list[FoundStep]:
+    return steps if count is None else steps[max(0, len(steps) - count) :]
 
 
 def corrected(step: Step, changes: dict[str, int]) -> Step:
@@ -84,7 +103,7 @@ class Control(NamedTuple):
 
 
 class DaySpend(NamedTuple):
-    """A part of one UTC day's spend. `day` counts from 1970, and `name` is the outermost run's."""
+    """A part of one UTC day's spend. `name` is the outermost run's."""
 
     day: int
     tenant: str
@@ -123,8 +142,11 @@ class Backend(Ledger):
         """The shared values whose keys start with `prefix`."""
 
     @abstractmethod
-    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
-        """The estimated charges, in any order: those that were settled so, and dead processes' holds."""
+    def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:
+        """The estimated charges, oldest first: those that were settled so, and dead processes' holds."""
+
+    @abstractmethod
+    def count_unconfirmed(self) -> int: ...
 
     @abstractmethod
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
@@ -146,8 +168,8 @@ class Backend(Ledger):
         """The calls that are in flight, in any order, each with its time so far."""
 
     @abstractmethod
-    def spend(self, first_day: int, end_day: int) -> Iterable[DaySpend]:
-        """The spend from one day up to another. Several entries can have the same day and names."""
+    def spend(self, query: SpendQuery) -> Iterable[DaySpend]:
+        """An entry for each day and group. What it is not grouped by is empty."""
 
     @abstractmethod
     def prune(self, before: float) -> int:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from loopbound.stores import approvals
 from loopbound.stores.backend import (
+    START,
     Backend,
     ChargeQuery,
     Control,
@@ -23,7 +24,9 @@ from loopbound.stores.backend import (
     FoundStep,
     Query,
     SharedBalance,
+    SpendQuery,
     corrected,
+    last,
     revised,
 )
 from loopbound.stores.forks import ForkAware
@@ -345,10 +348,13 @@ class MemoryLedger(Backend, ForkAware):
         with self._lock:
             return {key: value for key, value in self._values.items() if key.startswith(prefix)}
 
-    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
+    def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> list[FoundStep]:
         with self._lock:
-            charges = [found for found, _ in self._estimates.values() if found.state == "unconfirmed"]
-        return [found for found in charges if _is_asked_for(found, query)]
+            charges = [found for found, _ in self._estimates.values() if _is_asked_for(found, query)]
+        return last(sorted(charges, key=START), newest)
+
+    def count_unconfirmed(self) -> int:
+        return len(self.unconfirmed(ChargeQuery()))
 
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
         return self._replace(hold_id, partial(corrected, changes=changes), "corrected")
@@ -411,7 +417,7 @@ class MemoryLedger(Backend, ForkAware):
         with self._lock:
             return [found.so_far(self.clock()) for _, found in self._calls() if found.state == "open"]
 
-    def spend(self, first_day: int, end_day: int) -> Iterable[DaySpend]:
+    def spend(self, query: SpendQuery) -> Iterable[DaySpend]:
         raise StoreError("The memory store keeps no totals by day. Use sqlite:/// or postgresql://.")
 
     def prune(self, before: float) -> int:
@@ -438,7 +444,8 @@ def _state(run: _Run, resumed: bool) -> RunState:
 
 def _is_asked_for(found: FoundStep, query: ChargeQuery) -> bool:
     return (
-        query.tenant in (None, found.tenant)
+        found.state == "unconfirmed"
+        and query.tenant in (None, found.tenant)
         and (query.since is None or found.started >= query.since)
         and (query.until is None or found.started < query.until)
     )

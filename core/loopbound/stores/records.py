@@ -117,26 +117,27 @@ def run_record(found: FoundRun) -> RunRecord:
 
 
 def step_records(steps: list[FoundStep]) -> list[StepRecord]:
-    return [
-        StepRecord(
-            id=found.id,
-            run_id=found.run_id,
-            started=datetime.fromtimestamp(found.started, UTC),
-            kind=found.kind,
-            name=readable(found.name),
-            label=readable(found.label),
-            state=found.state,
-            usage=Usage._of(found.step.amounts, found.step.seconds, found.step.estimated),
-            error=optional(found.step.error),
-            fingerprint=readable(found.step.fingerprint),
-            arguments=optional(found.step.arguments),
-            tenant=found.tenant,
-            cached_tokens=found.step.cached,
-            waited_for_room=found.step.waited_for_room,
-            waited_for_person=found.step.waited_for_person,
-        )
-        for found in sorted(steps, key=lambda found: found.started)
-    ]
+    return [step_record(found) for found in sorted(steps, key=lambda found: found.started)]
+
+
+def step_record(found: FoundStep) -> StepRecord:
+    return StepRecord(
+        id=found.id,
+        run_id=found.run_id,
+        started=datetime.fromtimestamp(found.started, UTC),
+        kind=found.kind,
+        name=readable(found.name),
+        label=readable(found.label),
+        state=found.state,
+        usage=Usage._of(found.step.amounts, found.step.seconds, found.step.estimated),
+        error=optional(found.step.error),
+        fingerprint=readable(found.step.fingerprint),
+        arguments=optional(found.step.arguments),
+        tenant=found.tenant,
+        cached_tokens=found.step.cached,
+        waited_for_room=found.step.waited_for_room,
+        waited_for_person=found.step.waited_for_person,
+    )
 
 
 def tenant_record(balance: SharedBalance, control: Control) -> TenantRecord:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import cache
 from operator import add, attrgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from loopbound.values.amounts import to_usd
 
 GROUPS = ("tenant", "model", "day", "name")
 FIRST_DAY = date(1970, 1, 1)
+_NOTHING = Decimal(0)
 
 
 class SpendRecord(NamedTuple):
@@ -33,21 +35,35 @@ class SpendRecord(NamedTuple):
     """The part of `usd` that is unconfirmed."""
 
 
+def check_groups(by: Sequence[str]) -> tuple[str, ...]:
+    groups = (by,) if isinstance(by, str) else tuple(by)
+    if not groups or len(set(groups)) < len(groups) or not set(groups) <= set(GROUPS):
+        raise ValueError(f"Spend is grouped by one or more of {', '.join(GROUPS)}, each named once.")
+    return groups
+
+
 def add_up(entries: Iterable[DaySpend], by: Sequence[str]) -> list[SpendRecord]:
     """In the order of the groups' values."""
-    if not by or len(set(by)) < len(by) or not set(by) <= set(GROUPS):
-        raise ValueError(f"Spend is grouped by one or more of {', '.join(GROUPS)}, each named once.")
-    key_of = attrgetter(*by, by[0])  # a tuple, even for one group
-    sums: dict[tuple[Any, ...], tuple[int, ...]] = {}
+    key_of = attrgetter(*by)
+    sums: dict[Any, tuple[Any, ...]] = {}
     for entry in entries:
-        key = key_of(entry)
-        sums[key] = tuple(map(add, sums[key], entry[4:])) if key in sums else entry[4:]
-    records = []
+        known = sums.get(key := key_of(entry))
+        sums[key] = (*entry[:4], *map(add, known[4:], entry[4:])) if known else entry
+    by_tenant, by_model, by_day, by_name = (group in by for group in GROUPS)
+    text, records = cache(str), []  # one copy of each name
     for key in sorted(sums):
-        *counts, usd, estimated_calls, estimated_usd = sums.pop(key)
-        tenant, model, day, name = map(dict(zip(by, key, strict=False)).get, GROUPS)
-        groups = tenant, model, None if day is None else FIRST_DAY + timedelta(day), name
-        records.append(
-            SpendRecord._make((*groups, *counts, to_usd(usd), estimated_calls, to_usd(estimated_usd)))
+        day, tenant, name, model, calls, read, cached, written, usd, guesses, guessed = sums.pop(key)
+        record = (
+            text(tenant) if by_tenant else None,
+            text(model) if by_model else None,
+            _date(day) if by_day else None,
+            text(name) if by_name else None,
+            *(calls, read, cached, written, to_usd(usd), guesses, to_usd(guessed) if guessed else _NOTHING),
         )
+        records.append(tuple.__new__(SpendRecord, record))
     return records
+
+
+@cache
+def _date(day: int) -> date:
+    return FIRST_DAY + timedelta(day)

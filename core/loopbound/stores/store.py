@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from loopbound.stores import backend_for
 from loopbound.stores.approvals import PREFIX, Pending
-from loopbound.stores.backend import Backend, ChargeQuery, Control, Query, SharedBalance
+from loopbound.stores.backend import Backend, ChargeQuery, Control, Query, SharedBalance, SpendQuery
 from loopbound.stores.live import LiveRecord, live_records
 from loopbound.stores.records import (
     RunFigures,
@@ -23,10 +23,11 @@ from loopbound.stores.records import (
     StepRecord,
     TenantRecord,
     run_record,
+    step_record,
     step_records,
     tenant_record,
 )
-from loopbound.stores.spend import FIRST_DAY, SpendRecord, add_up
+from loopbound.stores.spend import FIRST_DAY, SpendRecord, add_up, check_groups
 from loopbound.stores.text import readable
 from loopbound.values.amounts import ZERO, to_units, to_usd
 from loopbound.values.caps import check_key
@@ -131,10 +132,27 @@ class Store:
         raise LookupError(f"Run {run_id!r} is not waiting for an answer.")
 
     def unconfirmed(
-        self, *, tenant: str | None = None, since: datetime | None = None, until: datetime | None = None
+        self,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
     ) -> list[StepRecord]:
-        """Calls that were charged an estimate, because their usage was lost or their process died."""
-        return step_records(self._backend.unconfirmed(_charge_query(tenant, since, until)))
+        """Calls that were charged an estimate, because their usage was lost or their process died.
+
+        They are in the order that they started. With `limit`, only the newest.
+        """
+        return list(self._unconfirmed(tenant, since, until, limit))
+
+    def _unconfirmed(
+        self, tenant: str | None, since: datetime | None, until: datetime | None, limit: int | None
+    ) -> Iterator[StepRecord]:
+        _check_limit(limit)
+        return map(step_record, self._backend.unconfirmed(_charge_query(tenant, since, until), limit))
+
+    def _count_unconfirmed(self) -> int:
+        return self._backend.count_unconfirmed()
 
     def correct(
         self,
@@ -166,7 +184,7 @@ class Store:
         """
         billed = _billed(usd, input_tokens, output_tokens)
         _seconds("since", since)
-        charges = self._backend.unconfirmed(_charge_query(tenant, since, until))
+        charges = list(self._backend.unconfirmed(_charge_query(tenant, since, until)))
         shares = {
             field: _shares(total, [getattr(charge.step.amounts, field) for charge in charges])
             for field, total in billed.items()
@@ -240,9 +258,11 @@ class Store:
         until: date | None = None,
     ) -> list[SpendRecord]:
         """What was spent from the UTC day `since` and before `until`, by tenant, model, day or name."""
-        entries = self._backend.spend(_day("since", since or FIRST_DAY), _day("until", until or date.max))
-        wanted = (each for each in entries if name in (None, each.name) and tenant in (None, each.tenant))
-        return add_up(wanted, [by] if isinstance(by, str) else by)
+        days = _day("since", since or FIRST_DAY), _day("until", until or date.max)
+        query = SpendQuery(
+            check_groups(by), *days, tenant and check_key("tenant", tenant), name and check_key("name", name)
+        )
+        return add_up(self._backend.spend(query), query.by)
 
     def prune(self, before: datetime) -> int:
         """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""

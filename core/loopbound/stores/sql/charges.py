@@ -1,10 +1,11 @@
 """Estimated charges, which an operator or late usage can replace."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from heapq import merge
 from typing import Any
 
-from loopbound.stores.backend import ChargeQuery, FoundStep, corrected, revised
+from loopbound.stores.backend import START, ChargeQuery, FoundStep, corrected, last, revised
 from loopbound.stores.ledger import Step
 from loopbound.stores.sql.books import (
     CORRECTED,
@@ -17,7 +18,7 @@ from loopbound.stores.sql.books import (
     pack,
     unpack,
 )
-from loopbound.stores.sql.database import Transaction, locks_of
+from loopbound.stores.sql.database import PAGE, Transaction, locks_of
 from loopbound.stores.sql.holds import cached_of
 from loopbound.stores.sql.runs import SqlLedger
 from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
@@ -35,16 +36,31 @@ _ABOVE = "SELECT parent_id, tenant FROM loopbound_runs WHERE id = ?"
 class SqlCharges(SqlLedger):
     """A dead process's charge is still a row of the holds. Any other is a step that kept its claim."""
 
-    def unconfirmed(self, query: ChargeQuery) -> list[FoundStep]:
+    def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:
         tests = {"r.tenant = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
         tests = {test: value for test, value in tests.items() if value is not None}
-        where = " AND ".join([f"s.state <> '{SETTLED}'", f"s.state = '{UNCONFIRMED}'", *tests])
-        statements = [
-            (f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE {where}", *tests.values())
-            for table, columns in (("steps", STEP_COLUMNS), ("holds", HOLD_COLUMNS))
-        ]
+        where = " AND ".join([f"s.state = '{UNCONFIRMED}'", *tests])
+
+        def read(columns: str, table: str, rest: str = "", *more: object) -> list[FoundStep]:
+            sql = f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE {where} {rest}"
+            return sorted(map(found_step, self.db.read((sql, *tests.values(), *more))[0]), key=START)
+
+        def pages() -> Iterator[FoundStep]:
+            after, rest = (-1.0, ""), f"AND (s.started, s.id) > (?, ?) ORDER BY s.started, s.id LIMIT {PAGE}"
+            while page := read(STEP_COLUMNS, "steps", rest, *after):
+                yield from page
+                after = START(page[-1])
+
         self._sweep()
-        return [found_step(row) for rows in self.db.read(*statements) for row in rows]
+        holds = read(HOLD_COLUMNS, "holds")
+        if newest is None:
+            return merge(holds, pages(), key=START)
+        steps = read(STEP_COLUMNS, "steps", "ORDER BY s.started DESC, s.id DESC LIMIT ?", newest)
+        return last(sorted(holds + steps, key=START), newest)
+
+    def count_unconfirmed(self) -> int:
+        sql = f"SELECT count(*) FROM loopbound_%s WHERE state = '{UNCONFIRMED}'"
+        return sum(rows[0][0] for rows in self.db.read((sql % "steps",), (sql % "holds",)))
 
     def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
         def work(books: Books) -> bool:

@@ -22,6 +22,8 @@ from loopbound.stores.sql.schema import MIGRATIONS
 TIMEOUT = 4.0
 MIGRATION_TIMEOUT = 600.0
 """A migration reads whole tables, however large they have grown."""
+PAGE = 5_000
+"""Long lists are read in pages of this many rows."""
 LOCKS = 1024
 """Names share this many locks, which bounds what one transaction asks of PostgreSQL's lock table."""
 

@@ -8,16 +8,24 @@ from functools import partial
 from math import inf
 from typing import Any, cast
 
-from loopbound.stores.backend import Control, DaySpend, Figures, FoundRun, FoundStep, Query, SharedBalance
+from loopbound.stores.backend import (
+    Control,
+    DaySpend,
+    Figures,
+    FoundRun,
+    FoundStep,
+    Query,
+    SharedBalance,
+    SpendQuery,
+)
 from loopbound.stores.sql import totals
 from loopbound.stores.sql.books import CORRECTED, LAPSED, unpack
 from loopbound.stores.sql.charges import SqlCharges
-from loopbound.stores.sql.database import Transaction, array, locks_of
+from loopbound.stores.sql.database import PAGE, Transaction, array, locks_of
 from loopbound.stores.sql.runs import COLUMNS, load_run
 from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
 from loopbound.stores.text import readable
 
-PAGE = 5_000
 PRUNED_AT_FIRST = 50
 BATCH_SECONDS = 0.2
 """Live runs wait for each batch of a prune, so its size is steered towards this."""
@@ -133,9 +141,9 @@ class SqlStore(SqlCharges):
         rows, now = self.db.transact(lambda tx: (tx.read((sql,))[0], tx.now), create=False)
         return [found_step(row).so_far(now) for row in rows]
 
-    def spend(self, first_day: int, end_day: int) -> Iterator[DaySpend]:
+    def spend(self, query: SpendQuery) -> Iterator[DaySpend]:
         self._sweep()
-        return totals.read(self.db, first_day, end_day)
+        return totals.read(self.db, query)
 
     def prune(self, before: float) -> int:
         def drop(candidates: list[str], tx: Transaction) -> int:

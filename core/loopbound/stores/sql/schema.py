@@ -58,6 +58,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE loopbound_steps ADD COLUMN claim TEXT",
         "UPDATE loopbound_steps SET state = 'unconfirmed' WHERE estimated = 1",
         "CREATE INDEX loopbound_steps_estimated ON loopbound_steps (id) WHERE state <> 'settled'",
+        "CREATE INDEX loopbound_steps_to_check ON loopbound_steps (started, id) WHERE state = 'unconfirmed'",
         """CREATE TABLE loopbound_spend (
             day INTEGER NOT NULL, id TEXT NOT NULL, tenant TEXT NOT NULL, name TEXT NOT NULL,
             model TEXT NOT NULL, calls NUMERIC NOT NULL, input_tokens NUMERIC NOT NULL,

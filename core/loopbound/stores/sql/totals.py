@@ -4,16 +4,16 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopbound.stores.backend import DAY, DaySpend
+from loopbound.stores.backend import DAY, DaySpend, SpendQuery
 from loopbound.stores.ledger import Step
 from loopbound.stores.sql.database import Database, Transaction, digest
 
 _SHARDS = 16
-_PAGE = 10_000
 _SUMS = DaySpend._fields[4:]
 _ADD = f"""INSERT INTO loopbound_spend (id, {", ".join(DaySpend._fields)})
     VALUES (?{", ?" * len(DaySpend._fields)}) ON CONFLICT (day, id)
     DO UPDATE SET {", ".join(f"{name} = loopbound_spend.{name} + excluded.{name}" for name in _SUMS)}"""
+_NEXT_DAY = "SELECT min(day) FROM loopbound_spend WHERE day > ? AND day < ?"
 
 
 class Charge(NamedTuple):
@@ -40,11 +40,14 @@ def add(tx: Transaction, charge: Charge, tenant: str, budget: str) -> None:
     tx.write(_ADD, *key, *(str(charge.sign * each) for each in sums))  # as text, which has no 64-bit limit
 
 
-def read(db: Database, first_day: int, end_day: int) -> Iterator[DaySpend]:
-    sql = f"""SELECT id, {", ".join(DaySpend._fields)} FROM loopbound_spend
-        WHERE (day, id) > (?, ?) AND day < ? ORDER BY day, id LIMIT {_PAGE}"""
-    after = first_day, ""
-    while rows := db.read((sql, *after, end_day))[0]:
-        for row in rows:
-            yield DaySpend._make((*row[1:5], *map(int, row[5:])))
-        after = rows[-1][1], rows[-1][0]
+def read(db: Database, query: SpendQuery) -> Iterator[DaySpend]:
+    """A day at a time, so that no transaction is long."""
+    tests = {"tenant = ?": query.tenant, "name = ?": query.name}
+    tests = {test: value for test, value in tests.items() if value is not None}
+    keys = [key if key in query.by else "''" for key in ("tenant", "name", "model")]
+    sql = f"""SELECT day, {", ".join([*keys, *(f"sum({name})" for name in _SUMS)])} FROM loopbound_spend
+        WHERE {" AND ".join(["day = ?", *tests])} GROUP BY {", ".join(dict.fromkeys(["day", *query.by]))}"""
+    day = query.first_day - 1
+    while (day := db.read((_NEXT_DAY, day, query.end_day))[0][0][0]) is not None:
+        for row in db.read((sql, day, *tests.values()))[0]:
+            yield tuple.__new__(DaySpend, (*row[:4], *map(int, row[4:])))
