@@ -16,15 +16,19 @@ atexit.register(shutil.rmtree, CREWAI_STORAGE, ignore_errors=True)
 
 # Set on import, because the frameworks read these as they are imported.
 for name in list(os.environ):
-    vendors = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+    vendors = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AWS_")
     if name == "LOOPBOUND_STORE" or name.endswith("_API_KEY") or name.startswith(vendors):
         del os.environ[name]
 os.environ.update(
     ANONYMIZED_TELEMETRY="false",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     CREWAI_DISABLE_TELEMETRY="true",
     CREWAI_DISABLE_VERSION_CHECK="true",
     CREWAI_STORAGE_DIR=CREWAI_STORAGE,
     CREWAI_TRACING_ENABLED="false",
+    DSPY_CACHEDIR=os.path.join(CREWAI_STORAGE, "dspy"),
     LANGCHAIN_TRACING_V2="false",
     LANGSMITH_TRACING="false",
     LITELLM_LOCAL_MODEL_COST_MAP="true",
@@ -95,6 +99,13 @@ def _stay_on_loopback():
     refused_hosts.clear()
     if hosts:
         pytest.fail(f"The test tried to reach beyond loopback: {hosts}")
+
+
+@pytest.fixture
+def aws(provider, monkeypatch):
+    """Point Bedrock's clients at the provider, with keys whose signatures it checks."""
+    for name, value in provider.aws_env.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")
