@@ -21,7 +21,7 @@ from loopbound.dialects.shapes import (
     total,
 )
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
+from loopbound.values.exchange import AskedCall, OtherUsage, Reply, Tokens, ToolResult
 
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
@@ -49,15 +49,23 @@ def anthropic_reply(data: Json) -> Reply:
                 if block.get("type") == "tool_use"
             ]
         ),
+        _advice(usage) if "iterations" in usage else (),
+    )
+
+
+def _advice(usage: Json) -> tuple[OtherUsage, ...]:
+    return tuple(
+        OtherUsage(string(part.get("model")), used)
+        for part in objects(usage["iterations"])
+        if part.get("type") == "advisor_message" and (used := _tokens(part))
     )
 
 
 def _tokens(usage: Json) -> Tokens | None:
     if usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
-    # Compaction and advice are billed, but left out of the top-level figures.
-    aside = ("compaction", "advisor_message")
-    parts = [usage, *(part for part in objects(usage.get("iterations")) if part.get("type") in aside)]
+    # Compaction is billed, but left out of the top-level figures.
+    parts = [usage, *(part for part in objects(usage.get("iterations")) if part.get("type") == "compaction")]
     fresh, output, read, write = (
         total(*[part.get(name) for part in parts])
         for name in ("input_tokens", "output_tokens", _READ, _WRITE)
@@ -96,6 +104,8 @@ class Messages(JsonRequest):
         prompt.cap = own_cap(data.get("max_tokens"))
         prompt.tier = "fast" if data.get("speed") == "fast" else "standard"
         self.note_thinking("thinking", "budget_tokens")
+        if data.get("output_format") or obj(data.get("output_config")).get("format"):
+            inputs.output_schema()
         inputs.cache_marks()
         inputs.blocks(data.get("messages"))
         for tool in objects(data.get("tools")):

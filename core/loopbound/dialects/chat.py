@@ -8,7 +8,7 @@ from typing import ClassVar
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.chat_stream import ChatReader, UsageRemover, chat_reply
 from loopbound.dialects.inputs import Inputs
-from loopbound.dialects.openai_usage import describe_model
+from loopbound.dialects.openai_usage import describe_model, describe_reasoning
 from loopbound.dialects.request import DROP, JsonRequest, how_many, own_cap, with_turn
 from loopbound.dialects.shapes import Json, obj, objects, string
 from loopbound.values.exchange import ToolResult
@@ -23,7 +23,7 @@ _HEEDS_NEW = re.compile(r"gpt-\d|claude|gemini")
 _DASHSCOPE = ".aliyuncs.com"
 _OLD_MAY_BE_WEAKER = re.compile(r"qwen|qwq|doubao", re.IGNORECASE)
 _RARE = frozenset(
-    {"n", "best_of", "functions", "thinking", "reasoning", "thinking_budget"}
+    {"n", "best_of", "functions", "thinking", "reasoning", "thinking_budget", "response_format"}
     | {"web_search_options", "data_sources", "plugins", "models", "fallbacks"}
 )
 
@@ -56,7 +56,10 @@ class Chat(JsonRequest):
         data = self.data
         if not data.keys().isdisjoint(_RARE):
             self._describe_options(inputs)
-        self._caps = {name: own_cap(data[name]) for name in _CAPS if data.get(name) is not None}
+        self._caps: dict[str, int | None] = {}
+        for name in _CAPS:
+            if data.get(name) is not None:
+                self._caps[name] = own_cap(data[name])
         if self._caps:
             self._describe_cap()
         describe_model(inputs)
@@ -70,8 +73,10 @@ class Chat(JsonRequest):
         data, prompt = self.data, self.prompt
         prompt.choices = max(how_many(data.get("n"), "n"), how_many(data.get("best_of"), "best_of"))
         prompt.offers_tools = prompt.offers_tools or bool(data.get("functions"))
+        if data.get("response_format"):
+            inputs.output_schema()
         if "reasoning" in data:
-            self.note_thinking("reasoning", "max_tokens")
+            describe_reasoning(self, inputs)
         elif "thinking_budget" in data:
             self.note_thinking("thinking_budget", within_cap=False)
         if not prompt.thinking:

@@ -27,7 +27,8 @@ def chat_reply(data: Json) -> Reply:
         reply.tokens = usage_tokens(usage, "prompt_tokens", "completion_tokens")
         reply.usd = usage_cost(usage)
     if choices:
-        reply.cut = "length" in [choice.get("finish_reason") for choice in choices]
+        for choice in choices:
+            reply.cut |= choice.get("finish_reason") == "length"
         message = choices[0].get("message")
         message = message if isinstance(message, dict) else {}
         content = message.get("content") or choices[0].get("text") or ""
@@ -90,6 +91,8 @@ class ChatReader(EventReader):
             else:
                 self.saw(text)
         self._facts.update({name: value for name, value in event.items() if value})
+        if not event.get("usage") and (usage := obj(event.get("x_groq")).get("usage")):
+            self._facts["usage"], self._usage_is_final = usage, True
         if event.get("usage"):  # some servers put a running total in every chunk
             self._usage_is_final = bool(self._finished) or not choices
 

@@ -11,6 +11,7 @@ from loopbound.values.exchange import Prompt
 HIDDEN_INPUT = 10_000
 """The allowance, in tokens, for input that has no upper bound."""
 
+_CITATION_PROMPT = 1_000
 _AUDIO_BYTES_PER_TOKEN = 16  # a second is at most 32 tokens, and at least 1,000 bytes of base64
 _CACHE_MARK = re.compile(rb'"cache_control": ?\{[^{}]{0,80}\}')
 _PLAIN = frozenset({"text", "input_text", "output_text", "tool_use", "function_call", "thinking"})
@@ -48,13 +49,13 @@ def overhead(model: str) -> Overhead:
 class Inputs:
     """Writes into a prompt what it finds in the request. `finish` completes it."""
 
-    __slots__ = ("_blobs", "_hidden", "_overhead", "prompt")
+    __slots__ = ("_blobs", "_cites", "_has_schema", "_hidden", "_overhead", "prompt")
 
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
         self._overhead = overhead(prompt.model)
         self._blobs: list[str] = []
-        self._hidden = False
+        self._hidden = self._has_schema = self._cites = False
 
     def hidden(self, why: str) -> None:
         self._hidden = True
@@ -71,6 +72,13 @@ class Inputs:
     def background(self) -> None:
         self.prompt.repeatable = False
         self.prompt.unbounded = "it runs in the background"
+
+    def output_schema(self) -> None:
+        """A server explains a schema to the model much as it explains tools."""
+        self._has_schema = True
+
+    def citations(self) -> None:
+        self._cites = True
 
     def image(self, data: str) -> None:
         self._media(data, self._overhead.image)
@@ -107,8 +115,10 @@ class Inputs:
 
     def _is_leaf(self, kind: str, block: Json) -> bool:
         if kind in _PLAIN:
-            pass
-        elif kind in _IMAGES:
+            return True
+        if obj(block.get("citations")).get("enabled"):
+            self.citations()
+        if kind in _IMAGES:
             self.image(_inline(block, kind))
         elif kind in ("input_audio", "audio"):
             self.audio(_inline(block, kind))
@@ -146,8 +156,9 @@ class Inputs:
     def finish(self) -> None:
         prompt = self.prompt
         if not prompt.embedding:
-            prompt.extra_input += self._overhead.template + self._overhead.tools * prompt.offers_tools
-        prompt.extra_input += HIDDEN_INPUT * self._hidden
+            explained = prompt.offers_tools + self._has_schema
+            prompt.extra_input += self._overhead.template + self._overhead.tools * explained
+        prompt.extra_input += HIDDEN_INPUT * self._hidden + _CITATION_PROMPT * self._cites
         if self._blobs:
             prompt.text = _without(prompt.text, self._blobs)
 

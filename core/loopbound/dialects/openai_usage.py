@@ -3,8 +3,11 @@
 from decimal import Decimal
 
 from loopbound.dialects.inputs import Inputs
+from loopbound.dialects.request import JsonRequest
 from loopbound.dialects.shapes import Json, count, money, obj, tokens
 from loopbound.values.exchange import Tokens
+
+_TICKS_PER_USD = 10**10
 
 
 def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens | None:
@@ -38,12 +41,22 @@ def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens
 
 
 def usage_cost(usage: Json) -> Decimal | None:
-    """OpenRouter's charge. With the caller's own key that is only a fee: the provider bills the rest."""
-    cost = money(usage["cost"]) if "cost" in usage else None
+    """The charge that xAI, Perplexity or OpenRouter states."""
+    if ticks := usage.get("cost_in_usd_ticks"):
+        return money(ticks / _TICKS_PER_USD) if type(ticks) is int and ticks.bit_length() < 64 else None
+    stated = usage.get("cost")
+    cost = money(stated.get("total_cost") if isinstance(stated, dict) else stated) if stated else None
     if not usage.get("is_byok"):
         return cost
+    # With the caller's own key, OpenRouter's charge is only a fee: the provider bills the rest.
     upstream = money(obj(usage.get("cost_details")).get("upstream_inference_cost"))
     return upstream + (cost or 0) if upstream else None
+
+
+def describe_reasoning(request: JsonRequest, inputs: Inputs) -> None:
+    request.note_thinking("reasoning", "max_tokens")
+    if obj(request.data["reasoning"]).get("mode") == "pro":
+        inputs.hidden("its model works in several passes in pro mode")
 
 
 def describe_model(inputs: Inputs) -> None:
@@ -54,7 +67,7 @@ def describe_model(inputs: Inputs) -> None:
         inputs.cache_marks()
     else:
         prompt.writes_cache = True  # the models that charge for cache writes make them unasked
-    if "search" in name or "sonar" in name or name.endswith(":online"):
+    if "search" in name or "sonar" in name or "compound" in name or name.endswith(":online"):
         inputs.hosted_tool()
     elif "grok" in name and "non-reasoning" not in name:
         prompt.unbounded = "its model reasons outside the output cap"

@@ -43,6 +43,9 @@ class JsonRequest(ModelRequest):
         self.body, self.data, self.path = body, data, path
         self.streamed = bool(data.get("stream"))
         tier = data.get("service_tier")
+        setup = data.copy()
+        for name in _NOT_SETUP.intersection(data):
+            del setup[name]
         self.prompt = Prompt(
             self.model(),
             body,
@@ -51,7 +54,8 @@ class JsonRequest(ModelRequest):
             offers_tools=bool(data.get("tools")),
             tier=tier if isinstance(tier, str) and tier not in ("", "auto") else None,
             fixed=fixed,
-            setup={name: value for name, value in data.items() if name not in _NOT_SETUP},
+            setup=setup,
+            path=path,
         )
         inputs = Inputs(self.prompt)
         self.describe(inputs)
@@ -107,11 +111,10 @@ class JsonRequest(ModelRequest):
                 budget = min(budget, thinking_under(cap))
             name, *inner = self._thinking_at
             wanted[name] = _with_value(wanted.get(name, data[name]), inner, budget)
-        changes = {
-            name: value
-            for name, value in wanted.items()
-            if data.get(name, DROP) != value and (name not in without or data.get(name) is not None)
-        }
+        changes = {}
+        for name, value in wanted.items():
+            if data.get(name, DROP) != value and (name not in without or data.get(name) is not None):
+                changes[name] = value
         self.added = frozenset(changes)
         if not changes:
             return None

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.image_tool import image_usage
 from loopbound.dialects.inputs import Inputs
-from loopbound.dialects.openai_usage import describe_model, usage_cost, usage_tokens
+from loopbound.dialects.openai_usage import describe_model, describe_reasoning, usage_cost, usage_tokens
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
 from loopbound.dialects.shapes import Json, dump, obj, objects, parse, string, text_of
 from loopbound.dialects.sse import EventReader
@@ -43,6 +44,8 @@ def responses_reply(data: Json) -> Reply:
             web_searches=kinds.count("web_search_call"),
             storage_searches=kinds.count("file_search_call"),
         )
+        if "image_generation_call" in kinds:
+            reply.others = image_usage(data)
     return reply
 
 
@@ -74,7 +77,9 @@ class Responses(JsonRequest):
         prompt.cap = own_cap(data.get("max_output_tokens"))
         prompt.repeatable = not data.get("conversation")
         if "reasoning" in data:
-            self.note_thinking("reasoning", "max_tokens")
+            describe_reasoning(self, inputs)
+        if "text" in data and obj(obj(data["text"]).get("format")).get("schema"):
+            inputs.output_schema()
         describe_model(inputs)
         if data.get("previous_response_id") or data.get("conversation"):
             inputs.server_history()

@@ -46,7 +46,7 @@ def obj(value: object) -> Json:
 
 
 def objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return list(filter(dict.__instancecheck__, value)) if isinstance(value, list) else []
 
 
 def string(value: object) -> str:
@@ -89,7 +89,10 @@ def tokens(
         taken += cached + written
     elif cached + written > taken:  # the same tokens were written and then read
         cached = taken - written
-    units = [(name, n) for name, value in extra.items() if value and (n := count(value))]
+    units = []
+    for name, value in extra.items():
+        if value and (n := count(value)):
+            units.append((name, n))
     return Tokens(taken, given, cached, written, tuple(units)) if taken else None
 
 

@@ -1,6 +1,7 @@
 """Find a model in genai-prices. Importing this module loads that library, which is slow."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 
@@ -21,33 +22,54 @@ _SAME_MODEL = re.compile(
     r"(?:[-@:.]?(?:\d{3,}+(?:-\d\d){0,2}|\d\d-\d{2,4}+|0\d|v\d(?::\d+k?)*+|latest|preview|exp|instruct|it"
     r"|customtools|thinking))*+"
 )
+# Models that only their maker can serve, so that a proxy in front of one pays the maker's price.
+_CLOSED = re.compile(r"gpt-(?!oss)|^o\d|codex|computer-use|claude|gemini|grok|embedding|voyage|sonar")
+_NOT_ON_VERTEX = "Vertex AI pricing is separate and unaffected"
 
 _snapshot: DataSnapshot | None = None
 
 
-def listed_rates(model: str, host: str) -> Rates | None:
+def listed_rates(model: str, host: str, path: str, chosen: bool) -> Rates | None:
+    """`chosen` means that the user named this model as the one whose price applies."""
     global _snapshot
     if (snapshot := get_snapshot()) is not _snapshot:
         _snapshot = snapshot
         _rates.cache_clear()
-    return _rates(model, host, id(snapshot)) if len(model) <= _LONGEST_NAME else None
+    return _rates(model, host, path, chosen, id(snapshot)) if len(model) <= _LONGEST_NAME else None
 
 
 @lru_cache(512)
-def _rates(name: str, host: str, snapshot_id: int) -> Rates | None:
+def _rates(name: str, host: str, path: str, chosen: bool, snapshot_id: int) -> Rates | None:
     providers = get_snapshot().providers
-    at_host = next((p for p in providers if re.match(p.api_pattern, f"https://{host}/")), None)
-    found = _find(name.lower(), at_host, providers)
+    seller = next((p for p in providers if re.match(p.api_pattern, f"https://{host}{path or '/'}")), None)
+    found = _find(name.lower(), seller, providers)
     if found is None:
         return None
     provider, model = found
+    owner = next(p for p in (provider, *providers) if any(model is own for own in p.models))
+    if "aiplatform." in host:
+        model = _on_vertex(model)
     # The tiers of a model that a provider only resells are not that provider's tiers.
-    sheet = partial(_sheet, model, any(model is own for own in provider.models))
+    variants = (model.price_variants or ()) if owner is provider else ()
+    sheet = partial(_sheet, model, bool(variants))
     if not model.prices or sheet(None, datetime.now(UTC).timestamp()).keys().isdisjoint(
         ("input_mtok", "output_mtok")
     ):
         return None
-    return Rates(sheet, "priority" if at_host and at_host.id == "openai" else None)
+    is_makers = owner is not seller and owner.id != "aws" and owner in _makers(model.id.lower(), providers)
+    return Rates(
+        sheet,
+        unnamed_tier="priority" if seller and seller.id == "openai" else None,
+        listed_tiers=frozenset(str(tier) for variant in variants for tier in variant.when.values()),
+        other_seller=is_makers and not chosen and not _CLOSED.search(model.id.lower()),
+    )
+
+
+def _on_vertex(model: ModelInfo) -> ModelInfo:
+    """The list has one entry for the Gemini API and Vertex AI. A comment marks changes to the first alone."""
+    if _NOT_ON_VERTEX in (model.price_comments or "") and isinstance(model.prices, list):
+        return replace(model, prices=model.prices[0].prices, price_variants=None)
+    return model
 
 
 def _sheet(model: ModelInfo, has_tiers: bool, tier: str | None, now: float) -> Sheet:

@@ -10,7 +10,7 @@ from loopbound.values.price import Price
 __all__ = ["Rates", "rates_for"]
 
 
-def rates_for(model: str, host: str, prices: Mapping[str, Price | str]) -> Rates | None:
+def rates_for(model: str, host: str, prices: Mapping[str, Price | str], path: str = "") -> Rates | None:
     """The model's rates, or None if it is unpriced."""
     for hops in range(len(prices) + 1):
         given = (prices.get(model) or prices.get(undated(model))) if prices else None
@@ -18,14 +18,16 @@ def rates_for(model: str, host: str, prices: Mapping[str, Price | str]) -> Rates
             return _own_rates(given)
         if given is None or given == model:
             listed = _price_list()
+            if not hops:
+                return listed(model, host, path, False)
             # An alias may name a model that this host's own list lacks.
-            return listed(model, host) or (listed(model, "") if hops else None)
+            return listed(model, host, path, True) or listed(model, "", "", True)
         model = given
     return None  # the aliases go round in a circle
 
 
 @cache
-def _price_list() -> Callable[[str, str], Rates | None]:
+def _price_list() -> Callable[[str, str, str, bool], Rates | None]:
     from loopbound.rules.price_list import listed_rates
 
     return listed_rates

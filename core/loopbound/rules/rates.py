@@ -21,6 +21,11 @@ _FINE = 10**12  # a token can cost a fraction of a unit, so only totals are roun
 _MOST_TIERS = 16
 _IN, _OUT, _READ, _WRITE = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
 _LONG_WRITE = "cache_write_1h_tokens"
+_NO_DEARER = frozenset(
+    {"default", "standard", "standard_only", "auto", "on_demand", "unspecified", "flex", "batch"}
+    | {"provisioned", "provisioned_throughput", "reserved", "scale"}
+)
+"""Tiers that cost no more for each token than the standard one."""
 _MEDIA = ("audio", "image", "video")
 
 # Each unit with the units whose counts include it, which come before it.
@@ -55,6 +60,8 @@ class _Band(NamedTuple):
 class _Bands(NamedTuple):
     starts: list[int]
     bands: list[_Band]
+    sheet: Sheet
+    minute: float
 
 
 def _band(sheet: Sheet, size: int) -> _Band:
@@ -81,34 +88,54 @@ def _band(sheet: Sheet, size: int) -> _Band:
 
 
 class Rates:
-    """`sheet` gives the prices for a tier at a time. `unnamed_tier` is held when no tier is known yet."""
+    """`sheet` gives the prices for a tier at a time. `unnamed_tier` is held when no tier is known yet.
 
-    def __init__(self, sheet: Callable[[str | None, float], Sheet], unnamed_tier: str | None = None) -> None:
+    `listed_tiers` have prices of their own; None means that one price covers every tier.
+    `other_seller` means that these are the maker's prices for a model that anyone can sell.
+    """
+
+    def __init__(
+        self,
+        sheet: Callable[[str | None, float], Sheet],
+        *,
+        unnamed_tier: str | None = None,
+        listed_tiers: frozenset[str] | None = None,
+        other_seller: bool = False,
+    ) -> None:
         self._sheet = sheet
         self._unnamed_tier = unnamed_tier
-        self._tiers: dict[str | None, tuple[Sheet, _Bands, float]] = {}
+        self._known_tiers = None if listed_tiers is None else listed_tiers | _NO_DEARER
+        self._other_seller = other_seller
+        self._tiers: dict[str | None, _Bands] = {}
 
-    def _bands(self, tier: str | None) -> _Bands:
+    def guess(self, tier: str | None) -> str | None:
+        """Why the real price at this tier may be higher, as a clause."""
+        if self._other_seller:
+            return "it is the maker's price, and other sellers of an open model set their own"
+        if tier and self._known_tiers is not None and tier not in self._known_tiers:
+            return f'the price list lacks its "{tier[:40]}" tier'
+        return None
+
+    def _load(self, tier: str | None) -> _Bands:
+        """Prices change by date and time of day, always on the minute, so these last until the next."""
         now, known = time(), self._tiers.get(tier)
-        minute = now // 60  # prices change by date and time of day, always on the minute
-        if known and known[2] == minute:
-            return known[1]
         sheet = self._sheet(tier, now)
-        if known and known[0] == sheet:
-            bands = known[1]
+        if known and known.sheet == sheet:
+            known = known._replace(minute=now // 60)
         else:
             starts = sorted({start for steps in sheet.values() for start, _ in steps} | {0})
-            bands = _Bands(starts[1:], [_band(sheet, start) for start in starts])
+            known = _Bands(starts[1:], [_band(sheet, start) for start in starts], sheet, now // 60)
         if len(self._tiers) > _MOST_TIERS:
             self._tiers = {}
-        self._tiers[tier] = sheet, bands, minute
-        return bands
+        self._tiers[tier] = known
+        return known
 
     def worst(self, input_tokens: int, output_tokens: int, prompt: Prompt) -> int:
         """The dearest charge for at most this many tokens, in UNITS_PER_USD."""
-        tier, worst = prompt.tier or self._unnamed_tier, 0
+        tier, worst, minute = prompt.tier or self._unnamed_tier, 0, time() // 60
         for served in (None, tier) if tier else (None,):  # any request may be served at the standard tier
-            starts, bands = self._bands(served)
+            known = self._tiers.get(served)
+            starts, bands, _, _ = known if known and known.minute == minute else self._load(served)
             for band in bands[: bisect_left(starts, input_tokens) + 1]:
                 rate = band.text
                 if prompt.writes_cache:
@@ -120,7 +147,8 @@ class Rates:
 
     def cost(self, tokens: Tokens, tier: str | None) -> int:
         """The charge for reported usage, in UNITS_PER_USD."""
-        starts, bands = self._bands(tier)
+        known = self._tiers.get(tier)
+        starts, bands, _, _ = known if known and known.minute == time() // 60 else self._load(tier)
         band = bands[bisect_left(starts, tokens.input)]
         added = band.added
         fine = (

@@ -35,7 +35,7 @@ _FAMILIES = (
     (r"gemini.*(image|tts|live|audio)", 65_536, 8_192),
     (r"gemini-(2\.5|3)", 65_536, 65_535),
     (r"gemini", 262_144, 65_535),
-    (r"deepseek-reasoner", 384_000, 32_768),
+    (r"deepseek.?(reasoner|r1|v3[.p-][12]|v[4-9]|flash|pro)", 393_216, 32_768),
     (r"deepseek", 384_000, 8_192),
     (r"nova-(micro|lite|pro)", 10_000, 10_000),
     (r"meta\.llama3-[78]0?b", 2_048, 2_048),
@@ -43,6 +43,11 @@ _FAMILIES = (
     (r"command-r", 4_096, 4_000),
     (r"command-a-03", 8_192, 8_000),
     (r"grok", 256_000, 16_384),
+    # Open models that reason. Their sellers' limits differ, and one that is lower says so in its error.
+    (r"kimi-k[3-9]|minimax-m[3-9]", 1_048_576, 32_768),
+    (r"qwen-?[3-9]|qwq|kimi-k2|minimax-m|magistral|nemotron|gemma-?[4-9]|seed-", 262_144, 32_768),
+    (r"glm-?(4[.p-][5-9]\b|4[.p-][5-9]v|[5-9])|mimo-|muse-", 131_072, 32_768),
+    (r"thinking|reason", 128_000, 32_768),
 )
 
 

@@ -16,6 +16,15 @@ class Tokens(NamedTuple):
     """Other units that have a price of their own, by their names in the price list."""
 
 
+class OtherUsage(NamedTuple):
+    """What a second model, such as an advisor or an image model, used for a reply."""
+
+    model: str
+    tokens: Tokens
+    like: str = ""
+    """A model whose price is the best guess if this one has none."""
+
+
 class AskedCall(NamedTuple):
     """A tool call that a model asked for. `arguments` is JSON text or already parsed."""
 
@@ -70,6 +79,8 @@ class Prompt:
     """Sending it twice does no harm: it uses no hosted tool and changes nothing on the server."""
     thinking: int = 0
     """The thinking budget that it names, in tokens."""
+    path: str = ""
+    """The URL's path, which on some hosts says who sells the model."""
 
 
 @dataclass(slots=True)
@@ -80,11 +91,13 @@ class Reply:
     model: str = ""
     tier: str | None = None
     usd: Decimal | None = None
-    """The cost, where a proxy states it."""
+    """The cost, where the provider or a proxy states it."""
     cut: bool = False
     """The output cap ended it."""
     text: str = ""
     calls: tuple[AskedCall, ...] = ()
+    others: tuple[OtherUsage, ...] = ()
+    """Usage that is billed beside `tokens`, at other models' prices."""
     id: str = ""
     """The provider's name for a reply that can be fetched again."""
     pending: bool = False
