@@ -17,7 +17,7 @@ class Part(NamedTuple):
     groups: list[str]
 
 
-CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "testing"]
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "recorded", "testing"]
 PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
     "langgraph": Part("loopbound_langgraph", ["langgraph"], "langgraph", ["langgraph"]),
