@@ -101,8 +101,7 @@ def replay(exchange: dict[str, Any]) -> Result:
         return httpx.Response(200, content=iter([reply]))
 
     with ROOMY.start() as run, httpx.Client(transport=httpx.MockTransport(answer)) as client:
-        with client.stream("POST", exchange["url"], content=body) as response:
-            response.read()
+        client.post(exchange["url"], content=body)
     (sent, held), usage, url = in_flight[0], run.outcome.usage, httpx.URL(exchange["url"])
     real = reported(reply)
     over_tokens = real is not None and (real[0] > held.input_tokens or real[1] > held.output_tokens)
@@ -163,15 +162,12 @@ def main() -> int:
     for title, among, passes, share in rows:
         failing = [each for each in among if not passes(each)]
         failures += [f"not {title}: {each}" for each in failing]
-        met = len(among) - len(failing) >= share * len(among)
+        passed = len(among) - len(failing)
+        met = passed >= share * len(among)
         missed |= not met
-        print(
-            f"| {title} | {len(among) - len(failing)} of {len(among)} | {share:.0%} | {'yes' if met else 'NO'} |"
-        )
-    unbounded = [each for each in known if not each.hard]
-    print(
-        f"\n{len(unbounded)} were declared unbounded; {sum(e.past_hold for e in unbounded)} passed their hold."
-    )
+        print(f"| {title} | {passed} of {len(among)} | {share:.0%} | {'yes' if met else 'NO'} |")
+    unbounded = [each.past_hold for each in known if not each.hard]
+    print(f"\n{len(unbounded)} were declared unbounded, and {sum(unbounded)} of those passed their hold.")
     print(*failures, sep="\n")
     return missed
 

@@ -149,6 +149,12 @@ def test_a_refreshed_price_list_takes_effect_at_once():
         ("gpt-5-chat-latest", 16_384),
         ("claude-opus-4-1", 32_000),
         ("new", 4096),
+        ("Qwen/Qwen3-235B-A22B", 32_768),
+        ("deepseek-ai/DeepSeek-R1", 32_768),
+        ("deepseek-v4-flash", 32_768),
+        ("accounts/fireworks/models/glm-4p7", 32_768),
+        ("moonshotai/Kimi-K2.5", 32_768),
+        ("minimax.minimax-m2", 32_768),
     ],
 )
 def test_an_added_cap_is_one_that_the_model_accepts(model, accepted):

@@ -359,3 +359,9 @@ def test_any_other_value_is_rendered_by_its_content_and_a_generator_is_left_unre
     words = (word for word in "ab")
     read_value(words), read_value({"stream": words})
     assert list(words) == ["a", "b"]
+
+
+def test_groqs_own_field_for_a_streams_usage_is_read():
+    reader = reader_for(CHAT)
+    reader.feed(b"".join(framed([chunk({}, "stop") | {"x_groq": {"usage": USAGE}}])))
+    assert reader.reply().tokens[:2] == (100, 20)

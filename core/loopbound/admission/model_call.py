@@ -20,10 +20,11 @@ from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.stores.ledger import Step
 from loopbound.values.amounts import Amounts, to_units
-from loopbound.values.exchange import Reply, Tokens, ToolResult
+from loopbound.values.exchange import OtherUsage, Prompt, Reply, Tokens, ToolResult
 from loopbound.values.outcome import Stop
 
 _DRAWS_ON = {"model": Amounts(1, 0, 1, 1, 1, 1), "embedding": Amounts(0, 0, 1, 1, 1, 1)}
+_HOW_TO_PRICE = "Give it one with Budget(prices={{{!r}: Price(input=..., output=...)}})."
 
 
 class ModelCall(Call):
@@ -35,6 +36,8 @@ class ModelCall(Call):
     """It has the hold of a call that was admitted above the wire, so a later stop does not refuse it."""
     results: Sequence[ToolResult] = ()
     """The tool results that its request shows."""
+    prompt = Prompt("", b"")
+    """Its request. A call off the wire has this empty one."""
     thread = -1
     """Its conversation."""
     _passed = False  # it went by once while a wrap-up was due
@@ -48,7 +51,7 @@ class ModelCall(Call):
     def reserve(self, accounts: list[RunAccount]) -> Routine[Breach | bool]: ...
 
     def rates(self, model: str) -> Rates | None:
-        return rates_for(model, self.host, self.run.bounds.prices) if model else None
+        return rates_for(model, self.host, self.run.bounds.prices, self.prompt.path) if model else None
 
     def outlasts_stop_of(self, run: RunState) -> bool:
         return self.taken_over or run is self.wraps_up
@@ -103,7 +106,7 @@ class ModelCall(Call):
 
     def unpriced(self, model: str) -> bool:
         """Returns whether that stopped a run, as it does under a money cap that the user set."""
-        advice = f"Give it one with Budget(prices={{{model!r}: Price(input=..., output=...)}})."
+        advice = _HOW_TO_PRICE.format(model)
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
             if balance.limits.usd is not None and not each.account.shadow:
                 detail = f'Stopped because model "{model}" has no known price, so a money cap cannot hold. '
@@ -115,9 +118,34 @@ class ModelCall(Call):
         return False
 
     def charge(self, reply: Reply, tokens: Tokens, rates: Rates | None) -> Amounts:
-        usd = to_units(reply.usd) if reply.usd is not None else rates.cost(tokens, reply.tier) if rates else 0
-        calls = int(self.kind == "model")
-        return Amounts(calls, 0, tokens.input, tokens.output, tokens.input + tokens.output, usd)
+        """What a reply cost. A cost that it states covers the other models that it used, too."""
+        taken, given, usd = tokens.input, tokens.output, 0
+        if reply.usd is not None:
+            usd = to_units(reply.usd)
+        elif rates:
+            usd = rates.cost(tokens, reply.tier)
+            if why := rates.guess(reply.tier):
+                self._warn_of_guess(self.name, why)
+        for other in reply.others:
+            taken, given = taken + other.tokens.input, given + other.tokens.output
+            usd += self._cost_of(other, rates) if reply.usd is None else 0
+        return Amounts(int(self.kind == "model"), 0, taken, given, taken + given, usd)
+
+    def _cost_of(self, other: OtherUsage, main: Rates | None) -> int:
+        rates = self.rates(other.model)
+        if not rates:
+            self._warn_of_guess(other.model, "the price list lacks it")
+            rates = self.rates(other.like) or main
+        return rates.cost(other.tokens, None) if rates else 0
+
+    def _warn_of_guess(self, model: str, why: str) -> None:
+        """As with an unpriced model, `hard` is lost only under a money cap that the user set."""
+        for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
+            if balance.limits.usd is not None and not each.account.shadow:
+                for run in each.run.chain:
+                    run.tally.clear_hard()
+        text = f'Model "{model}" has no sure price, so usd is a guess: {why}. {_HOW_TO_PRICE.format(model)}'
+        events.warn(self.run, f"guessed:{model}", text)
 
     def take_in(self, reply: Reply, output_tokens: int = 0) -> None:
         """Show a whole reply to the loop detectors, and keep its text. `output_tokens` is of one choice."""

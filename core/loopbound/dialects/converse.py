@@ -43,6 +43,8 @@ def converse_reply(data: Json) -> Reply:
 
 
 def _tier(data: Json) -> str | None:
+    if obj(data.get("performanceConfig")).get("latency") == "optimized":
+        return "optimized"
     return string(obj(data.get("serviceTier")).get("type")) or None
 
 
@@ -86,6 +88,8 @@ class Converse(JsonRequest):
             *[each.get("content") for each in objects(data.get("messages"))],
         ):
             _describe_blocks(inputs, blocks)
+        if obj(data.get("outputConfig")).get("textFormat"):
+            inputs.output_schema()
         if ":prompt/" in prompt.model:
             inputs.hidden("it uses a stored prompt")
             prompt.fixed = True  # Bedrock takes no inferenceConfig beside a stored prompt
@@ -138,6 +142,8 @@ def _describe_blocks(inputs: Inputs, blocks: object) -> None:
     media = {"image": inputs.image, "audio": inputs.audio, "document": inputs.file, "video": inputs.file}
     for block in objects(blocks):
         for kind, value in block.items():
+            if obj(obj(value).get("citations")).get("enabled"):
+                inputs.citations()
             if kind in media:
                 source = obj(obj(value).get("source"))
                 if "text" not in source and "content" not in source:

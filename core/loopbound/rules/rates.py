@@ -111,7 +111,7 @@ class Rates:
     def guess(self, tier: str | None) -> str | None:
         """Why the real price at this tier may be higher, as a clause."""
         if self._other_seller:
-            return "it is the maker's price, and other sellers of an open model set their own"
+            return "the list has its maker's price, and each seller of an open model sets its own"
         if tier and self._known_tiers is not None and tier not in self._known_tiers:
             return f'the price list lacks its "{tier[:40]}" tier'
         return None
