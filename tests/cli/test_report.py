@@ -1,52 +1,22 @@
-import json
-import os
-import re
-import shutil
-import subprocess
 from decimal import Decimal
-from html import unescape
 from pathlib import Path
 
 import pytest
 
 from loopbound import Budget
+from tests.cli.browser import ODD, SHOWN, look
 
-ODD = "</title></svg><img src=x onerror=\"document.title='ran'\"><script>x</script>&amp;\u202e\x1b[31m"
-SHOWN = ODD.replace("\u202e", "\\u202e").replace("\x1b", "\\x1b")
-PROBE = """<iframe src="report.html" style="width: %dpx; height: 900px" onload="
-    const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
-    const box = each => each.getBoundingClientRect();
-    document.body.textContent = JSON.stringify({
-        title: page.title,
-        elements: [...new Set(all('*').map(each => each.localName))],
-        texts: all('bdi').map(each => each.innerText),
-        backlog: all('section:first-of-type tbody tr').map(row => [...row.cells].map(c => c.innerText)),
-        fetched: this.contentWindow.performance.getEntriesByType('resource').length,
-        overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-        limit: box(page.querySelector('figure line.limit')).x,
-        bars: [...page.querySelector('figure').querySelectorAll('rect')].filter(each => box(each).height)
-            .map(each => [each.classList[0], box(each).left, box(each).right, box(each).height]),
-    })"></iframe>"""
+FACTS = """{
+    backlog: all('section:first-of-type tbody tr').map(row => [...row.cells].map(c => c.innerText)),
+    limit: box(page.querySelector('figure line.limit')).x,
+    bars: [...page.querySelector('figure').querySelectorAll('rect')].filter(each => box(each).height)
+        .map(each => [each.classList[0], box(each).left, box(each).right, box(each).height]),
+}"""
 
 
 @pytest.fixture
 def browser(tmp_path):
-    """Open report.html at a width, and return what the browser made of it."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-    flags += " disable-component-update allow-file-access-from-files dump-dom"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-
-    def look(width):
-        probe = tmp_path / "probe.html"
-        probe.write_text(PROBE % width)
-        command = [program, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/profile"]
-        done = subprocess.run([*command, probe.as_uri()], capture_output=True, encoding="utf-8", timeout=90)
-        return json.loads(unescape(re.search("<body>(.*)</body>", done.stdout, re.S)[1]))
-
-    return look
+    return lambda width: look(tmp_path / "report.html", width, FACTS)
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
+from pydantic import BaseModel, PostgresDsn, ValidationError
 
-from loopbound import open_store
+from loopbound import Budget, open_store
 from loopbound.stores import ledger_for
 from loopbound.stores.ledger import Step, StoreError
 from loopbound.stores.sql import database
@@ -80,6 +81,39 @@ def test_a_wrong_postgres_url_names_the_cause_and_no_password(postgres, caplog, 
     with fails(words):
         begin(ledger)
     assert PASSWORD not in f"{caplog.text} {vars(ledger)!r}"
+
+
+class AppSettings(BaseModel):
+    budget: Budget
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda url: Budget(store=url.replace("postgresql", "postgresql+asyncpg")),
+        lambda url: Budget(store=f"host=db password={PASSWORD}"),
+        lambda url: Budget(store=PostgresDsn(url)),
+        lambda url: Budget(stor=url),
+        lambda url: Budget(store=url, verify_at={"tool"}),
+        lambda url: Budget(store=url).model_copy(update={"verify_at": {"tool"}}),
+        lambda url: Budget.model_validate(url),
+        lambda url: Budget.model_validate_json(f'{{"store": "{url}",}}'),
+        lambda url: setattr(Budget(), "store", url),
+        lambda url: AppSettings(budget={"store": url, "verify_at": ["tool"]}),
+    ],
+)
+def test_no_form_of_a_validation_error_has_the_password(mistake):
+    with pytest.raises(ValidationError) as caught:
+        mistake(f"postgresql://agent:{PASSWORD}@127.0.0.1/db")
+    error = caught.value
+    assert "s3cret" not in f"{error} {error!r} {error.json()} {error.errors()} {error.__context__!r}"
+
+
+def test_a_validation_error_still_says_what_was_wrong():
+    with pytest.raises(ValidationError) as caught:
+        Budget(model_calls=-1)
+    [found] = caught.value.errors()
+    assert (found["type"], found["loc"], found["input"]) == ("greater_than_equal", ("model_calls",), -1)
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):

@@ -53,11 +53,12 @@ class Call(ABC):
         run, tree, verifying = self.run, self.run.tree, self.scope.verifying
         try:
             while True:
-                version, since = tree.changed.version, tree.answers
+                version, since, asked = tree.changed.version, tree.answers, time.monotonic()
                 for each in run.chain:
                     if each.stopping.reason:
                         self._refuse_unless_exempt(each)
                 if tree.asking and not verifying and (yield Wait(tree.changed, version)):
+                    self.hold.waited_for_person += time.monotonic() - asked
                     continue
                 if self.plan.grants != tree.grants:
                     self.plan.update(run)
@@ -67,9 +68,14 @@ class Call(ABC):
                     result = out_of_time(min(run.chain, key=RunState.seconds_left))
                 if result is True:
                     break
-                if result is not False:
+                if result is False:
+                    tree.short_of_room.add(self)
+                    self.hold.waited_for_room += time.monotonic() - asked
+                else:
                     self._refuse_if_final(result)
                     yield from resolve(result, since, tool=self.subject(), verifying=verifying)
+                    if tree.answers != since:
+                        self.hold.waited_for_person += time.monotonic() - asked
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -78,6 +84,8 @@ class Call(ABC):
                 raise
             fail_closed(run, f"a call to {self.name or 'a model'} could not be checked", error)
             raise refused(run) from error
+        finally:
+            tree.short_of_room.discard(self)
         self.began = time.monotonic()
 
     def _refuse_unless_exempt(self, run: RunState) -> None:

@@ -54,6 +54,8 @@ class Hold:
     """Of its accounts, as it found them."""
     idle_since: float | None = None
     """Since when it has waited for its own caller, and not for a provider."""
+    waited_for_room = waited_for_person = 0.0
+    """Seconds that its call waited to be admitted."""
     _unstored: store.Hold | None = None
     """What the store missed while it was down."""
 
@@ -141,6 +143,11 @@ class Hold:
             if not self.is_open:
                 return
             self.others.remove(self)
+            if step and (self.waited_for_room or self.waited_for_person):
+                step = step._replace(
+                    waited_for_room=self.waited_for_room, waited_for_person=self.waited_for_person
+                )
+                self.waited_for_room = self.waited_for_person = 0.0
             unstored, self._unstored, self.is_open, self.amounts = self._unstored, None, False, ZERO
             for each in run.chain:
                 each.tally.release(hold_id, step and step.amounts, self.label)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
+from pydantic import ModelWrapValidatorHandler, model_validator
+
 from loopbound.admission.escalation import AnswerInStore
 from loopbound.api.block import RunBlock
 from loopbound.api.lifetime import Lifetime
@@ -13,6 +15,7 @@ from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision
 from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, Status
+from loopbound.values.passwords import hiding_passwords
 
 T = TypeVar("T")
 _STREAM_ADVICE = "Pass what a generator function returns: to stream if it is sync, to astream if async."
@@ -31,6 +34,11 @@ class Budget(BudgetFields):
 
     A bound that is set is hard, None lifts it, and one left at its default is a backstop.
     """
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _hide_passwords(cls, fields: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        return hiding_passwords(lambda: validate(fields))
 
     def start(self, **options: Unpack[RunOptions]) -> RunBlock:
         """A run for a `with` or `async with` block. A stop leaves the block as `BudgetExceeded`."""

@@ -101,8 +101,10 @@ def _look_at(run: RunState) -> float:
 
 
 def _poll(ledger: Ledger, runs: list[RunState]) -> None:
+    keys = {cap.key for run in runs for _, cap in run.caps}
+    waiting = {run.id: what for run in runs if (what := run.tree.waiting_for())}
     try:
-        kills = ledger.poll([run.id for run in runs], {cap.key for run in runs for _, cap in run.caps})
+        kills = ledger.poll([run.id for run in runs], keys, waiting)
     except StoreError:
         return  # the next hold reports it
     for kill in kills:

@@ -14,11 +14,16 @@ class Tree:
         """Fires when a call settles, a run stops, or a person has answered."""
         self.asking = False
         """A person is being asked, so new calls wait."""
+        self.short_of_room: set[object] = set()
+        """The calls that wait for others to settle."""
         self.answers = 0
         self.grants = 0
         """How often a run in the tree has been granted more."""
         self.missed_store = False
         """A call went ahead while the store was down, so the store may not have counted it yet."""
+
+    def waiting_for(self) -> str | None:
+        return "a person" if self.asking else "room" if self.short_of_room else None
 
     def begin_question(self) -> bool:
         """False if a question is open already."""

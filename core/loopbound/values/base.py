@@ -1,7 +1,8 @@
 """Base classes and field types that the other values share."""
 
 from decimal import Decimal
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -11,6 +12,8 @@ from pydantic import (
     SerializerFunctionWrapHandler,
     model_serializer,
 )
+
+from loopbound.values.passwords import hiding_passwords
 
 
 class _Value(BaseModel):
@@ -27,6 +30,15 @@ class Settings(_Value):
 
     # Input stays out of errors because a store's URL can hold a password.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    @classmethod
+    def model_validate_json(cls, *args: Any, **options: Any) -> Self:
+        return hiding_passwords(partial(super().model_validate_json, *args, **options))
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __setattr__(self, name, value):
+            hiding_passwords(partial(super().__setattr__, name, value))
 
 
 class Sparse(Settings):

@@ -1,14 +1,25 @@
 """Keep a store's password out of a validation error, whose `errors()` and JSON quote the input."""
 
 import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 LIKE_A_SECRET = re.compile(r"://|@|password")
+T = TypeVar("T")
 
 
-def without_passwords(error: ValidationError) -> ValidationError:
+def hiding_passwords(validate: Callable[[], T]) -> T:
+    try:
+        return validate()
+    except ValidationError as error:
+        safe = _without_passwords(error)
+    raise safe  # out here, it does not have the first error as its context
+
+
+def _without_passwords(error: ValidationError) -> ValidationError:
     details: list[InitErrorDetails] = []
     for each in error.errors():
         given = each["input"]
