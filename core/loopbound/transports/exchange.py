@@ -1,15 +1,15 @@
-"""One model request and its reply, in bytes and headers. A transport does the I/O.
+"""One model request and its reply, in bytes and headers, whichever HTTP client carries it.
 
-The transport makes an `Exchange`, sends the body that `admit` returns, and reports how that went with
-`answered`, `failed` or a `Stream`. Any of these may raise `Refused`, for which `refusal` makes a reply.
+A transport subclasses `Exchange` with its client's I/O, and drives `carry_out`.
 """
 
 import math
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loopbound.admission.actions import fail_closed
 from loopbound.admission.breach import out_of_time
@@ -28,6 +28,7 @@ SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default
 
 _MAY_BE_BILLED = (504, 524)
 """A gateway gave up waiting, while the model behind it may have gone on."""
+_OF_RAW_BODY = ("content-length", "content-encoding")
 
 
 class Request(NamedTuple):
@@ -38,14 +39,63 @@ class Request(NamedTuple):
     body: bytes
     signed: bool = False
     """A signature covers the body, so it cannot be changed."""
+    port: int | None = None
 
 
-class Exchange:
+class Failure(NamedTuple):
+    """What a client's error says of the request."""
+
+    sent: bool = True
+    """False if it cannot have reached the provider."""
+    retried: bool = False
+    """SDKs sleep and try again after such an error."""
+    status: int | None = None
+
+
+def is_redirect(status: int) -> bool:
+    return 300 <= status < 400
+
+
+class Attempt(NamedTuple):
+    """An effect: send the caller's request once, with this body."""
+
+    exchange: "Exchange"
+    body: bytes
+    timeout: float
+    """The longest that the client should wait for anything. It may be infinite."""
+    path: str | None = None
+    """Send it to this path on the same host, to count its input. It is then no model call."""
+
+    def do(self) -> "Answer":
+        token = SENDING.set(self.exchange)
+        try:
+            return self.exchange.send(self)
+        finally:
+            SENDING.reset(token)
+
+    async def ado(self) -> "Answer":
+        token = SENDING.set(self.exchange)
+        try:
+            with self.exchange.block:
+                return await self.exchange.asend(self)
+        finally:
+            SENDING.reset(token)
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: MutableMapping[str, str]
+    content: bytes | None
+    """Decoded. None for a reply that `is_stream`, which must be left unread."""
+    response: Any
+    """The client's own object, which the caller can still read."""
+
+
+class Exchange(ABC):
     call: WireCall
     connection: socket.socket | None = None
     """Set by a sync transport: shutting this down ends a read that blocks."""
     block: Cancellable
-    """An async transport awaits inside `with block`, so that an abort cancels it."""
     interrupted = False
     on_idle_abort: Callable[[], object] | None = None
 
@@ -57,31 +107,75 @@ class Exchange:
         if is_async:
             self.block = Cancellable(self.run)
 
-    def admit(self) -> Routine[bytes | None]:
-        """The body to send, for the first attempt or a later one. None if this is no model request."""
-        request, run = self.request, self.run
+    def send(self, attempt: Attempt) -> Answer:
+        raise NotImplementedError(f"{type(self).__name__} is async.")
+
+    async def asend(self, attempt: Attempt) -> Answer:
+        raise NotImplementedError(f"{type(self).__name__} is sync.")
+
+    @abstractmethod
+    def watched(self, answer: Answer) -> Any:
+        """The response to a stream, with its body passing through a `Stream`."""
+
+    @abstractmethod
+    def made_up(self, reply: MadeUpReply) -> Any:
+        """A response of the client's own kind."""
+
+    @abstractmethod
+    def failure(self, error: BaseException) -> Failure: ...
+
+    def is_stream(self, attempt: Attempt, status: int) -> bool:
+        return attempt.path is None and self.call.request.streamed and 200 <= status < 300
+
+    def carry_out(self) -> Routine[Any]:
+        """The caller's response, which may be a refusal. None if this is no model request after all."""
+        try:
+            attempt = yield from self.admit()
+            while attempt:
+                try:
+                    answer: Answer = yield attempt
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    yield from self.failed(error)
+                    raise
+                if answer.content is None:
+                    return self.watched(answer)
+                if self.is_stream(attempt, answer.status):
+                    return (yield from self._stream_read_already(answer, answer.content))
+                if not (yield from self._answered(answer, answer.content)):
+                    return answer.response
+                attempt = yield from self._admitted()
+            return None
+        except Refused as error:
+            return self.refusal(error)
+
+    def admit(self) -> Routine[Attempt | None]:
+        """Begin a model call: the first, or a retry by a layer below the client."""
+        request = self.request
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
-            call = self.call = WireCall(self.scope, parsed, request.body)
+            self.call = WireCall(self.scope, parsed, request.body)
         except Exception as error:
-            fail_closed(run, "a model request could not be read", error)
-            raise refused(run) from error
+            fail_closed(self.run, "a model request could not be read", error)
+            raise refused(self.run) from error
+        return (yield from self._admitted())
+
+    def _admitted(self) -> Routine[Attempt]:
+        call, run = self.call, self.run
         yield from call.begin(is_async=self.is_async)
         try:
-            body = call.body() or request.body
+            body = call.body() or self.request.body
         except Exception as error:
             yield from call.settle(None)
             fail_closed(run, "a model request could not be rewritten", error)
             raise refused(run) from error
         self.bodies.append(body)
         run.on_abort(self._interrupt)
-        return body
-
-    def timeout(self) -> float:
-        """The longest that the client should wait for anything, which may be infinite."""
         # The clock stops while a person decides, so with an approver the deadline is not known yet.
-        return math.inf if self.run.bounds.approver else max(0, self.run.least_seconds_left()) + retries.SLACK
+        timeout = math.inf if run.bounds.approver else max(0, run.least_seconds_left()) + retries.SLACK
+        return Attempt(self, body, timeout)
 
     def _interrupt(self) -> None:
         self.interrupted = True
@@ -104,17 +198,28 @@ class Exchange:
             if run.stopping.aborted:
                 raise refused(self.run)
 
-    def refusal(self, error: Refused) -> MadeUpReply:
+    def refusal(self, error: Refused) -> Any:
         count_refusal(error.stopped)
-        return refusal(error.stopped.stop.bound, error.stopped.stop.detail)
+        return self.made_up(refusal(error.stopped.stop.bound, error.stopped.stop.detail))
 
-    def answered(self, status: int, headers: MutableMapping[str, str], content: bytes) -> Routine[None]:
-        """Settle on a reply that has been read whole and decoded. It may add to `headers`."""
-        if 200 <= status < 300:
-            yield from self.finished(headers, self.call.request.read(content))
+    def _answered(self, answer: Answer, content: bytes) -> Routine[bool]:
+        """Settle on a reply that has been read whole. Returns whether to send the request again."""
+        if 200 <= answer.status < 300:
+            yield from self.finished(answer.headers, self.call.request.read(content))
         else:
-            yield from self.attempt_failed(status)
-            retries.after_status(self.run, self.request.headers, status, headers)
+            yield from self.attempt_failed(answer.status)
+            retries.after_status(self.run, self.request.headers, answer.status, answer.headers)
+        return False
+
+    def _stream_read_already(self, answer: Answer, content: bytes) -> Routine[Any]:
+        """A mock or a hook of the client's has read the stream."""
+        reader = self.call.request.reader()
+        shown = reader.feed(content) + reader.flush()
+        yield from self.finished(answer.headers, reader.reply())
+        if shown == content:
+            return answer.response
+        headers = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_RAW_BODY}
+        return self.made_up(MadeUpReply(answer.status, "OK", headers, shown))
 
     def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[None]:
         self._let_go()
@@ -125,30 +230,24 @@ class Exchange:
             reply.usd = stated_cost(headers)
         yield from self.call.finish(reply)
 
-    def failed(
-        self, error: BaseException, *, sent: bool = True, retried: bool = False, reply: Reply | None = None
-    ) -> Routine[None]:
-        """Settle after an error. Raises `Refused` in its place if the run's end was the cause.
-
-        `sent` is False if the request cannot have left. `retried` is True for an error that SDKs retry.
-        """
-        yield from self.attempt_failed(error, sent=sent, reply=reply)
+    def failed(self, error: BaseException, reply: Reply | None = None) -> Routine[None]:
+        """Settle after an error. Raises `Refused` in its place if the run's end was the cause."""
+        yield from self.attempt_failed(error, reply)
         if isinstance(error, Exception):
             self.raise_if_aborted()
-            if retried:
+            if reply is None and self.failure(error).retried:
                 retries.after_error(self.run, self.request.headers, error)
 
-    def attempt_failed(
-        self, failure: int | BaseException, *, sent: bool = True, reply: Reply | None = None
-    ) -> Routine[None]:
-        """Only settle, on a status or an error. A layer below the client may then `admit` a retry."""
+    def attempt_failed(self, cause: int | BaseException, reply: Reply | None = None) -> Routine[None]:
+        """Only settle, on a status or an error."""
         self._let_go()
-        if isinstance(failure, BaseException):
-            what = type(failure).__name__
-        elif 300 <= failure < 400:  # a redirect: the request that follows it is the call
+        sent, _, status = Failure(status=cause) if isinstance(cause, int) else self.failure(cause)
+        if status is None:
+            what = type(cause).__name__
+        elif is_redirect(status):  # the request that follows it is the call
             return self.call.settle(None)
         else:
-            what, sent = f"HTTP {failure}", failure in _MAY_BE_BILLED or failure < 300
+            what, sent = f"HTTP {status}", status in _MAY_BE_BILLED or status < 300
         return self.call.lost(what, reply) if sent else self.call.rejected(what)
 
     def left_early(self, reply: Reply) -> Routine[None]:

@@ -44,7 +44,7 @@ class Stream:
         exchange, reply = self._exchange, self._reader.reply()
         try:
             if error:
-                yield from exchange.failed(error, reply=reply)
+                yield from exchange.failed(error, reply)
             elif early:
                 yield from exchange.left_early(reply)
             else:

@@ -6,40 +6,40 @@ from typing import Any
 from loopbound.admission.effects import adrive, drive
 from loopbound.admission.refusal import Refused
 from loopbound.transports.exchange import SENDING
-from loopbound.transports.httpx.exchange import HttpxExchange, response_for
+from loopbound.transports.httpx.exchange import HttpxExchange
 
 
 def handle(original: Callable[..., Any], transport: Any, request: Any) -> Any:
     if not isinstance(exchange := SENDING.get(), HttpxExchange) or not exchange.is_own(request):
         return original(transport, request)
-    if exchange.last_attempt is not None:
+    if exchange.last_try is not None:
         try:
             request = drive(exchange.retry(request))
         except Refused as error:
-            return response_for(exchange.lib, request, exchange.refusal(error))
+            return exchange.refusal(error)
     try:
         response = original(transport, request)
     except Exception as error:
-        exchange.last_attempt = error
+        exchange.last_try = error
         raise
-    exchange.last_attempt = response.status_code
+    exchange.last_try = response.status_code
     return response
 
 
 async def ahandle(original: Callable[..., Awaitable[Any]], transport: Any, request: Any) -> Any:
     if not isinstance(exchange := SENDING.get(), HttpxExchange) or not exchange.is_own(request):
         return await original(transport, request)
-    if exchange.last_attempt is not None:
+    if exchange.last_try is not None:
         try:
             request = await adrive(exchange.retry(request))
         except Refused as error:
-            return response_for(exchange.lib, request, exchange.refusal(error))
+            return exchange.refusal(error)
     try:
         response = await original(transport, request)
     except Exception as error:
-        exchange.last_attempt = error
+        exchange.last_try = error
         raise
-    exchange.last_attempt = response.status_code
+    exchange.last_try = response.status_code
     return response
 
 

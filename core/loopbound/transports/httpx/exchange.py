@@ -1,13 +1,14 @@
-"""An exchange, with httpx's requests, responses and errors at its edges."""
+"""An exchange whose I/O is done by an httpx client."""
 
 import math
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 from loopbound.admission.effects import Routine
 from loopbound.dialects import Dialect
 from loopbound.state.scope import Scope
-from loopbound.transports.exchange import Exchange, Request
+from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request, is_redirect
+from loopbound.transports.httpx.stream import watched_body
 from loopbound.transports.refusal import MadeUpReply
 
 _FRAMING = (b"content-length", b"transfer-encoding")
@@ -16,7 +17,7 @@ _FRAMING = (b"content-length", b"transfer-encoding")
 def neutral(request: Any) -> Request:
     url, headers = request.url, request.headers
     is_signed = "x-amz-date" in headers and headers.get("authorization", "").startswith("AWS4-")
-    return Request(url.host, url.path, headers, request.content, is_signed)
+    return Request(url.host, url.path, headers, request.content, is_signed, url.port)
 
 
 def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
@@ -26,70 +27,124 @@ def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
     )
 
 
-def with_body(lib: Any, request: Any, body: bytes) -> Any:
-    headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
-    return lib.Request(
-        request.method, request.url, headers=headers, content=body, extensions=dict(request.extensions)
-    )
-
-
-@cache
-def _never_left(lib: Any) -> tuple[type[Exception], ...]:
-    connecting = lib.ConnectError, lib.ConnectTimeout, lib.PoolTimeout, lib.ProxyError
-    return *connecting, lib.UnsupportedProtocol, lib.LocalProtocolError
-
-
 def has_body_of(exchange: Exchange, lib: Any, request: Any) -> bool:
     return isinstance(request.stream, lib.ByteStream) and b"".join(request.stream) in exchange.bodies
 
 
 class HttpxExchange(Exchange):
-    outgoing: Any
-    last_attempt: int | BaseException | None = None
-    """How the transport's last attempt ended: a status or an error."""
+    outgoing: Any = None
+    last_try: int | BaseException | None = None
+    """How the last try of the client's transport ended: a status or an error."""
 
     def __init__(
-        self, lib: Any, client: Any, scope: Scope, dialect: Dialect, request: Any, *, is_async: bool
+        self,
+        lib: Any,
+        scope: Scope,
+        dialect: Dialect,
+        sending: tuple[Callable[..., Any], Any, Any, dict[str, Any]],
+        *,
+        is_async: bool,
     ) -> None:
-        super().__init__(scope, dialect, neutral(request), is_async=is_async)
-        self.lib, self._client, self.original = lib, client, request
+        """`sending` is the call of `send` that was caught: the method, client, request and options."""
+        self.lib, (self._send, self._client, self._original, self._options) = lib, sending
+        super().__init__(scope, dialect, neutral(self._original), is_async=is_async)
 
-    def prepare(self, body: bytes) -> Any:
-        """The request to send. The caller's own is never changed, since it may be sent again."""
-        request = self.original
-        if body is self.request.body:
+    def send(self, attempt: Attempt) -> Answer:
+        request = self._outgoing(attempt, self._original)
+        response, content = self._send(self._client, request, **{**self._options, "stream": True}), None
+        try:
+            if response.is_closed or not self._options.get("stream"):
+                content = response.read()
+            elif not self.is_stream(attempt, response.status_code):
+                content = self._put_back(response, b"".join(self._second_view(response).iter_raw()))
+        except BaseException:
+            response.close()
+            raise
+        return Answer(response.status_code, response.headers, content, response)
+
+    async def asend(self, attempt: Attempt) -> Answer:
+        request = self._outgoing(attempt, self._original)
+        response, content = await self._send(self._client, request, **{**self._options, "stream": True}), None
+        try:
+            if response.is_closed or not self._options.get("stream"):
+                content = await response.aread()
+            elif not self.is_stream(attempt, response.status_code):
+                parts = [part async for part in self._second_view(response).aiter_raw()]
+                content = self._put_back(response, b"".join(parts))
+        except GeneratorExit:
+            raise
+        except BaseException:
+            await response.aclose()
+            raise
+        return Answer(response.status_code, response.headers, content, response)
+
+    def _outgoing(self, attempt: Attempt, request: Any) -> Any:
+        """A copy: the caller's own request is never changed, since it may be sent again."""
+        if attempt.body is self.request.body and request is self._original:
             outgoing = object.__new__(type(request))  # a tenth of the cost of building one
             vars(outgoing).update(vars(request), extensions=dict(request.extensions))
         else:
-            outgoing = with_body(self.lib, request, body)
-        if (most := self.timeout()) < math.inf:
+            url = request.url
+            if attempt.path is not None:
+                url = url.copy_with(path=attempt.path).copy_remove_param("alt")  # Gemini's alt=sse
+            headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
+            outgoing = self.lib.Request(
+                request.method,
+                url,
+                headers=headers,
+                content=attempt.body,
+                extensions=dict(request.extensions),
+            )
+        if (most := attempt.timeout) < math.inf:
             timeout = request.extensions.get("timeout") or self._client.timeout.as_dict()
             if None in timeout.values() or max(timeout.values()) > most:
                 outgoing.extensions["timeout"] = {
                     phase: most if seconds is None else min(most, seconds)
                     for phase, seconds in timeout.items()
                 }
-        self.outgoing, self.last_attempt = outgoing, None
+        if attempt.path is None:
+            self.outgoing, self.last_try = outgoing, None
         return outgoing
+
+    def _second_view(self, response: Any) -> Any:
+        """Reading this leaves the response itself unread."""
+        return self.lib.Response(200, stream=response.stream, request=response.request)
+
+    def _put_back(self, response: Any, raw: bytes) -> bytes:
+        """Let the caller read `raw`, and return it decoded."""
+        if elapsed := getattr(response.stream, "elapsed", None):
+            response.elapsed = elapsed
+        response.stream = self.lib.ByteStream(raw)
+        if "content-encoding" not in response.headers:
+            return raw
+        return bytes(
+            self.lib.Response(200, headers=response.headers, content=raw, request=response.request).content
+        )
+
+    def watched(self, answer: Answer) -> Any:
+        answer.response.stream = watched_body(self.lib, self, answer.response)
+        return answer.response
+
+    def made_up(self, reply: MadeUpReply) -> Any:
+        return response_for(self.lib, self._original, reply)
+
+    def failure(self, error: BaseException) -> Failure:
+        lib = self.lib
+        if isinstance(error, lib.HTTPStatusError):  # raised by a hook of the client's
+            return Failure(status=error.response.status_code)
+        unconnected = lib.ConnectError, lib.ConnectTimeout, lib.PoolTimeout, lib.ProxyError
+        never_left = isinstance(error, (*unconnected, lib.UnsupportedProtocol, lib.LocalProtocolError))
+        return Failure(sent=not never_left, retried=isinstance(error, lib.TransportError))
 
     def is_own(self, request: Any) -> bool:
         return request is self.outgoing or has_body_of(self, self.lib, request)
 
-    def raised(self, error: BaseException) -> Routine[None]:
-        lib = self.lib
-        if isinstance(error, lib.HTTPStatusError):  # from a hook of the client's
-            yield from self.attempt_failed(error.response.status_code)
-        sent = not isinstance(error, _never_left(lib))
-        yield from self.failed(error, sent=sent, retried=isinstance(error, lib.TransportError))
-
     def retry(self, request: Any) -> Routine[Any]:
-        """A transport below the client sends `request` again, perhaps to a new URL with new credentials."""
-        failure = self.last_attempt
-        assert failure is not None
-        if isinstance(failure, int) and 300 <= failure < 400:  # a redirect is the same call
+        """The client's transport sends `request` again, perhaps to a new URL with new credentials."""
+        assert self.last_try is not None
+        if isinstance(self.last_try, int) and is_redirect(self.last_try):
             return request
-        yield from self.attempt_failed(failure, sent=not isinstance(failure, _never_left(self.lib)))
-        outgoing = self.prepare((yield from self.admit()) or self.request.body)
-        retry = with_body(self.lib, request, outgoing.content)
-        retry.extensions.update(outgoing.extensions)
-        return retry
+        yield from self.attempt_failed(self.last_try)
+        attempt = yield from self.admit()
+        assert attempt
+        return self._outgoing(attempt, request)

@@ -5,14 +5,14 @@ from functools import cache
 from typing import Any
 
 from loopbound.admission.effects import adrive, drive
-from loopbound.transports.httpx.exchange import HttpxExchange
+from loopbound.transports.exchange import Exchange
 from loopbound.transports.stream import Stream
 
 
 class _Body:
-    def __init__(self, exchange: HttpxExchange, response: Any) -> None:
+    def __init__(self, lib: Any, exchange: Exchange, response: Any) -> None:
         self._inner = response.stream
-        self._decoder = exchange.lib.Response(200, headers=response.headers, stream=self._inner)
+        self._decoder = lib.Response(200, headers=response.headers, stream=self._inner)
         self._is_encoded = "content-encoding" in response.headers
         self._watcher = Stream(exchange, self._decoder.headers)
         for name in ("content-encoding", "content-length"):
@@ -50,5 +50,5 @@ def _body_class(lib: Any, is_async: bool) -> type[_Body]:
     return type("WatchedStream", bases, {})
 
 
-def watch(exchange: HttpxExchange, response: Any) -> None:
-    response.stream = _body_class(exchange.lib, exchange.is_async)(exchange, response)
+def watched_body(lib: Any, exchange: Exchange, response: Any) -> object:
+    return _body_class(lib, exchange.is_async)(lib, exchange, response)
