@@ -125,6 +125,7 @@ WINDOW = "This model's maximum context length is 8192 tokens"
         (400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", 8192),
         (400, "maxOutputTokens of 32000, but the range is from 1 (inclusive) to 8193 (exclusive)", 8192),
         (400, "max_tokens must be less than or equal to 8,192", 8192),
+        (400, "The output cap 32000 is too large: gpt-4o allows 16384.", 16384),
         (416, "max_tokens is limited for this model", 16000),
         (
             400,

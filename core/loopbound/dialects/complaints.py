@@ -12,7 +12,7 @@ _USUAL_MAXIMUM = 16_384
 
 _FIGURE = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-])")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_CAP = re.compile(r"max\w{0,4}[_ ]?(?:completion|output|new)?[_ ]?tokens|num_predict|output tokens")
+_CAP = re.compile(r"max\w{0,4}[_ ]?(?:completion|output|new)?[_ ]?tokens|num_predict|output (?:tokens|cap)")
 _TOO_HIGH = re.compile(
     r"too (?:large|high|big)|exceed|at most|less than|greater than|<=|above|range|maximum|limit"
 )
