@@ -96,7 +96,7 @@ def show(
         emit({"run": run, "spend_by": spend, "patterns": patterns, "steps": steps})
         return
     say(*_about(run))
-    for pattern in filter(partial(_is_a_sign, run), patterns):
+    for pattern in filter(partial(_is_a_sign, run, len(steps)), patterns):
         again = f"{pattern.times:,} times from step {pattern.first_step:,}"
         same = f"Repeated {again}, with the same arguments:"
         say("", same if pattern.same_arguments else f"Took this path {again}:")
@@ -117,11 +117,12 @@ def show(
         say(f"These are the last {limit:,} of {len(steps):,} steps. Raise --limit for more.")
 
 
-def _is_a_sign(run: RunRecord, pattern: Pattern) -> bool:
+def _is_a_sign(run: RunRecord, steps: int, pattern: Pattern) -> bool:
     """Healthy agents go round too: they call a model, then a tool, and may poll until a job is done."""
-    if run.stop and run.stop.bound not in NO_LIMIT:
-        return True
-    return pattern.same_arguments and run.status != "complete"
+    if pattern.same_arguments:
+        return run.status != "complete"
+    is_most_of_it = 2 * pattern.times * len(pattern.steps) > steps
+    return is_most_of_it and run.stop is not None and run.stop.bound not in NO_LIMIT
 
 
 def _about(run: RunRecord) -> list[str]:
@@ -138,6 +139,7 @@ def _about(run: RunRecord) -> list[str]:
         "why": run.stop.detail if run.stop else None,
         "used": f"{calls}, {usage.tokens:,} tokens, {cost(usage)}, {shown('seconds', usage.seconds)}",
         "limits": ", ".join(f"{bound} {shown(bound, limit)}" for bound, limit in run.limits.items()),
+        "granted": ", ".join(f"{bound} {shown(bound, more)}" for bound, more in run.granted.items()),
         "note": None if run.hard else "Some calls had no true upper bound.",
     }
     lines = [*facts.items(), *(("warning", warning) for warning in run.warnings)]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -70,9 +71,9 @@ def emit(data: object) -> None:
 
 def emit_rows(rows: Iterable[object]) -> None:
     """A long JSON array, written as it is made. A row that is a string is JSON already."""
-    opening = "["
-    for row in rows:
-        sys.stdout.write(f"{opening}\n  {row if isinstance(row, str) else _encode(row)}")
+    opening, texts = "[", (row if isinstance(row, str) else _encode(row) for row in rows)
+    while batch := ",\n  ".join(islice(texts, 1000)):
+        print(opening, batch, sep="\n  ", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 

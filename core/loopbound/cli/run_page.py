@@ -66,10 +66,10 @@ def run_page(run: RunRecord, steps: Sequence[StepRecord], limit: int) -> str:
 
 
 def _totals(run: RunRecord, steps: Sequence[StepRecord]) -> Html:
-    usage = run.usage
+    usage, limits = run.usage, run._limits_now()
     waited = sum(step.waited_for_room + step.waited_for_person for step in steps)
     cached = sum(step.cached_tokens for step in steps)
-    deadline = f"of {shown('seconds', run.limits['seconds'])}" if "seconds" in run.limits else "no deadline"
+    deadline = f"of {shown('seconds', limits['seconds'])}" if "seconds" in limits else "no deadline"
     return tiles(
         ("Status", run.status, f"bound: {run.stop.bound}" if run.stop else "no bound fired"),
         ("Spend", cost(usage), f"{counted(usage.tokens, 'token')}, {cached:,} cached"),
@@ -92,12 +92,11 @@ def _notes(run: RunRecord) -> Html | None:
 
 def _climbs(run: RunRecord, calls: Sequence[_Call], length: float) -> Iterator[Html]:
     ended = sorted((call for call in calls if call.step.state != "open"), key=lambda call: call.ended)
+    limits = run._limits_now()
     for measure, title in _CLIMBS.items():
-        if measure in run.limits or measure == "usd":
+        if measure in limits or measure == "usd":
             rises = [(call.ended, getattr(call.step.usage, measure)) for call in ended]
-            yield tag(
-                "figure", tag("figcaption", title), climb(measure, rises, length, run.limits.get(measure))
-            )
+            yield tag("figure", tag("figcaption", title), climb(measure, rises, length, limits.get(measure)))
 
 
 def _timeline(calls: Sequence[_Call], length: float) -> Content:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from decimal import Decimal
 
-from loopbound.rules.bounds import as_figure
 from loopbound.stores.backend import FoundRun, FoundStep
 from loopbound.stores.records import RunRecord, StepRecord, run_record, step_records
 from loopbound.stores.text import readable
@@ -33,11 +32,7 @@ def live_records(running: list[FoundRun], open_calls: list[FoundStep]) -> list[L
     records = []
     for found in running:
         if found.run.start.parent_id is None:
-            run, grants = run_record(found), found.run.grants
-            limits = {
-                bound: limit + Decimal(str(as_figure(bound, grants.get(bound, 0))))
-                for bound, limit in run.limits.items()
-            }
+            run = run_record(found)
             doing, waiting = step_records(calls[run.run_id]), sorted(waits[run.run_id])
-            records.append(LiveRecord(run=run, limits=limits, calls=doing, waiting=waiting))
+            records.append(LiveRecord(run=run, limits=run._limits_now(), calls=doing, waiting=waiting))
     return records

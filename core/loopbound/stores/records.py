@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from loopbound.rules.bounds import as_figure
 from loopbound.stores.backend import Control, FoundRun, FoundStep, SharedBalance
 from loopbound.stores.text import optional, readable, readable_stop
 from loopbound.values.amounts import to_usd
@@ -28,6 +29,11 @@ class RunRecord(Report):
     """The bounds that it was last started with, before any grant."""
     hard: bool
     warnings: tuple[str, ...] = ()
+    granted: dict[str, Decimal] = {}
+    """What people have added to `limits`."""
+
+    def _limits_now(self) -> dict[str, Decimal]:
+        return {bound: limit + self.granted.get(bound, 0) for bound, limit in self.limits.items()}
 
 
 class StepRecord(Report):
@@ -113,6 +119,7 @@ def run_record(found: FoundRun) -> RunRecord:
         limits={bound: Decimal(limit) for bound, limit in start.limits.items()},
         hard=run.hard,
         warnings=tuple(map(readable, run.warnings)),
+        granted={b: Decimal(str(as_figure(b, more))) for b, more in run.grants.items() if b in start.limits},
     )
 
 

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache
 from operator import add, attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loopbound.stores.backend import DaySpend
 from loopbound.values.amounts import to_usd
@@ -45,14 +45,17 @@ def check_groups(by: Sequence[str]) -> tuple[str, ...]:
 def add_up(entries: Iterable[DaySpend], by: Sequence[str]) -> list[SpendRecord]:
     """In the order of the groups' values."""
     key_of = attrgetter(*by)
-    sums: dict[Any, tuple[Any, ...]] = {}
-    for entry in entries:
-        known = sums.get(key := key_of(entry))
-        sums[key] = (*entry[:4], *map(add, known[4:], entry[4:])) if known else entry
+    if "day" not in by:
+        sums: dict[object, DaySpend] = {}
+        for entry in entries:
+            known = sums.get(key := key_of(entry))
+            sums[key] = DaySpend._make((*entry[:4], *map(add, known[4:], entry[4:]))) if known else entry
+        entries = sums.values()
+    left = sorted(entries, key=key_of, reverse=True)
     by_tenant, by_model, by_day, by_name = (group in by for group in GROUPS)
     text, records = cache(str), []  # one copy of each name
-    for key in sorted(sums):
-        day, tenant, name, model, calls, read, cached, written, usd, guesses, guessed = sums.pop(key)
+    while left:
+        day, tenant, name, model, calls, read, cached, written, usd, guesses, guessed = left.pop()
         record = (
             text(tenant) if by_tenant else None,
             text(model) if by_model else None,

@@ -33,7 +33,7 @@ def pack(amounts: Amounts) -> str:
 
 
 def unpack(text: str) -> Amounts:
-    return Amounts._make(from_json(text))
+    return ZERO if text == "[0,0,0,0,0,0]" else tuple.__new__(Amounts, from_json(text))
 
 
 class Claim(NamedTuple):

@@ -65,7 +65,7 @@ class SqlStore(SqlCharges):
         only, values = ("", ()) if key is None else (" AND key = ?", (key,))
         columns = "key, period, spent, held, estimates, usd_limit"
         accounts, controls = self.db.read(
-            (f"SELECT {columns} FROM loopbound_accounts WHERE run_id = ''{only}", *values),
+            (f"SELECT {columns} FROM loopbound_accounts WHERE run_id = ''{only} ORDER BY key", *values),
             (f"SELECT key, usd, frozen FROM loopbound_controls WHERE true{only}", *values),
         )
         balances = [
