@@ -1,10 +1,10 @@
 """The kit that adapters are written with. See docs/architecture.md."""
 
 from loopbound.adapter.context import capture, interruptible, labelled, raise_if_stopped, waiting_for_a_person
-from loopbound.adapter.invocation import Adapter, Invocation
+from loopbound.adapter.invocation import Adapter, Invocation, decision_from
 from loopbound.admission.refusal import Halt, is_refusal
 from loopbound.api.model_step import ModelStep
-from loopbound.api.steps import aeach_step, each_step
+from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
 from loopbound.patching.optional import optional, when_imported
@@ -21,6 +21,7 @@ __all__ = [
     "ToolStep",
     "aeach_step",
     "capture",
+    "decision_from",
     "each_step",
     "interruptible",
     "is_refusal",
@@ -35,4 +36,5 @@ __all__ = [
     "setting",
     "waiting_for_a_person",
     "when_imported",
+    "while_running",
 ]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from loopbound.admission.actions import store_failed
-from loopbound.admission.effects import Routine, StoreCall, in_store
+from loopbound.admission.effects import Routine, StoreCall, adrive, in_store
 from loopbound.admission.wrap_up import is_top
 from loopbound.api.budget import Budget
 from loopbound.api.lifetime import Lifetime
-from loopbound.lifecycle.opening import ledger_of, scope_to_nest_in
+from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
 from loopbound.patching.optional import Optional
 from loopbound.state.scope import Scope, current
 from loopbound.stores.ledger import StoreError
@@ -18,6 +18,13 @@ from loopbound.values.decision import Decision, as_decision
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
 _RESUME = "resume:"
+
+
+def decision_from(approvals: Iterable[bool]) -> Decision | None:
+    """What a person's answers to a framework's paused tool calls say to the budget's own question."""
+    if not (answers := list(approvals)):
+        return None
+    return Decision.grant() if all(answers) else Decision.redirect("A person rejected this tool call.")
 
 
 class Adapter:
@@ -101,6 +108,14 @@ class Invocation(Lifetime):
         """False in shadow mode, where the framework's own limits are all that ends a runaway."""
         bounded = [run for run in self._scope.run.chain if run.bounds.base]
         return not bounded or any(run.bounds.action("model_calls") != "warn" for run in bounded)
+
+    @property
+    def has_set_deadline(self) -> bool:
+        return self._scope.run.has_set_deadline()
+
+    async def aanswer(self, decision: Decision | None) -> None:
+        """Like `decision=`, for a framework that shows a person's answer only once the run is open."""
+        await adrive(answer_open_question(self._scope.run, decision))
 
     def framework_limit(self, detail: str, limit: float | None = None) -> None:
         """Record that the framework's own limit ended the work."""

@@ -165,7 +165,8 @@ class Lifetime:
         self.close(**self._ended(run.work.value, None))
 
     async def astream(self, items: AsyncIterable[T]) -> AsyncGenerator[T, None]:
-        run = (await self.aopen())._scope.run
+        """Like `stream`. If `aopen` has been called already, the items are the rest of that run."""
+        run = (self if hasattr(self, "_scope") else await self.aopen())._scope.run
         try:
             async with aclosing(aeach_step(items, self.active)) as steps:
                 while not run.is_aborted():

@@ -1,6 +1,7 @@
 """Take each step of an iterable inside a block, and leave the block before the reader gets the item."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+import types
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -40,3 +41,22 @@ async def aeach_step(items: AsyncIterable[T], enter: Enter) -> AsyncGenerator[T,
         if hasattr(steps, "aclose"):
             with enter():
                 await steps.aclose()
+
+
+@types.coroutine
+def while_running(work: Awaitable[T], enter: Enter) -> Generator[Any, Any, T]:
+    """Await `work` inside a block that is left whenever `work` waits, so no other task sees its effect."""
+    steps = work.__await__()
+    resume: Callable[[Any], Any] = steps.send
+    given: Any = None
+    while True:
+        try:
+            with enter():
+                waits_for = resume(given)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        try:
+            resume, given = steps.send, (yield waits_for)
+        except BaseException as error:
+            resume, given = steps.throw, error

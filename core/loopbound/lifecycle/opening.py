@@ -95,13 +95,17 @@ def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
     run.clock.set(0)
     if saved.resumed:
         _restore(run, saved)
-        try:
-            if (answered := (yield from escalation.take_answer(run, decision))) and answered.decision:
-                yield from escalation.apply(run, answered, answered.decision)
-        except (StoreError, ValueError) as error:
-            fail_closed(run, "the run's open question could not be read", error)
+        yield from answer_open_question(run, decision)
     watchdog.watch(run)
     events.emit(run, "run_started", detail="resumed" * saved.resumed)
+
+
+def answer_open_question(run: RunState, decision: Decision | None) -> Routine[None]:
+    try:
+        if (answered := (yield from escalation.take_answer(run, decision))) and answered.decision:
+            yield from escalation.apply(run, answered, answered.decision)
+    except (StoreError, ValueError) as error:
+        fail_closed(run, "the run's open question could not be read", error)
 
 
 def _restore(run: RunState, saved: SavedRun) -> None:
