@@ -109,9 +109,11 @@ def fill(url: str, runs: int, steps: int) -> None:
             f"CREATE TEMP TABLE ids AS {count(runs)} SELECT i, {random_id} AS new FROM n",
             """INSERT INTO loopbound_runs SELECT new, new, parent_id, name, task, tenant, limits,
                 started - i, seen - i, lease, paused, status, seconds, hard, bound, stop, killed, grants,
-                memory, spent, held, estimates FROM loopbound_runs, ids WHERE id = 'seed' ORDER BY i DESC""",
+                memory, spent, held, estimates, warnings, waiting
+                FROM loopbound_runs, ids WHERE id = 'seed' ORDER BY i DESC""",
             f"""{count(steps // runs)} INSERT INTO loopbound_steps SELECT new || n.i, new, started, kind,
-                name, label, amounts, seconds, estimated, error, fingerprint, arguments
+                name, label, amounts, seconds, estimated, error, fingerprint, arguments,
+                cached, waited_for_room, waited_for_person, state, claim
                 FROM loopbound_steps, ids, n WHERE run_id = 'seed'""",
             "CHECKPOINT" if url.startswith("postgres") else "PRAGMA wal_checkpoint",
         ):

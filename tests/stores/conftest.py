@@ -5,7 +5,7 @@ import time
 import pytest
 
 from loopbound import stores
-from loopbound.stores.memory import MemoryLedger
+from loopbound.stores.memory_store import MemoryStore
 from loopbound.stores.sql.postgres import Postgres as PostgresDatabase
 from loopbound.stores.sql.sqlite import Sqlite
 from loopbound.stores.store import open_store
@@ -24,7 +24,7 @@ def postgres():
 
 @pytest.fixture(autouse=True)
 def _fresh_ledgers(monkeypatch):
-    ledgers = {"memory": MemoryLedger()}
+    ledgers = {"memory": MemoryStore()}
     monkeypatch.setattr(stores, "_LEDGERS", ledgers)
     yield
     for ledger in ledgers.values():

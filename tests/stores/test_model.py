@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from loopbound.stores.backend import ChargeQuery
 from loopbound.stores.ledger import Account, Hold, Step
 from loopbound.values.amounts import Amounts, Limits
 from tests.stores.kit import begin
@@ -83,7 +84,7 @@ def test_the_ledger_agrees_with_a_model(clock, ledger, other):
         def go_silent(self):
             if ledger.durable:
                 clock.advance(1000)
-                other.unconfirmed()
+                other.unconfirmed(ChargeQuery())
                 for hold_id, (accounts, cost, state) in self.calls.items():
                     self.calls[hold_id] = accounts, cost, "spent" if state == "held" else state
 

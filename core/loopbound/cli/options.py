@@ -10,8 +10,9 @@ from typing import Annotated, TypeVar
 import typer
 
 from loopbound.cli.output import GENERATED_ID
+from loopbound.stores.arguments import STATUSES
 from loopbound.stores.records import RunRecord
-from loopbound.stores.store import STATUSES, Store, open_store
+from loopbound.stores.store import Store, open_store
 from loopbound.values.units import parse_seconds
 
 T = TypeVar("T")

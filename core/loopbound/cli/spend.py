@@ -3,11 +3,11 @@
 import csv
 import json
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, time
 from functools import cache
 from heapq import nlargest
+from io import StringIO
 from operator import attrgetter
 from typing import Annotated
 
@@ -55,9 +55,10 @@ def spend(
         form = "{" + ", ".join(f'"{c}": "%s"' if c.endswith("usd") else f'"{c}": %s' for c in columns) + "}"
         emit_rows(form % row for row in _rows(listed, groups, json.dumps))
     elif as_csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(text := StringIO(), lineterminator="\n")
         writer.writerow(columns)
         writer.writerows(_rows(listed, groups, _as_text))
+        print(text.getvalue(), end="")
     elif records:
         _show(groups, listed, records)
     else:

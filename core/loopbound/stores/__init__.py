@@ -2,10 +2,10 @@
 
 from loopbound.stores.backend import Backend
 from loopbound.stores.ledger import Ledger, StoreError
-from loopbound.stores.memory import MemoryLedger
+from loopbound.stores.memory_store import MemoryStore
 from loopbound.stores.unusable import unusable
 
-_LEDGERS: dict[str, Backend] = {"memory": MemoryLedger()}
+_LEDGERS: dict[str, Backend] = {"memory": MemoryStore()}
 
 
 def ledger_for(url: str | None) -> Ledger:

@@ -13,9 +13,9 @@ from types import MappingProxyType
 
 from pydantic_core import from_json
 
-from loopbound.stores import backend_for
+from loopbound.stores import arguments, backend_for
 from loopbound.stores.approvals import PREFIX, Pending
-from loopbound.stores.backend import Backend, ChargeQuery, Control, Query, SharedBalance, SpendQuery
+from loopbound.stores.backend import Backend, Control, Query, SharedBalance, SpendQuery
 from loopbound.stores.live import LiveRecord, live_records
 from loopbound.stores.records import (
     RunFigures,
@@ -28,14 +28,11 @@ from loopbound.stores.records import (
     tenant_record,
 )
 from loopbound.stores.spend import FIRST_DAY, SpendRecord, add_up, check_groups
-from loopbound.stores.text import readable
 from loopbound.values.amounts import ZERO, to_units, to_usd
 from loopbound.values.caps import check_key
 from loopbound.values.decision import Decision, Grant, as_decision
-from loopbound.values.outcome import ApprovalRequest, Status
+from loopbound.values.outcome import ApprovalRequest
 from loopbound.values.periods import is_current
-
-STATUSES = ("running", "crashed", *(status.value for status in Status))
 
 
 def open_store(url: str | None = None) -> "Store":
@@ -55,14 +52,14 @@ class Store:
 
     def stop_run(self, run_id: str, reason: str = "no reason given") -> bool:
         """Stop a run and the runs below it. Returns False if it had already finished."""
-        stopped = self._backend.kill(check_key("run_id", run_id), _text("reason", reason))
+        stopped = self._backend.kill(check_key("run_id", run_id), arguments.reason("reason", reason))
         if stopped is None:
             raise _no_run(run_id)
         return stopped
 
     def freeze(self, tenant: str, reason: str = "no reason given") -> None:
         """Stop every run under a tenant or a cap's key, now and until `unfreeze`."""
-        self._backend.control(check_key("tenant", tenant), frozen=_text("reason", reason))
+        self._backend.control(check_key("tenant", tenant), frozen=arguments.reason("reason", reason))
 
     def unfreeze(self, tenant: str) -> None:
         self._backend.control(check_key("tenant", tenant), frozen=None)
@@ -90,7 +87,7 @@ class Store:
         self, tenant: str | None, past: bool, limit: int | None
     ) -> Iterator[tuple[SharedBalance, Control]]:
         """`tenants` without the cost of its records, for a command that lists a hundred thousand."""
-        _check_limit(limit)
+        arguments.check_limit(limit)
         now, balances, controls = self._backend.shared(
             None if tenant is None else check_key("tenant", tenant)
         )
@@ -148,8 +145,10 @@ class Store:
     def _unconfirmed(
         self, tenant: str | None, since: datetime | None, until: datetime | None, limit: int | None
     ) -> Iterator[StepRecord]:
-        _check_limit(limit)
-        return map(step_record, self._backend.unconfirmed(_charge_query(tenant, since, until), limit))
+        arguments.check_limit(limit)
+        return map(
+            step_record, self._backend.unconfirmed(arguments.charge_query(tenant, since, until), limit)
+        )
 
     def _count_unconfirmed(self) -> int:
         return self._backend.count_unconfirmed()
@@ -163,7 +162,7 @@ class Store:
         output_tokens: int | None = None,
     ) -> None:
         """Replace an unconfirmed charge with what the provider billed. Tokens left out stay as they are."""
-        changes = _billed(usd, input_tokens, output_tokens)
+        changes = arguments.billed(usd, input_tokens, output_tokens)
         if not self._backend.correct(check_key("step_id", step_id), changes):
             raise LookupError(f"There is no unconfirmed charge {step_id!r}.")
 
@@ -182,9 +181,9 @@ class Store:
         Each figure is what the provider billed for them together. It is shared out in proportion
         to the estimates.
         """
-        billed = _billed(usd, input_tokens, output_tokens)
-        _seconds("since", since)
-        charges = list(self._backend.unconfirmed(_charge_query(tenant, since, until)))
+        billed = arguments.billed(usd, input_tokens, output_tokens)
+        arguments.unix_seconds("since", since)
+        charges = list(self._backend.unconfirmed(arguments.charge_query(tenant, since, until)))
         shares = {
             field: _shares(total, [getattr(charge.step.amounts, field) for charge in charges])
             for field, total in billed.items()
@@ -206,7 +205,7 @@ class Store:
         nested: bool = False,
     ) -> list[RunRecord]:
         """Runs that started from `since` and before `until`, newest first."""
-        query = _query(name, tenant, status, since, until, limit, nested)
+        query = arguments.run_query(name, tenant, status, since, until, limit, nested)
         return [run_record(found) for found in self._backend.runs(query)]
 
     def figures(
@@ -221,7 +220,7 @@ class Store:
         nested: bool = False,
     ) -> Iterator[RunFigures]:
         """The numbers of the same runs as `runs`, read as they are asked for."""
-        rows = self._backend.figures(_query(name, tenant, status, since, until, limit, nested))
+        rows = self._backend.figures(arguments.run_query(name, tenant, status, since, until, limit, nested))
 
         def convert() -> Iterator[RunFigures]:
             for row in rows:
@@ -258,7 +257,10 @@ class Store:
         until: date | None = None,
     ) -> list[SpendRecord]:
         """What was spent from the UTC day `since` and before `until`, by tenant, model, day or name."""
-        days = _day("since", since or FIRST_DAY), _day("until", until or date.max)
+        days = (
+            arguments.day_number("since", since or FIRST_DAY),
+            arguments.day_number("until", until or date.max),
+        )
         query = SpendQuery(
             check_groups(by), *days, tenant and check_key("tenant", tenant), name and check_key("name", name)
         )
@@ -266,13 +268,7 @@ class Store:
 
     def prune(self, before: datetime) -> int:
         """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""
-        return self._backend.prune(_seconds("before", before))
-
-
-def _billed(usd: object, input_tokens: int | None, output_tokens: int | None) -> dict[str, int]:
-    tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-    billed = Grant.model_validate({"usd": usd} | {k: v for k, v in tokens.items() if v is not None})
-    return billed.model_dump(exclude_unset=True) | {"usd": to_units(billed.usd)}
+        return self._backend.prune(arguments.unix_seconds("before", before))
 
 
 def _shares(total: int, weights: list[int]) -> list[int]:
@@ -281,59 +277,8 @@ def _shares(total: int, weights: list[int]) -> list[int]:
     return [total * after // sums[-1] - total * before // sums[-1] for before, after in pairwise(sums)]
 
 
-def _charge_query(tenant: str | None, since: datetime | None, until: datetime | None) -> ChargeQuery:
-    query = _query(None, tenant, None, since, until, None, False)
-    return ChargeQuery(query.tenant, query.since, query.until)
-
-
 def _no_run(run_id: str) -> LookupError:
     return LookupError(f"There is no run {run_id!r} in the store.")
-
-
-def _text(field: str, text: object) -> str:
-    if not isinstance(text, str):
-        raise TypeError(f"{field} must be a string, not {type(text).__name__}.")
-    return readable(text) or "no reason given"
-
-
-def _seconds(field: str, when: object) -> float:
-    if not isinstance(when, datetime):
-        raise TypeError(f"{field} must be a datetime, not {type(when).__name__}.")
-    return when.timestamp()
-
-
-def _day(field: str, day: object) -> int:
-    if not isinstance(day, date) or isinstance(day, datetime):
-        raise TypeError(f"{field} must be a date, not {type(day).__name__}: spend is kept by whole days.")
-    return (day - FIRST_DAY).days
-
-
-def _check_limit(limit: int | None) -> None:
-    if limit is not None and (type(limit) is not int or limit < 0):
-        raise ValueError(f"limit must be None or a whole number from 0, not {limit!r}.")
-
-
-def _query(
-    name: str | None,
-    tenant: str | None,
-    status: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    limit: int | None,
-    nested: bool,
-) -> Query:
-    if status is not None and status not in STATUSES:
-        raise ValueError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
-    _check_limit(limit)
-    return Query(
-        name=name and check_key("name", name),
-        tenant=None if tenant is None else check_key("tenant", tenant),
-        status=status and str(status),
-        since=None if since is None else _seconds("since", since),
-        until=None if until is None else _seconds("until", until),
-        limit=limit,
-        nested=nested,
-    )
 
 
 @lru_cache(maxsize=256)
