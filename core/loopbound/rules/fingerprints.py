@@ -35,7 +35,7 @@ def fingerprint(name: str, arguments: object, volatile: Collection[str] = ()) ->
     unknown class) gets a random hash, so that it is never taken for a repeat.
     """
     try:
-        value = _parsed(arguments)
+        value = parsed(arguments)
         form = '"' + str.__str__(value) if isinstance(value, str) else _Writer(volatile).write(value, 0)
         return _hash(f"{name!r}{form}", 8)
     except Exception:  # A user's subclass can raise anything.
@@ -44,20 +44,36 @@ def fingerprint(name: str, arguments: object, volatile: Collection[str] = ()) ->
 
 def words(arguments: object, volatile: Collection[str] = ()) -> frozenset[int]:
     """Hash the words in a value, keys aside. Empty when there are too many, or it cannot be read."""
+    found = set(_words_in(arguments, volatile))
+    return frozenset(crc32(word.encode()) for word in found) if len(found) <= _MOST_WORDS else frozenset()
+
+
+def without_echo(result: object, arguments: object, volatile: Collection[str] = ()) -> str:
+    """Hash the words of a result, less those that it copies from the call's arguments."""
+    echoed = set(_words_in(arguments, volatile))
+    said = _words_in(result, volatile)
+    return (
+        _hash(" ".join([word for word in said if word not in echoed]), 8)
+        if said
+        else fingerprint("", result, volatile)
+    )
+
+
+def _words_in(value: object, volatile: Collection[str]) -> list[str]:
     leaves: list[str] = []
     try:
-        _Writer(volatile, leaves).write(_parsed(arguments), 0)
+        _Writer(volatile, leaves).write(parsed(value), 0)
     except Exception:
-        return frozenset()
-    found = {word for leaf in leaves for word in _WORD.findall(leaf.casefold())}
-    return frozenset(crc32(word.encode()) for word in found) if len(found) <= _MOST_WORDS else frozenset()
+        return []
+    return _WORD.findall(" ".join(leaves).casefold())
 
 
 def _hash(text: str, size: int = 16) -> str:
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=size).hexdigest()
 
 
-def _parsed(value: object) -> object:
+def parsed(value: object) -> object:
+    """The value, or the JSON object or array that it spells."""
     if isinstance(value, str) and _JSON.match(value):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -79,7 +95,7 @@ class _Writer:
         if depth > _DEEPEST:
             raise ValueError("too deep")
         # Results often carry their JSON, with its volatile fields, as the text of a content block.
-        text = self._form(_parsed(value) if self._volatile else value, depth + 1)
+        text = self._form(parsed(value) if self._volatile else value, depth + 1)
         if len(text) > _LONG:
             text = f"#{_hash(text)}"
         self._written[id(value)] = value, text
@@ -98,9 +114,9 @@ class _Writer:
         if value is None or isinstance(value, bool):
             return self._leaf("c", str(value))
         if isinstance(value, int):
-            return self._leaf("n", hex(value))
+            return self._leaf("n", hex(value), value)
         if isinstance(value, float):
-            return self._leaf("n", hex(int(value)) if value.is_integer() else float.__repr__(value))
+            return self._leaf("n", hex(int(value)) if value.is_integer() else float.__repr__(value), value)
         if isinstance(value, (list, tuple, deque)):
             return f"[{','.join([self.write(item, depth) for item in value])}]"
         if isinstance(value, (set, frozenset)):
@@ -114,9 +130,9 @@ class _Writer:
     def _key(self, key: object, depth: int) -> str:
         return repr(key) if type(key) is str and len(key) < _LONG else self.write(key, depth)
 
-    def _leaf(self, kind: str, text: str) -> str:
+    def _leaf(self, kind: str, text: str, number: float | None = None) -> str:
         if self._leaves is not None:
-            self._leaves.append(text)
+            self._leaves.append(text if number is None else str(number))
         return f"{kind}{len(text)}:{text}"
 
 

@@ -1,9 +1,11 @@
 """The rules that tell a loop from progress. They see steps as hashes."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Annotated, NamedTuple, Self, TypeVar
 
-_RESULTS_KEPT = 4
+from pydantic import Field
+
+_RESULTS_KEPT = 8
 _NAMES_SHOWN = 5
 _V = TypeVar("_V")
 
@@ -26,6 +28,19 @@ class Step:
     """The steps of one reply share a turn, and never count as repeats of each other."""
     place: int = 0
     id: str = ""
+    returned: str = ""
+    """A hash of what its tool returned, until a request shows what the model is told."""
+    arguments: Annotated[object, Field(exclude=True)] = field(default=None, compare=False)
+    """Kept to find their echo in an error, and never saved."""
+
+
+class Result(NamedTuple):
+    """What came of a step."""
+
+    forms: tuple[str, ...] = ()
+    """Its hash as the tool returned it, as the model was shown it, or both. It is new only if each is."""
+    error: str = ""
+    """For a failure, a hash that leaves out any echo of the arguments."""
 
 
 @dataclass(slots=True)
@@ -45,7 +60,7 @@ class NoProgress:
     """The default rules.
 
     A step or a result not seen before is progress. A step taken again since the last progress is a
-    repeat, and the `limit`-th repeat is a loop. So is one error more than `limit` times with no new success.
+    repeat, and the `limit`-th repeat is a loop. So is one error twice `limit` times with no new success.
     """
 
     limit: int
@@ -69,40 +84,44 @@ class NoProgress:
                 return None
         return Loop(self._describe(self.taken[steps[0].key]), self.repeats + 2)
 
-    def record(self, step: Step, result: str, error: bool) -> tuple[bool, Loop | None]:
-        """Take in a result, empty if there was none. Return whether it is new, and any loop of errors."""
+    def record(self, step: Step, result: Result) -> tuple[bool, Loop | None]:
+        """Take in a result. Return whether it is new, and any loop of errors."""
         results = self.results.get(step.key, [])
-        new = result not in results
+        unseen = [form for form in result.forms if form not in results]
+        new = step.key not in self.results or 0 < len(unseen) == len(result.forms)
         if new:
-            results = [*results[1 - _RESULTS_KEPT :], result]
             self._begin_again(keep=step.turn)
-            if not error:
+            if not result.error:
                 self.errors.clear()
-        remember(self.results, step.key, results, self.window)
+        older = [form for form in results if form not in result.forms]
+        remember(self.results, step.key, [*older, *result.forms][-_RESULTS_KEPT:], self.window)
         taken = self.taken.get(step.key)
         if taken is None or new:
-            taken = Taken(step.name, step.turn, 1, not new, bool(result))
+            taken = Taken(step.name, step.turn, 1, not new, bool(result.forms))
         elif taken.turn != step.turn:
-            taken = Taken(step.name, step.turn, taken.times + 1, True, bool(result))
+            taken = Taken(step.name, step.turn, taken.times + 1, True, bool(result.forms))
             self.repeats += self.repeated_in != step.turn
             self.repeated_in = step.turn
         remember(self.taken, step.key, taken, self.window)
-        return new, self._count_error(step, result) if error else None
+        return new, self._count_error(step, result.error) if result.error else None
 
     def progress(self) -> None:
         self._begin_again()
         self.errors.clear()
 
+    def copy(self) -> Self:
+        return replace(self, results=dict(self.results), taken=dict(self.taken), errors=dict(self.errors))
+
     def _begin_again(self, keep: int = 0) -> None:
         self.taken = {key: taken for key, taken in self.taken.items() if taken.turn == keep}
         self.repeats = 0
 
-    def _count_error(self, step: Step, result: str) -> Loop | None:
-        key = f"{step.scope}/{step.name}/{result}"
+    def _count_error(self, step: Step, error: str) -> Loop | None:
+        key = f"{step.scope}/{error}"
         count, turn = self.errors.get(key, (0, 0))
         count += turn != step.turn
         remember(self.errors, key, (count, step.turn), self.window)
-        if count <= self.limit:
+        if count < 2 * self.limit:
             return None
         return Loop(f"Tool {step.name!r} gave the same error {count} times, with no success between.", count)
 
@@ -141,7 +160,7 @@ class SameCall:
                 return Loop(f"{what} {count} times within {self.window} steps.", count)
         return None
 
-    def record(self, step: Step, result: str, error: bool) -> tuple[bool, Loop | None]:
+    def record(self, step: Step, result: Result) -> tuple[bool, Loop | None]:
         if (step.key, step.turn) not in self.recent:
             self.recent.append((step.key, step.turn))
             del self.recent[: 1 - self.window]

@@ -8,10 +8,12 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from loopbound.rules.fingerprints import fingerprint, words
-from loopbound.rules.progress import Loop, NoProgress, SameCall, Step, remember
-from loopbound.rules.tool_errors import is_error
-from loopbound.values.exchange import Reply, ToolResult
+from loopbound.rules.conversations import Conversations
+from loopbound.rules.fingerprints import fingerprint
+from loopbound.rules.progress import Loop, NoProgress, Result, SameCall, Step, remember
+from loopbound.rules.results import returned, shown
+from loopbound.rules.wordings import Wordings
+from loopbound.values.exchange import Prompt, Reply, ToolResult
 from loopbound.values.repeats import Repeats
 
 __all__ = ["Detector", "Loop"]
@@ -36,7 +38,7 @@ class _Memory:
     """The latest turn of which a tool was let through."""
     forgiven: int = 0
     waiting: list[Step] = field(default_factory=list)
-    """Asked for, and neither started nor answered."""
+    """Asked for and not running, with no result shown to the model yet."""
     states: dict[str, None] = field(default_factory=dict)
     loop: Loop | None = None
     """Found, and to be reported before the next step unless something new turns up first."""
@@ -55,21 +57,35 @@ class Detector:
         self._volatile = frozenset(repeats.volatile)
         self._polling = polling
         self._running: list[tuple[str, Step]] = []
-        self._wordings: dict[str, tuple[str, frozenset[int]]] = {}
-        self._askers: dict[str, int | None] = {}
+        self._key = Wordings(repeats).key
+        self._conversations = Conversations()
+        self._before_aside: NoProgress | None = None
+        """What the rules knew before replies that may turn out to be a summary."""
         limit, window = repeats.limit, repeats.window
         self._adopt(_Memory(1, NoProgress(limit, window), SameCall(limit, window)))
 
-    def before_model(self, results: Sequence[ToolResult], state: object) -> Loop | None:
-        """Take in the results that a request shows. Calling this again for one request changes nothing."""
+    def before_model(
+        self, results: Sequence[ToolResult], state: object, prompt: Prompt | None = None, thread: int = 0
+    ) -> Loop | None:
+        """Take in what a request shows. Calling this again for one request changes nothing."""
+        if self._before_aside and prompt and self._conversations.goes_on_from_summary(thread, prompt):
+            self._forget_summary(self._before_aside)
         self._see_state(state)
         if results and self._memory.waiting:
-            self._see_results(results)
+            self._see_results(results, prompt)
         return self._memory.loop
 
-    def after_model(self, reply: Reply, thread: int, solo: bool, results: Sequence[ToolResult] = ()) -> None:
-        """Take in a reply. `results` are those that its request showed."""
-        thread = self._follow(thread, reply, results)
+    def after_model(
+        self,
+        reply: Reply,
+        thread: int,
+        solo: bool,
+        results: Sequence[ToolResult] = (),
+        prompt: Prompt | None = None,
+    ) -> None:
+        """Take in a reply. `results` and `prompt` are those of its request, if that was on the wire."""
+        is_aside = not self._running and self._conversations.is_aside(reply, prompt)
+        thread = self._conversations.follow(thread, reply, results, is_aside)
         memory = self._memory
         memory.turn += 1
         if not solo:
@@ -80,13 +96,15 @@ class Detector:
             scope = f"{thread:x}.{self._running[-1][1].place}"
         else:
             scope = f"{thread:x}"
-        self._give_up_on(scope)
+        self._give_up_on(scope, is_aside)
+        self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
         steps = [
-            self._step(call.name, self._call(call.name, call.arguments), scope, place, call.id)
+            self._step(call.name, call.arguments, scope, place, call.id)
             for place, call in enumerate(reply.calls)
         ]
-        if not steps and reply.text:
-            steps = [self._step("", fingerprint("", reply.text, self._volatile), scope, 0)]
+        # A reply with neither text nor usage was not understood, and is not known to be empty.
+        if not steps and (reply.text or (reply.tokens and not reply.media)):
+            steps = [self._step("", reply.text.strip(), scope, 0)]
         memory.scope, memory.size = scope, len(reply.calls)
         memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]
         memory.loop = self._judge(steps)
@@ -94,9 +112,9 @@ class Detector:
     def before_tool(self, name: str, arguments: object, state: object) -> Loop | None:
         memory = self._memory
         self._see_state(state)
-        call = self._call(name, arguments)
+        call = self._key(name, arguments)
         asked = self._asked(name, call)
-        step = asked or self._unasked(name, call)
+        step = asked or self._unasked(name, arguments)
         # A batch stands or falls as a whole, with its first tool.
         if step.turn > memory.started:
             if memory.loop:
@@ -112,15 +130,22 @@ class Detector:
         self._see_state(state)
         running = [entry for entry in self._running if entry[1].name == name]
         if len(running) > 1:
-            call = self._call(name, arguments)
+            call = self._key(name, arguments)
             running = [entry for entry in running if entry[0] == call] or running
-        if running:
-            self._running.remove(running[0])
-            self._record(running[0][1], fingerprint("", result, self._volatile), error)
+        if not running:
+            return
+        self._running.remove(running[0])
+        step, memory = running[0][1], self._memory
+        outcome = returned(name, arguments, result, error, self._volatile)
+        if step.id and not (outcome.error or memory.loop):
+            # A framework may wrap a result in ids or in its whole state, so wait for what the model is shown.
+            memory.waiting.append(replace(step, returned=outcome.forms[0]))
+        else:
+            self._record(step, outcome)
 
     def not_run(self, name: str, arguments: object) -> None:
         """The framework held the tool back after all. A later request shows what became of the call."""
-        call = self._call(name, arguments)
+        call = self._key(name, arguments)
         if entry := next((each for each in self._running if each[0] == call), None):
             self._running.remove(entry)
             self._memory.waiting.append(entry[1])
@@ -149,39 +174,24 @@ class Detector:
         self._memory = memory
         self._rules = memory.plain if self._settings.ignore_results else memory.default
 
-    def _follow(self, thread: int, reply: Reply, results: Sequence[ToolResult]) -> int:
-        """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
-        for result in results:
-            if (asker := self._askers.get(result.id)) is not None:
-                thread, self._askers[result.id] = asker, None
-        if reply.calls and (id := reply.calls[0].id):
-            # An id that a server uses again tells nothing.
-            remember(self._askers, id, None if id in self._askers else thread, _MOST_OPEN)
-        return thread
+    def _forget_summary(self, before: NoProgress) -> None:
+        """A summary says again what the run knew, so it is no progress."""
+        memory = self._memory
+        memory.default, self._before_aside = before, None
+        memory.waiting = [step for step in memory.waiting if step.name]
+        self._adopt(memory)
 
-    def _call(self, name: str, arguments: object) -> str:
-        """Hash a call. With `similarity`, a call worded like an earlier one takes that one's hash."""
-        call = fingerprint(name, arguments, self._volatile)
-        share = self._settings.similarity
-        if share is None or not (ours := words(arguments, self._volatile)):
-            return call
-        for earlier, (tool, theirs) in self._wordings.items():
-            if tool == name and len(ours & theirs) / len(ours | theirs) >= share:
-                call, ours = earlier, theirs
-                break
-        remember(self._wordings, call, (name, ours), self._settings.window)
-        return call
-
-    def _step(self, name: str, call: str, scope: str, place: int, id: str = "") -> Step:
-        return Step(name, f"{scope}/{call}", scope, self._memory.turn, place, id)
+    def _step(self, name: str, arguments: object, scope: str, place: int, id: str = "") -> Step:
+        key = f"{scope}/{self._key(name, arguments)}"
+        return Step(name, key, scope, self._memory.turn, place, id, arguments=arguments if id else None)
 
     def _asked(self, name: str, call: str) -> Step | None:
         """Find the request for a tool that is about to run. Its arguments may have been filled in since."""
-        named = [step for step in self._memory.waiting if step.name == name]
+        named = [step for step in self._memory.waiting if step.name == name and not step.returned]
         exact = [step for step in named if step.key.endswith(call)]
         return max(exact or named, key=lambda step: step.turn, default=None)
 
-    def _unasked(self, name: str, call: str) -> Step:
+    def _unasked(self, name: str, arguments: object) -> Step:
         """Make a step of a tool that no reply was seen to ask for.
 
         It belongs to the latest reply. With no model, each tool is a turn, unless it overlaps another.
@@ -191,8 +201,8 @@ class Detector:
             memory.turn += 1
             memory.size = 0
             if memory.loop:
-                return self._step(name, call, "", 0)
-        step = self._step(name, call, memory.scope, memory.size)
+                return self._step(name, arguments, "", 0)
+        step = self._step(name, arguments, memory.scope, memory.size)
         if not memory.size:
             # The reply's text was only a way to ask for this tool.
             memory.waiting = [waiting for waiting in memory.waiting if waiting.name]
@@ -200,33 +210,29 @@ class Detector:
         memory.size += 1
         return step
 
-    def _see_results(self, results: Sequence[ToolResult]) -> None:
+    def _see_results(self, results: Sequence[ToolResult], prompt: Prompt | None) -> None:
         memory = self._memory
-        shown: dict[str, list[ToolResult]] = {}
+        by_id: dict[str, list[ToolResult]] = {}
         # Where a provider gives no ids, each call of a batch gets all of the batch's results.
         for result in results:
-            shown.setdefault(result.id, []).append(result)
-        read: dict[str, tuple[str, bool]] = {}
+            by_id.setdefault(result.id, []).append(result)
+        read: dict[str, Result] = {}
         waiting, memory.waiting = memory.waiting, []
         for step in waiting:
-            if not step.name or step.id not in shown:
+            if not step.name or step.id not in by_id:
                 memory.waiting.append(step)
                 continue
             if step.id not in read:
-                read[step.id] = self._read(shown[step.id])
-            self._record(step, *read[step.id])
+                read[step.id] = shown(step, by_id[step.id], prompt, self._volatile)
+            result = read[step.id]
+            self._record(step, Result((*result.forms, step.returned)) if step.returned else result)
 
-    def _read(self, results: list[ToolResult]) -> tuple[str, bool]:
-        hashes = [fingerprint("", result.content, self._volatile) for result in results]
-        error = all(result.is_error or is_error(result.content) for result in results)
-        return hashes[0] if len(hashes) == 1 else fingerprint("", hashes), error
-
-    def _give_up_on(self, scope: str) -> None:
-        """Close the steps that a new reply has overtaken: plain replies, and calls that never ran."""
+    def _give_up_on(self, scope: str, is_aside: bool) -> None:
+        """Close the steps that a new reply has overtaken: plain replies, and calls with no result shown."""
         waiting, self._memory.waiting = self._memory.waiting, []
         for step in waiting:
-            if step.scope == scope or not step.name:
-                self._record(step, "", False)
+            if step.scope == scope or not step.name or (step.returned and not is_aside):
+                self._record(step, Result((step.returned,) if step.returned else ()))
             else:
                 self._memory.waiting.append(step)
 
@@ -243,12 +249,14 @@ class Detector:
             return None
         return self._rules.judge(steps)
 
-    def _record(self, step: Step, result: str, error: bool) -> None:
+    def _record(self, step: Step, result: Result) -> None:
+        if step.name:
+            self._before_aside = None
         if self._polls(step):
             # What an agent does between polls, such as sleeping, is part of the wait.
             self._progress()
             return
-        new, loop = self._rules.record(step, result, error)
+        new, loop = self._rules.record(step, result)
         if loop and step.turn > self._memory.forgiven:
             self._memory.loop = loop
         elif new:
@@ -259,4 +267,4 @@ class Detector:
 
     def _progress(self) -> None:
         self._rules.progress()
-        self._memory.loop = None
+        self._memory.loop = self._before_aside = None

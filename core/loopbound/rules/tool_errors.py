@@ -1,10 +1,12 @@
 """Errors that a tool returns instead of raising."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
 _MAX_JSON = 10_000
+_OPENS_WITH_ERROR = re.compile(r"\s*\w{0,40}error(:| \w+ing\b)", re.IGNORECASE)
 
 
 def is_error(result: object) -> bool:
@@ -15,6 +17,20 @@ def is_error(result: object) -> bool:
     if isinstance(result, Mapping):
         return any(_is_set(result.get(key)) for key in ("error", "is_error", "isError"))
     return any(getattr(result, key, None) is True for key in ("is_error", "isError"))
+
+
+def reads_as_error(text: str) -> bool:
+    """Whether a result opens like "Error:", "KeyError:" or "Error calling". Most APIs have no flag for it."""
+    return bool(_OPENS_WITH_ERROR.match(text))
+
+
+def is_missing_tool(name: str, answer: str, offered: object) -> bool:
+    """Whether a call was turned down for its name: no such tool is `offered`, and the answer is about that.
+
+    The list alone is not enough, since a provider's built-in tools are called by names that it does not show.
+    """
+    is_about_it = len(answer) <= _MAX_JSON and (name in answer or "tool" in answer.lower())
+    return is_about_it and bool(offered) and repr(name) not in repr(offered)
 
 
 def _is_set(flag: object) -> bool:

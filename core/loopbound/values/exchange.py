@@ -106,3 +106,5 @@ class Reply:
     """The usage that a stream had reported when it ended without its final usage."""
     seen_bytes: int = 0
     """The size of all that a stream showed of the model's output, reasoning and tool calls included."""
+    media: bool = False
+    """It holds something besides text, thinking and calls, such as an image."""
