@@ -15,7 +15,8 @@ class Conversations:
 
     def __init__(self) -> None:
         self._askers: dict[str, int | None] = {}
-        self._summarised: dict[str, int] = {}
+        self._began_as: dict[int, int] = {}
+        """For a thread that goes on an earlier conversation, that conversation."""
         self._newest = 0
         self._working: int | None = None
         """The conversation whose model was last seen to ask for tools, until it gives its answer."""
@@ -29,11 +30,12 @@ class Conversations:
     def follow(self, thread: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool) -> int:
         """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
         self._newest = max(self._newest, thread)
-        if self._summarised:
-            thread = self._summarised.get(str(thread), thread)
         for result in results:
             if (asker := self._askers.get(result.id)) is not None:
-                thread, self._askers[result.id] = asker, None
+                self._askers[result.id] = None
+                if asker != thread:
+                    remember(self._began_as, thread, asker, _MOST_KEPT)
+        thread = self._began_as.get(thread, thread)
         if reply.calls and (id := reply.calls[0].id):
             # An id that a server uses again tells nothing.
             remember(self._askers, id, None if id in self._askers else thread, _MOST_KEPT)
@@ -44,11 +46,11 @@ class Conversations:
         return thread
 
     def goes_on_from_summary(self, thread: int, prompt: Prompt) -> bool:
-        """Whether a request takes the agent's work up again, with the latest aside in place of its history."""
+        """Whether a request takes the agent's work up again, with the latest aside for its history."""
         if not (self._aside and prompt.offers_tools and thread > self._newest) or self._working is None:
             return False
         spellings = (json.dumps(self._aside, ensure_ascii=escaped)[1:-1] for escaped in (False, True))
         if not any(quote.encode(errors="replace") in prompt.text for quote in spellings):
             return False
-        remember(self._summarised, str(thread), self._working, _MOST_KEPT)
+        remember(self._began_as, thread, self._working, _MOST_KEPT)
         return True

@@ -51,12 +51,9 @@ def words(arguments: object, volatile: Collection[str] = ()) -> frozenset[int]:
 def without_echo(result: object, arguments: object, volatile: Collection[str] = ()) -> str:
     """Hash the words of a result, less those that it copies from the call's arguments."""
     echoed = set(_words_in(arguments, volatile))
-    said = _words_in(result, volatile)
-    return (
-        _hash(" ".join([word for word in said if word not in echoed]), 8)
-        if said
-        else fingerprint("", result, volatile)
-    )
+    if not (said := _words_in(result, volatile)):
+        return fingerprint("", result, volatile)
+    return _hash(" ".join([word for word in said if word not in echoed]), 8)
 
 
 def _words_in(value: object, volatile: Collection[str]) -> list[str]:

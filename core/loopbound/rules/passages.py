@@ -51,10 +51,7 @@ def _is_prose(passage: str) -> bool:
     start = next((at for at, character in enumerate(passage) if not character.isalpha()), 0)
     words = _WORD.findall((passage[start:] + passage[:start]).casefold())  # it may begin inside a word
     letters = "".join([word for word in words if word not in _DATA_WORDS])
-    if (
-        "|" in passage
-        or "\t" in passage
-        or (len(set(letters)) < 2 and " " not in passage and letters.isascii())
-    ):
+    is_padding = len(set(letters)) < 2 and letters.isascii() and " " not in passage
+    if is_padding or "|" in passage or "\t" in passage:
         return False
     return 2 * len(letters) > len("".join(passage.split()))

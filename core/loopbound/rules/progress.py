@@ -7,6 +7,7 @@ from pydantic import Field
 
 _RESULTS_KEPT = 8
 _NAMES_SHOWN = 5
+_K = TypeVar("_K")
 _V = TypeVar("_V")
 
 
@@ -170,7 +171,7 @@ class SameCall:
         self.recent.clear()
 
 
-def remember(memory: dict[str, _V], key: str, value: _V, most: int) -> None:
+def remember(memory: dict[_K, _V], key: _K, value: _V, most: int) -> None:
     """Put an entry last, and drop the oldest when there are too many."""
     memory.pop(key, None)
     memory[key] = value

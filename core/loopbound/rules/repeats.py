@@ -224,8 +224,8 @@ class Detector:
                 continue
             if step.id not in read:
                 read[step.id] = shown(step, by_id[step.id], prompt, self._volatile)
-            result = read[step.id]
-            self._record(step, Result((*result.forms, step.returned)) if step.returned else result)
+            told = read[step.id]
+            self._record(step, Result((*told.forms, step.returned)) if step.returned else told)
 
     def _give_up_on(self, scope: str, is_aside: bool) -> None:
         """Close the steps that a new reply has overtaken: plain replies, and calls with no result shown."""

@@ -2,7 +2,7 @@
 
 import re
 from operator import eq
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from loopbound.rules.fingerprints import fingerprint, parsed, words
 from loopbound.rules.progress import remember
@@ -49,9 +49,8 @@ class Wordings:
         texts = {field: text for field, text in fields.items() if _is_message(text)}
         if not (text := " ".join(text for field, text in texts.items() if field not in self._volatile)):
             return None
-        frame = fingerprint(
-            name, (fields | dict.fromkeys(texts), " ".join(_EXACT.findall(text))), self._volatile
-        )
+        unchanging = (fields | dict.fromkeys(texts), " ".join(_EXACT.findall(text)))
+        frame = fingerprint(name, unchanging, self._volatile)
         ours = tuple(_WORD.findall(text.casefold()))
         earlier = [message for message in self._messages.values() if message.frame == frame]
         return _Message(frame, ours, _reworded(ours, earlier) or exact)
@@ -67,7 +66,7 @@ class Wordings:
         return key
 
 
-def _is_message(value: object) -> bool:
+def _is_message(value: object) -> TypeGuard[str]:
     return type(value) is str and len(value) <= _LONGEST_MESSAGE and value.count(" ") >= _LEAST_WORDS - 1
 
 
