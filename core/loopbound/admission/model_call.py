@@ -102,7 +102,7 @@ class ModelCall(Call):
         )
 
     def _show(self, detector: Detector, state: object) -> Loop | None:
-        return detector.before_model(self.results, state)
+        return detector.before_model(self.results, state, self.prompt, self.thread)
 
     def unpriced(self, model: str) -> bool:
         """Returns whether that stopped a run, as it does under a money cap that the user set."""
@@ -155,7 +155,7 @@ class ModelCall(Call):
             self.plan.traffic.note_reply(self._turn, len(reply.calls), output_tokens)
             for run in self.run.chain:
                 if run.detector:
-                    run.detector.after_model(reply, self.thread, self._turn.solo, self.results)
+                    run.detector.after_model(reply, self.thread, self._turn.solo, self.results, self.prompt)
         if self.wraps_up and reply.text and not reply.calls:
             self.wraps_up.wrap_up.keep_answer(reply.text)
         if reply.text:

@@ -25,7 +25,11 @@ class Conversations:
 
     def is_aside(self, reply: Reply, prompt: Prompt | None) -> bool:
         """Whether a reply may be a summary: it was asked for with no tools, amid an agent's work."""
-        return self._working is not None and not reply.calls and bool(prompt and not prompt.offers_tools)
+        return (
+            self._working is not None
+            and not reply.calls
+            and bool(prompt and prompt.text and not prompt.offers_tools)
+        )
 
     def follow(self, thread: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool) -> int:
         """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
