@@ -4,6 +4,7 @@ import itertools
 
 from loopbound import Budget
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
+from tests.conformance.story import both_ways
 
 ROOMY = Budget(model_calls=100)
 CLAUSES = ["the customer wants a refund", "please take over", "the order is late", "she is upset"]
@@ -47,3 +48,15 @@ def test_sixty_different_rows_that_each_answer_ok_are_no_loop(story, provider):
     provider.script = searches(f"save the row of customer {n}" for n in range(60))
     assert story.agent(ROOMY, tools=[story.search_tool(lambda _: "ok")]).run("Go.") == "Done."
     assert provider.bill.calls == 61
+
+
+@both_ways
+def test_a_streamed_reply_that_repeats_itself_is_ended(story, provider, is_async):
+    provider.script = [Reply("Let me check that again. " * 1500, chunks=1500, drip=0.001)]
+    outcome = story.stopped(ROOMY, stream=True, is_async=is_async)
+    assert (provider.bill.calls, outcome.stop.bound) == (1, "repeats")
+
+
+def test_a_long_streamed_table_is_no_loop(story, provider):
+    provider.script = [Reply(table := "| none | 0 |\n" * 600 + "Done.", chunks=500)]
+    assert story.agent(ROOMY, stream=True).run("Go.") == table

@@ -104,6 +104,15 @@ def test_a_healthy_run_is_left_alone(name):
     assert play([*HEALTHY[name], "Done."])[0].status == "complete"
 
 
+def test_an_empty_reply_is_a_reply_but_a_picture_is_not_empty():
+    def calls(**more):
+        usage = {"prompt_tokens": 10, "completion_tokens": 300}
+        model = bounded_model(lambda: {"choices": [{"message": {"content": "", **more}}], "usage": usage})
+        return Budget().run(lambda: [model() for _ in range(12)]).usage.model_calls
+
+    assert (calls(), calls(images=[{"url": "data:,"}])) == (4, 12)
+
+
 def test_sleeping_between_polls_is_part_of_the_wait():
     turns = [call("status", "pending"), call("sleep", seconds=5)] * 10
     assert play(turns, Budget(tools={"status": ToolRule(polling=True)}))[0].status == "complete"

@@ -1,7 +1,8 @@
 """Put a model call that is seen above the wire through the current run. Outside a run it does nothing."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from types import CoroutineType
+from typing import Any, TypeVar, cast
 
 from loopbound.admission.effects import Routine, adrive, drive
 from loopbound.admission.interrupt import abandonable, cancellable
@@ -75,6 +76,7 @@ class ModelStep:
         await adrive(self._finish(reply, error, cached))
 
     def call(self, body: Callable[[], T]) -> T:
+        """If `body` turns out to return a coroutine, so does this, and the call ends when that does."""
         if not (call := self._call):
             return body()
         self.admit()
@@ -84,6 +86,8 @@ class ModelStep:
             self.finish(error=error)
             self._raise_if_interrupted(error)
             raise
+        if isinstance(reply, CoroutineType):
+            return cast(T, self._run(call, lambda: reply))
         self.finish(reply)
         return reply
 
@@ -91,6 +95,9 @@ class ModelStep:
         if not (call := self._call):
             return await body()
         await self.aadmit()
+        return await self._run(call, body)
+
+    async def _run(self, call: OffWireCall, body: Callable[[], Awaitable[T]]) -> T:
         try:
             with self.active():
                 reply = await cancellable(call.run, body())

@@ -3,7 +3,8 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from types import CoroutineType
+from typing import Any, TypeVar, cast
 
 from loopbound.admission.effects import Routine, adrive, drive, on_thread
 from loopbound.admission.interrupt import abandonable, cancellable, left_behind
@@ -108,6 +109,7 @@ class ToolStep:
         return await adrive(self._finish(result, error))
 
     def call(self, body: Callable[[], T]) -> T | Refusal:
+        """If `body` turns out to return a coroutine, so does this, and the call ends when that does."""
         if not (call := self._call):
             return body()
         if refusal := self.admit():
@@ -122,14 +124,17 @@ class ToolStep:
             if refusal := self.finish(error=error):
                 return refusal
             raise
+        if isinstance(result, CoroutineType):
+            return cast(T, self._run(call, lambda: result))
         self.finish(result)
         return result
 
     async def acall(self, body: Callable[[], Awaitable[T]]) -> T | Refusal:
         if not (call := self._call):
             return await body()
-        if refusal := await self.aadmit():
-            return refusal
+        return await self.aadmit() or await self._run(call, body)
+
+    async def _run(self, call: ToolCall, body: Callable[[], Awaitable[T]]) -> T | Refusal:
         try:
             with self.active():
                 result = await cancellable(call.run, body())

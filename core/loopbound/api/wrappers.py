@@ -1,8 +1,10 @@
 """Put plain functions under the current run."""
 
-import functools
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial, wraps
+from types import CoroutineType
 from typing import Any, TypeVar, cast, overload
 
 from loopbound.admission.refusal import exceeded
@@ -11,6 +13,7 @@ from loopbound.api.model_step import ModelStep
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.rules import tool_errors
 from loopbound.state.scope import current
+from loopbound.state.threads import running_loop
 from loopbound.values.outcome import Status
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +23,17 @@ def _is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
+def _then(result: Any, finish: Callable[[Any], Any]) -> Any:
+    """`finish(result)`, once there is one. A plain decorator can hide that a function is async."""
+    if not isinstance(result, CoroutineType):
+        return finish(result)
+
+    async def later() -> Any:
+        return finish(await result)
+
+    return later()
+
+
 @overload
 def bounded_model(fn: F, *, model: str = "") -> F: ...
 @overload
@@ -27,7 +41,7 @@ def bounded_model(*, model: str = "") -> Callable[[F], F]: ...
 def bounded_model(fn: F | None = None, *, model: str = "") -> F | Callable[[F], F]:
     """Count each call of `fn` as a model call. What it returns or yields is its reply; `model` prices it."""
     if fn is None:
-        return functools.partial(bounded_model, model=model)
+        return partial(bounded_model, model=model)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return ModelStep(model, (args, kwargs)).call(lambda: fn(*args, **kwargs))
@@ -42,8 +56,8 @@ def bounded_model(fn: F | None = None, *, model: str = "") -> F | Callable[[F], 
         return ModelStep(model, (args, kwargs)).astream(fn(*args, **kwargs))
 
     if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-        return cast(F, functools.wraps(fn)(stream if inspect.isgeneratorfunction(fn) else astream))
-    return cast(F, functools.wraps(fn)(acall if _is_async(fn) else call))
+        return cast(F, wraps(fn)(stream if inspect.isgeneratorfunction(fn) else astream))
+    return cast(F, wraps(fn)(acall if _is_async(fn) else call))
 
 
 @overload
@@ -70,22 +84,22 @@ def bounded_tool(
     `is_error` tells whether a result is an error, and `mark_errors` then labels it so for the model.
     """
     if fn is None:
-        return functools.partial(bounded_tool, name=name, is_error=is_error, mark_errors=mark_errors)
+        return partial(bounded_tool, name=name, is_error=is_error, mark_errors=mark_errors)
     if not callable(fn):
         raise TypeError(f"bounded_tool takes a function, not {type(fn).__name__}. Give a name as name=.")
     tool = _Tool(fn, name, is_error, mark_errors)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (step := tool.step(args, kwargs)):
-            return tool.shown(fn(*args, **kwargs))
-        return tool.answer(step, step.call(lambda: fn(*args, **kwargs)))
+            return _then(fn(*args, **kwargs), tool.shown)
+        return _then(tool.awaited_alike(step.call(lambda: fn(*args, **kwargs))), partial(tool.answer, step))
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
         if not (step := tool.step(args, kwargs)):
             return tool.shown(await fn(*args, **kwargs))
         return tool.answer(step, await step.acall(lambda: fn(*args, **kwargs)))
 
-    return cast(F, functools.wraps(fn)(acall if _is_async(fn) else call))
+    return cast(F, wraps(fn)(acall if _is_async(fn) else call))
 
 
 class _Tool:
@@ -94,6 +108,8 @@ class _Tool:
     ) -> None:
         self._name = name or str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__))
         self._is_error, self._marks = is_error, marks
+        self._wraps_async = _is_async(inspect.unwrap(fn))
+        self._gave_coroutine: bool | None = None
         try:
             self._signature: inspect.Signature | None = inspect.signature(fn)
         except ValueError:  # some builtins have none
@@ -122,6 +138,16 @@ class _Tool:
             else:
                 return {name: value for name, value in named.items() if name not in ("self", "cls")}
         return {"args": args, **kwargs}
+
+    def awaited_alike(self, result: Any) -> Any:
+        """A refusal must be awaitable if the result that it stands for would have been."""
+        if not isinstance(result, Refusal):
+            self._gave_coroutine = isinstance(result, CoroutineType)
+            return result
+        is_awaited = self._gave_coroutine
+        if is_awaited is None:  # a decorator that runs the coroutine itself cannot do so inside a loop
+            is_awaited = self._wraps_async and running_loop() is not None
+        return asyncio.sleep(0, result) if is_awaited else result
 
     def shown(self, result: Any, failed: bool | None = None) -> Any:
         if self._marks and ((self._is_error or tool_errors.is_error)(result) if failed is None else failed):

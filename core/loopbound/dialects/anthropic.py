@@ -165,7 +165,6 @@ class _Reader(EventReader):
         self._message: Json = {}
         self._usage: Json = {}
         self._usage_is_final = False
-        self._text: list[str] = []
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
 
     def take(self, event: Json) -> None:

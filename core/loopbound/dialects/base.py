@@ -28,6 +28,10 @@ class StreamReader(ABC):
     @abstractmethod
     def reply(self) -> Reply: ...
 
+    def new_text(self) -> str:
+        """The reasoning and text that have been read since this was last called. It may lag behind `feed`."""
+        return ""
+
 
 class ModelRequest(ABC):
     """One request to a model."""

@@ -33,6 +33,8 @@ def chat_reply(data: Json) -> Reply:
         message = message if isinstance(message, dict) else {}
         content = message.get("content") or choices[0].get("text") or ""
         reply.text = content if isinstance(content, str) else text_of(content)
+        if not content:
+            reply.media = bool(message.get("audio") or message.get("images"))
         if message.get("tool_calls") or message.get("function_call"):
             reply.calls = tuple(map(asked_call, _calls(message)))
     return reply
@@ -55,7 +57,6 @@ class ChatReader(EventReader):
 
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
-        self._text: list[str] = []
         self._calls: dict[object, tuple[AskedCall, list[str]]] = {}
         self._finished: dict[int, object] = {}
         self._facts: Json = {}

@@ -70,7 +70,6 @@ class _Reader(EventReader):
 
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
-        self._text: list[str] = []
         self._calls: dict[int | None, tuple[AskedCall, list[str]]] = {}
         self._ending_facts: Json = {}
 

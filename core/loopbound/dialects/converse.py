@@ -189,7 +189,6 @@ def _saying(messages: list[Json], text: Json, *, beside_results: bool) -> list[J
 class _Reader(AwsEventReader):
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
-        self._text: list[str] = []
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
         self._facts: Json = {}
 

@@ -72,6 +72,7 @@ def gemini_reply(data: Json) -> Reply:
         any(field(candidate, "finishReason") == "MAX_TOKENS" for candidate in candidates),
         "".join([string(part.get("text")) for part in parts if not part.get("thought")]),
         tuple([AskedCall(string(call["name"]), call.get("args") or {}, id) for call, id in numbered(calls)]),
+        media=any(field(part, "inlineData") for part in parts),
     )
 
 
@@ -213,7 +214,7 @@ class _Reader(EventReader):
         self._parts: list[Json] = []
         self._finished: list[Json] = []
         self._facts: Json = {}
-        self._usage_is_final = False
+        self._usage_is_final = self._media = False
 
     def take(self, event: Json) -> None:
         candidates = objects(event.get("candidates"))
@@ -222,6 +223,9 @@ class _Reader(EventReader):
             for part in objects(obj(candidate.get("content")).get("parts")):
                 if part.get("thought") or candidate.get("index"):
                     self.saw(part.get("text"))
+                else:
+                    self._text.append(string(part.get("text")))
+                    self._media |= "inlineData" in part
             if candidate.get("finishReason"):
                 self._finished.append(candidate)
         self._facts |= event
@@ -234,6 +238,7 @@ class _Reader(EventReader):
             "content": {"parts": self._parts},
         }
         reply = gemini_reply(self._facts | {"candidates": [first, *self._finished]})
+        reply.media = self._media
         if not self._usage_is_final:
             usage = {"totalTokenCount": 0} | obj(self._facts.get("usageMetadata"))
             reply.seen, reply.tokens = _tokens(usage, []), None

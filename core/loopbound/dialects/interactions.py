@@ -114,7 +114,6 @@ class InteractionReader(EventReader):
         super().__init__(read_whole)
         self._background = background
         self._interaction: Json = {}
-        self._text: list[str] = []
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
 
     def take(self, event: Json) -> None:

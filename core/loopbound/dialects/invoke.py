@@ -159,7 +159,6 @@ class _Text(JsonRequest):
 class _TextReader(AwsEventReader):
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
-        self._text: list[str] = []
         self._cut, self._tokens = False, _metered({})
 
     def take(self, event: Json) -> None:

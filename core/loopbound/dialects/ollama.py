@@ -76,7 +76,6 @@ class Ollama(JsonRequest):
 class _Reader(LineReader):
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
-        self._text: list[str] = []
         self._calls: list[Json] = []
         self._last: Json = {}
 

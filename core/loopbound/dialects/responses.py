@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.image_tool import image_usage
@@ -45,6 +47,7 @@ def responses_reply(data: Json) -> Reply:
             storage_searches=kinds.count("file_search_call"),
         )
         if "image_generation_call" in kinds:
+            reply.media = True
             reply.others = image_usage(data)
     return reply
 
@@ -153,16 +156,16 @@ class ResponsesReader(EventReader):
     def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
         super().__init__(read_whole)
         self._response: Json = {}
-        self._text: list[bytes] = []
         self._calls: dict[str, AskedCall] = {}
 
     def read_events(self, events: bytes) -> None:
-        for kind, piece in _DELTA.findall(events):
+        for kind, deltas in groupby(_DELTA.findall(events), itemgetter(0)):
             self._any_event = True
+            text = string(parse(b'"%b"' % b"".join(map(itemgetter(1), deltas))))
             if kind == b"output_text":
-                self._text.append(piece)
+                self._text.append(text)
             else:
-                self.saw(parse(b'"%b"' % piece))
+                self.saw(text, is_prose=kind.startswith(b"reasoning"))
         if b'"response"' in events or b'"call_id"' in events:
             wanted = [e for e in events.split(b"\n\n") if b'"response"' in e or b'"call_id"' in e]
             super().read_events(b"\n\n".join(wanted))
@@ -181,7 +184,7 @@ class ResponsesReader(EventReader):
         if not self.done:
             reply.tokens = reply.usd = None
             reply.pending = bool(self._response.get("background"))
-            reply.text = string(parse(b'"%b"' % b"".join(self._text)))
+            reply.text = "".join(self._text)
             reply.calls = tuple(self._calls.values())
         return reply
 

@@ -41,6 +41,9 @@ class EventReader(StreamReader):
         self._ending = False
         self._any_event = False
         self._other_bytes = 0
+        self._text: list[str] = []
+        self._text_given = 0
+        self._reasoning: list[str] = []
 
     @abstractmethod
     def take(self, event: Json) -> None: ...
@@ -48,10 +51,17 @@ class EventReader(StreamReader):
     @abstractmethod
     def gathered(self) -> Reply: ...
 
-    def saw(self, text: object) -> None:
+    def saw(self, text: object, *, is_prose: bool = True) -> None:
         """Note output that is billed but is not in the reply's text or calls, such as reasoning."""
         if isinstance(text, str):
             self._other_bytes += len(text.encode())
+            if is_prose:
+                self._reasoning.append(text)
+
+    def new_text(self) -> str:
+        text = "".join(self._reasoning + self._text[self._text_given :])
+        self._reasoning, self._text_given = [], len(self._text)
+        return text
 
     def measured(self) -> Reply:
         reply = self.gathered()

@@ -49,6 +49,13 @@ def _saved() -> TypeAdapter[_Memory]:
     return TypeAdapter(_Memory)
 
 
+def _is_empty(reply: Reply) -> bool:
+    """A reply with no text may also be an image or a sound, or one that was not understood."""
+    if reply.media or not reply.tokens:
+        return False
+    return not any(unit.startswith("output_") and "reasoning" not in unit for unit, _ in reply.tokens.extra)
+
+
 class Detector:
     """Watches one run. The caller serialises its calls."""
 
@@ -102,8 +109,7 @@ class Detector:
             self._step(call.name, call.arguments, scope, place, call.id)
             for place, call in enumerate(reply.calls)
         ]
-        # A reply with neither text nor usage was not understood, and is not known to be empty.
-        if not steps and (reply.text or (reply.tokens and not reply.media)):
+        if not steps and (reply.text or _is_empty(reply)):
             steps = [self._step("", reply.text.strip(), scope, 0)]
         memory.scope, memory.size = scope, len(reply.calls)
         memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]

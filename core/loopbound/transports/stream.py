@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 
 from loopbound.admission.effects import Routine, adrive, drive
-from loopbound.admission.refusal import Refused, exceeded
+from loopbound.admission.passages import CHECK_EVERY, PassageWatch
+from loopbound.admission.refusal import Refused, exceeded, refused
 from loopbound.dialects.base import StreamReader
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state.threads import caller
@@ -24,6 +25,8 @@ class Stream:
 
     The reply has begun, so a stop is raised as `BudgetExceeded`. One that is dropped unclosed is settled too.
     """
+
+    _passages: PassageWatch | None = None
 
     def __init__(self, exchange: Exchange, headers: Mapping[str, str]) -> None:
         self._exchange, self._headers, self._hold = exchange, headers, exchange.call.hold
@@ -52,9 +55,17 @@ class Stream:
         except Refused as refusal:
             raise exceeded(exchange.run, refusal.stopped) from None
 
+    def _end_if_looping(self) -> Routine[None]:
+        run = self._exchange.run
+        self._passages = self._passages or PassageWatch(run, self._reader)
+        if self._is_open and self._passages.stops_a_run():
+            yield from self.close()
+            raise exceeded(run, refused(run).stopped)
+
     def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         hold, reader, exchange, now = self._hold, self._reader, self._exchange, time.monotonic
         hold.owner, hold.idle_since = caller(), None
+        unchecked = 0
         try:
             for chunk in chunks:
                 shown = reader.feed(chunk)
@@ -66,6 +77,9 @@ class Stream:
                     hold.idle_since = now()
                     yield shown
                     hold.idle_since = None
+                if (unchecked := unchecked + len(chunk)) > CHECK_EVERY:
+                    unchecked = 0
+                    drive(self._end_if_looping())
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -79,7 +93,7 @@ class Stream:
     async def awatch(self, source: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         hold, reader, block, now = self._hold, self._reader, self._exchange.block, time.monotonic
         hold.owner, hold.idle_since = caller(), None
-        chunks = aiter(source)
+        chunks, unchecked = aiter(source), 0
         try:
             while True:
                 with block:
@@ -93,6 +107,9 @@ class Stream:
                     hold.idle_since = now()
                     yield shown
                     hold.idle_since = None
+                if (unchecked := unchecked + len(chunk)) > CHECK_EVERY:
+                    unchecked = 0
+                    await adrive(self._end_if_looping())
         except GeneratorExit:
             raise
         except BaseException as error:

@@ -1,0 +1,72 @@
+"""A word or a passage repeated inside one streamed reply."""
+
+import time
+
+import pytest
+
+from loopbound import Budget, Repeats
+from loopbound.rules.passages import Passages
+from loopbound.testing import Reply
+from tests.wire.sdks import Caller, callers
+
+STUCK = "Let me check that again. " * 2000
+PARAGRAPH = " ".join(f"Point {word} of the plan needs more thought." for word in "abcdefghijklmnopqrstuvwxyz")
+
+
+@callers(["chat", "responses", "anthropic", "gemini"], ["stream", "async-stream"])
+def test_a_stream_that_repeats_itself_is_closed_and_billed_no_further(provider, caller):
+    provider.script, provider.stop_on_close = [Reply(STUCK, chunks=4000, drip=0.0005)], True
+    outcome = caller.run(Budget(), provider.url, cap=16_000)
+    assert (outcome.status, outcome.stop.bound) == ("incomplete", "repeats")
+    assert "the same 25 characters" in outcome.stop.detail
+    until = time.monotonic() + 10
+    while provider.bill.output_tokens > 6000:
+        assert time.monotonic() < until
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "budget", [Budget(repeats=None), Budget(on_limit="warn"), Budget(repeats=Repeats(limit=100))]
+)
+def test_a_budget_may_allow_it(provider, budget):
+    provider.script = [Reply(STUCK, chunks=600)]
+    outcome = Caller("chat", "stream").run(budget, provider.url)
+    assert outcome.value == STUCK
+    assert any("streamed reply" in text for text in outcome.warnings) == (budget.on_limit == "warn")
+
+
+def found(text, batch):
+    passages = Passages(3)
+    return any([passages.add(text[at : at + batch]) for at in range(0, len(text), batch)])  # noqa: C419
+
+
+LOOPS = {
+    "a word": "very " * 1000,
+    "a word with no spaces": "ha" * 2500,
+    "a sentence": STUCK[:5000],
+    "a list item": "- Check the logs (again).\n" * 200,
+    "a paragraph": (PARAGRAPH + "\n\n") * 8,
+    "a paragraph that repeats within itself": ("Wait, no. " * 30 + "So the answer is 4.\n") * 15,
+    "Chinese": "让我再想一想。" * 700,
+    "after a block of code": "```\nx = 1\n```\n" + "very " * 1000,
+}
+HEALTHY = {
+    "a table": "| name | unknown | unknown |\n" * 500,
+    "columns": "north\tsouth\teast\n" * 500,
+    "a log": "".join(f"12:{n // 60:02}:{n % 60:02} INFO connection pool is healthy\n" for n in range(500)),
+    "a log within one second": "2026-03-01 12:00:00,000 INFO heartbeat ok\n" * 500,
+    "a log in a block": "```\n" + "retrying the connection\n" * 500,
+    "zeros": "0, " * 5000,
+    "bytes": "0x00, " * 5000,
+    "nulls": "null, " * 5000,
+    "dashes": "-" * 10_000,
+    "base64 of zeros": "A" * 10_000,
+    "blank lines": "\n" * 10_000,
+    "a refrain": "".join(f"This is verse {n}.\n" + "Row, row, row your boat.\n" * 4 for n in range(100)),
+    "a line written a hundred times": "I will not talk in class.\n" * 100,
+}
+
+
+@pytest.mark.parametrize("batch", [2, 997])
+def test_which_texts_are_loops(batch):
+    assert [name for name, text in (LOOPS | HEALTHY).items() if found(text, batch)] == list(LOOPS)
