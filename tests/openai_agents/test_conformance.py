@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from agents import Agent, Runner, SQLiteSession, function_tool
+from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool
 
 from loopbound import BudgetExceeded
 from loopbound_openai_agents import BudgetHooks
@@ -14,6 +14,7 @@ class Conversation:
         self.hooks, self.agent, self.stream = hooks, agent, stream
         self.options = {"hooks": hooks} if hooks else {"max_turns": None}
         self.options["session"] = SQLiteSession("conversation")
+        self.options["run_config"] = RunConfig(tool_not_found_behavior="return_error_to_model")
 
     def run(self, prompt="Go."):
         if self.stream:
