@@ -51,6 +51,8 @@ class Agent:
             return (await stream.get_final_completion()).choices[0].message
 
     async def act(self, call):
+        if call.function.name not in self.tools:
+            return {"role": "tool", "tool_call_id": call.id, "content": "There is no such tool."}
         tool, arguments = self.tools[call.function.name], json.loads(call.function.arguments)
 
         async def body():
