@@ -11,7 +11,7 @@ import pytest
 from loopbound import Budget, bounded_tool
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.stores.sql import database
-from tests.stores.kit import begin, durable, in_processes, only_sqlite, spend, tenant
+from tests.stores.kit import begin, durable, in_processes, only_postgres, only_sqlite, spend, tenant
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -112,6 +112,13 @@ def test_a_later_release_migrates_once_when_many_processes_start(version_1, ledg
     in_processes(4, lambda index: begin(ledger, f"r{index}").resumed)
     assert sql("SELECT version FROM loopbound_schema") == [(len(later),)]
     assert sql("SELECT count(*), count(colour) FROM loopbound_runs") == [(7, 0)]
+
+
+@only_postgres
+def test_a_migration_may_take_longer_than_any_other_statement(version_1, ledger, monkeypatch):
+    slow = (f"SELECT pg_sleep({database.TIMEOUT + 0.1})",)
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, slow])
+    assert begin(ledger, "waiting").resumed
 
 
 @durable

@@ -136,7 +136,7 @@ class Database(ForkAware, ABC):
             while True:
                 pooled, tx = pool.take(), None
                 try:
-                    connection = pooled or self._open(create, deadline)
+                    connection, deadline = (pooled, deadline) if pooled else self._open(create, deadline)
                     try:
                         tx = Transaction(self, connection, locks, deadline)
                         result = work(tx)
@@ -161,7 +161,8 @@ class Database(ForkAware, ABC):
         """Read a store that must exist already."""
         return self.transact(lambda tx: tx.read(*statements), create=False)
 
-    def _open(self, create: bool, deadline: float) -> Connection:
+    def _open(self, create: bool, deadline: float) -> tuple[Connection, float]:
+        """Also returns the deadline, which starts again after a migration."""
         connection = self.connect(create, deadline)
         try:
             version = self._version(connection, deadline)
@@ -175,10 +176,11 @@ class Database(ForkAware, ABC):
                 stamp = "UPDATE loopbound_schema SET version = ?", len(MIGRATIONS)
                 patient = [*self.allow(MIGRATION_TIMEOUT), *changes, stamp, ("COMMIT",)]
                 connection.exchange(patient, deadline + MIGRATION_TIMEOUT)
+                deadline = time.monotonic() + TIMEOUT
         except BaseException:
             connection.close()
             raise
-        return connection
+        return connection, deadline
 
     def _version(self, connection: Connection, deadline: float) -> int:
         if not self.has_schema(connection, deadline):
