@@ -21,7 +21,7 @@ from loopbound.stores.sql.books import (
 from loopbound.stores.sql.database import PAGE, Transaction, locks_of
 from loopbound.stores.sql.holds import cached_of
 from loopbound.stores.sql.runs import SqlLedger
-from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
+from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, TENANT, found_step
 from loopbound.stores.sql.totals import Charge
 from loopbound.values.periods import span_at
 
@@ -37,12 +37,12 @@ class SqlCharges(SqlLedger):
     """A dead process's charge is still a row of the holds. Any other is a step that kept its claim."""
 
     def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:
-        tests = {"r.tenant = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
+        tests = {f"{TENANT} = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
         tests = {test: value for test, value in tests.items() if value is not None}
         where = " AND ".join([f"s.state = '{UNCONFIRMED}'", *tests])
 
         def read(columns: str, table: str, rest: str = "", *more: object) -> list[FoundStep]:
-            sql = f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE {where} {rest}"
+            sql = f"SELECT {columns} FROM loopbound_{table} s WHERE {where} {rest}"
             return sorted(map(found_step, self.db.read((sql, *tests.values(), *more))[0]), key=START)
 
         def pages() -> Iterator[FoundStep]:

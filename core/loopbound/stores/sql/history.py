@@ -23,7 +23,7 @@ from loopbound.stores.sql.books import CORRECTED, LAPSED, unpack
 from loopbound.stores.sql.charges import SqlCharges
 from loopbound.stores.sql.database import PAGE, Transaction, array, locks_of
 from loopbound.stores.sql.runs import COLUMNS, load_run
-from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, WITH_RUNS, found_step
+from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, found_step
 from loopbound.stores.text import readable
 
 PRUNED_AT_FIRST = 50
@@ -130,14 +130,14 @@ class SqlStore(SqlCharges):
         for parent in tree:
             tree.extend(children.pop(parent, ()))
         statements = [
-            (f"SELECT {columns} FROM loopbound_{table} s {WITH_RUNS} WHERE s.run_id {{in}}", array(tree))
+            (f"SELECT {columns} FROM loopbound_{table} s WHERE s.run_id {{in}}", array(tree))
             for table, columns in (("holds", HOLD_COLUMNS), ("steps", STEP_COLUMNS))
         ]
         # A call that settles between the two reads is in both.
         return list({row[0]: found_step(row) for rows in self.db.read(*statements) for row in rows}.values())
 
     def open_calls(self) -> list[FoundStep]:
-        sql = f"SELECT {HOLD_COLUMNS} FROM loopbound_holds s {WITH_RUNS} WHERE s.expires IS NOT NULL"
+        sql = f"SELECT {HOLD_COLUMNS} FROM loopbound_holds s WHERE s.expires IS NOT NULL"
         rows, now = self.db.transact(lambda tx: (tx.read((sql,))[0], tx.now), create=False)
         return [found_step(row).so_far(now) for row in rows]
 

@@ -7,9 +7,10 @@ from loopbound.stores.backend import FoundStep
 from loopbound.stores.ledger import Step
 from loopbound.stores.sql.books import HELD, LAPSED, PREPAID, SETTLED, UNCONFIRMED, unpack
 
-WITH_RUNS = "LEFT JOIN loopbound_runs r ON r.id = s.run_id"
+# Not a join, which PostgreSQL may plan as a pass over every run.
+TENANT = "(SELECT tenant FROM loopbound_runs r WHERE r.id = s.run_id)"
 
-_ABOUT = "s.id, s.run_id, r.tenant, s.started, s.kind, s.name, s.label, s.state, s.amounts"
+_ABOUT = f"s.id, s.run_id, {TENANT}, s.started, s.kind, s.name, s.label, s.state, s.amounts"
 STEP_COLUMNS = f"{_ABOUT}, {', '.join(f's.{field}' for field in Step._fields[1:])}"
 HOLD_COLUMNS = f"{_ABOUT}, 0, CASE WHEN s.state = '{UNCONFIRMED}' THEN 1 ELSE 0 END"
 _STATES = {HELD: "open", PREPAID: "open", LAPSED: SETTLED}
