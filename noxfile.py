@@ -20,13 +20,14 @@ class Part(NamedTuple):
 CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "recorded", "testing"]
 PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
+    "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
     "langgraph": Part("loopbound_langgraph", ["langgraph"], "langgraph", ["langgraph"]),
     "openai-agents": Part("loopbound_openai_agents", ["openai_agents"], "openai-agents,langgraph", []),
     "crewai": Part("loopbound_crewai", ["crewai"], "crewai", ["crewai"]),
     "autogen": Part("loopbound_autogen", ["autogen"], "autogen", []),
 }
 each_part = nox.parametrize("part", list(PARTS), ids=list(PARTS))
-FRAMEWORKS = [name for name in PARTS if name != "core"]
+FRAMEWORKS = [name for name in PARTS if name not in ("core", "clients")]
 
 
 def install(session: nox.Session, part: str, *options: str) -> None:
@@ -81,14 +82,18 @@ def installs(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 
 
-BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli"]
+BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli", "clients"]
 
 
 @nox.session(default=False)
 @nox.parametrize("name", BENCHMARKS, ids=BENCHMARKS)
 def benchmark(session: nox.Session, name: str) -> None:
     """One benchmark. Run it on an idle machine."""
-    install(session, "core", *["--group=peers"] * (name in ("overhead", "peers")))
+    install(
+        session,
+        "clients" if name == "clients" else "core",
+        *["--group=peers"] * (name in ("overhead", "peers")),
+    )
     session.run("python", "-m", f"benchmarks.{name}", *session.posargs)
 
 

@@ -39,7 +39,7 @@ def test_both_do_their_job_and_either_can_leave_and_come_back(provider, neighbou
 @pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 @pytest.mark.parametrize("made", ["before the run", "in the run"])
-def test_geminis_async_client_is_bounded_although_it_prefers_aiohttp(provider, made, stream):
+def test_geminis_async_client_is_bounded_on_aiohttp(provider, made, stream):
     provider.script = never_finishes()
 
     def connect():
@@ -71,4 +71,4 @@ def test_geminis_async_client_is_bounded_although_it_prefers_aiohttp(provider, m
     assert outcome.usage.model_calls == LIMIT
     # httpx sends a `Connection` header and aiohttp does not.
     on_httpx = ["connection" in request.headers for request in provider.requests]
-    assert on_httpx == [False, *[True] * LIMIT, False]
+    assert on_httpx == [False] * (LIMIT + 2)

@@ -26,7 +26,7 @@ def seen(request):
 def test_other_traffic_is_byte_for_byte_the_same(provider, lib):
     def traffic():
         lib.get(f"{provider.url}/v1/models")
-        lib.post(f"{provider.url}/orders", json={"model": "gpt-4o", "messages": HI})
+        lib.post(f"{provider.url}/log", json={"model": "gpt-4o", "messages": HI, "response": "Hello."})
         lib.post(f"{provider.url}/upload", content=iter([b"a", b"b"]))
 
     traffic()

@@ -72,7 +72,7 @@ def test_a_closed_stream_is_billed_as_far_as_it_got(provider, stop_on_close):
 
 def test_counting_is_free_and_takes_only_a_prompt(provider):
     contents = [{"role": "user", "parts": [{"text": MANUAL}]}]
-    url = f"{provider.url}/v1beta/models/gemini-2.5-pro:countTokens"
+    url = f"{provider.url}/v1beta/models/gemini-3.5-flash:countTokens"
 
     assert httpx.post(url, json={"generateContentRequest": {"contents": contents}}).json() == {
         "totalTokens": 10_003

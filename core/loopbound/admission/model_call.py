@@ -51,7 +51,8 @@ class ModelCall(Call):
     def reserve(self, accounts: list[RunAccount]) -> Routine[Breach | bool]: ...
 
     def rates(self, model: str) -> Rates | None:
-        return rates_for(model, self.host, self.run.bounds.prices, self.prompt.path) if model else None
+        rates = rates_for(model, self.host, self.run.bounds.prices, self.prompt.path) if model else None
+        return rates if self.prompt.needs_price or (rates and not rates.guess(None)) else None
 
     def outlasts_stop_of(self, run: RunState) -> bool:
         return self.taken_over or run is self.wraps_up

@@ -78,4 +78,13 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def _is_marked(error: BaseException) -> bool:
-    return any(isinstance(arg, str) and MARK in arg for arg in error.args)
+    """urllib's and aiohttp's errors keep their text in `msg` and `message`, and Cohere's in `body`."""
+    fields = vars(error)
+    body = fields.get("body")
+    texts = (
+        *error.args,
+        fields.get("msg"),
+        fields.get("message"),
+        isinstance(body, dict) and body.get("message"),
+    )
+    return any(isinstance(text, str) and MARK in text for text in texts)

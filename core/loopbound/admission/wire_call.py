@@ -86,7 +86,7 @@ class WireCall(ModelCall):
             return reserved or False
         self._lowered_by = reserved.lowered_by
         self._cap = reserved.cap if reserved.cap < own and not prompt.fixed else None
-        if not self._rates and self.unpriced(prompt.model):
+        if not self._rates and prompt.needs_price and self.unpriced(prompt.model):
             raise refused(self.run)
         if why := prompt.unbounded or (prompt.fixed and reserved.cap < own and "its body is signed"):
             events.warn(

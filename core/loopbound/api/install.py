@@ -11,9 +11,8 @@ from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.state.scope import call_within, current
-from loopbound.transports import httpx, strict
+from loopbound.transports import clients, httpx, strict
 
-_GEMINI = "google.genai._api_client"
 _CREWAI = "crewai.task"
 _said_aloud: set[str] = set()
 
@@ -26,8 +25,8 @@ def install() -> Iterable[Optional]:
 
 def _install() -> None:
     httpx.install()
+    clients.install()
     patch(ThreadPoolExecutor, "submit", _submit)
-    when_imported(_GEMINI, _gemini)
     when_imported(_CREWAI, _crewai)
 
 
@@ -49,7 +48,7 @@ def _is_a_limit(run: RunState, field: str) -> bool:
 
 
 def set_strict(on: bool = True) -> None:
-    """Refuse every model request that this process makes outside a run."""
+    """Refuse every model request that this process makes outside a run, or to an API that has no dialect."""
     install()
     strict.on = on
 
@@ -59,16 +58,6 @@ def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **k
         return original(pool, fn, *args, **kwargs)
     # A new worker must not keep the run: from Python 3.14 on, a thread can inherit its starter's context.
     return call_within(None, original, pool, call_within, scope, fn, *args, **kwargs)
-
-
-@optional("If Gemini's async client sends with aiohttp, its calls are not seen")
-def _gemini() -> None:
-    patch(sys.modules[_GEMINI].BaseApiClient, "_use_aiohttp", _use_aiohttp)
-
-
-def _use_aiohttp(original: Callable[..., Any], client: Any) -> Any:
-    """Gemini's async client prefers aiohttp where that is installed, and the hook would not see it."""
-    return current() is None and not strict.on and original(client)
 
 
 @optional("A crew may wait for ever for an async task that ignores a stop")
@@ -84,4 +73,4 @@ def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
         args[-1].set_exception(halt)
 
 
-_OPTIONAL = (*httpx.OPTIONAL, _gemini, _crewai)
+_OPTIONAL = (*httpx.OPTIONAL, *clients.OPTIONAL, _crewai)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import partial
 
 from loopbound.dialects.anthropic import Messages
 from loopbound.dialects.base import ModelRequest
@@ -17,6 +18,7 @@ from loopbound.dialects.ollama import Ollama, OllamaEmbedding
 from loopbound.dialects.responses import Responses, Uncapped
 from loopbound.dialects.shapes import money
 from loopbound.dialects.stored import fetched
+from loopbound.dialects.unknown import Unknown, is_paid_endpoint
 
 __all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost", "stated_tokens"]
 
@@ -54,14 +56,18 @@ _BY_ENDING: dict[str, Dialect] = {
 _ENDINGS = tuple(_BY_ENDING)
 
 
-def dialect_for(path: str) -> Dialect | None:
-    """The API that a POST to this path may be for."""
+def dialect_for(path: str, host: str = "", body: bytes = b"") -> Dialect | None:
+    """The API that a POST to this path may be for. `body` can show a model call that the path does not."""
     path = path.rstrip("/")
     if path.endswith(_ENDINGS):
         for ending in _ENDINGS:
             if path.endswith(ending):
-                return _BY_ENDING[ending]
-    return None
+                return partial(_or_unknown, _BY_ENDING[ending])
+    return Unknown.of if b'"model' in body or is_paid_endpoint(host, path) else None
+
+
+def _or_unknown(dialect: Dialect, body: bytes, host: str, path: str, fixed: bool) -> ModelRequest | None:
+    return dialect(body, host, path, fixed) or Unknown.of(body, host, path, fixed)
 
 
 def stated_cost(headers: Mapping[str, str]) -> Decimal | None:

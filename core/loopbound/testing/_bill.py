@@ -92,7 +92,6 @@ LIST_PRICES = {
     "claude-sonnet-5": Model("2 10 0.2 2.5", 128_000),
     "claude-opus-4-5": Model("5 25 0.5 6.25", 64_000),
     **{f"claude-opus-{version}": Model("5 25 0.5 6.25", 128_000) for version in ("4-6", "4-7", "4-8", "5")},
-    "gemini-2.5-pro": Model("1.25 10 0.125 1.25", 65_536, long_context="2.5 15 0.25 2.5"),
     "gemini-3.1-pro-preview": Model("2 12 0.2 2", 65_536, long_context="4 18 0.4 4"),
     "gemini-3.5-flash": Model("1.5 9 0.15 1.5", 65_536),
     "gemini-2.5-flash": Model("0.3 2.5 0.03 0.3", 65_536),

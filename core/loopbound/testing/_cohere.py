@@ -12,7 +12,7 @@ FRAMING = NAMED_EVENTS
 
 
 def read(path: str, body: Json) -> Prompt:
-    return _chat.read(path, body | {"tool_choice": str(body.get("tool_choice")).lower()})
+    return _chat.read(path, body | {"tool_choice": body.get("tool_choice", "").lower()})
 
 
 def check(prompt: Prompt, body: Json) -> None:

@@ -10,16 +10,21 @@ from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from loopbound.admission.actions import fail_closed
 from loopbound.admission.breach import out_of_time
+from loopbound.admission.call import Call
 from loopbound.admission.effects import Routine
 from loopbound.admission.interrupt import Cancellable
 from loopbound.admission.refusal import Refused, count_refusal, refused
 from loopbound.admission.wire_call import WireCall
-from loopbound.dialects import Dialect, stated_cost
+from loopbound.dialects import Dialect, stated_cost, stated_tokens
+from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.unknown import Unknown
+from loopbound.state import events
 from loopbound.state.scope import Scope
-from loopbound.transports import retries
+from loopbound.transports import retries, signing
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.values.exchange import Reply
 
@@ -66,6 +71,16 @@ class Attempt(NamedTuple):
     path: str | None = None
     """Send it to this path on the same host, to count its input. It is then no model call."""
 
+    def url_for(self, url: str) -> str:
+        """Where it goes, given the URL of the caller's request."""
+        if self.path is None:
+            return url
+        parts = urlsplit(url)
+        query = "&".join(
+            pair for pair in parts.query.split("&") if pair != "alt=sse"
+        )  # Gemini's, for a stream
+        return parts._replace(path=quote(self.path, safe="/:@"), query=query).geturl()
+
     def do(self) -> "Answer":
         token = SENDING.set(self.exchange)
         try:
@@ -94,14 +109,18 @@ class Answer(NamedTuple):
 class Exchange(ABC):
     call: WireCall
     connection: socket.socket | None = None
-    """Set by a sync transport: shutting this down ends a read that blocks."""
+    """Shutting this down ends a sync read that blocks."""
     block: Cancellable
-    interrupted = False
+    interrupted = has_connected = False
+    _signer: signing.Signer | None = None
     on_idle_abort: Callable[[], object] | None = None
 
     def __init__(self, scope: Scope, dialect: Dialect, request: Request, *, is_async: bool) -> None:
         self.scope, self.run, self.request, self.is_async = scope, scope.run, request, is_async
         self._dialect = dialect
+        if signing.is_signed(request.headers):
+            self._signer = signing.signer_of(self.run, request.headers)
+            self.request = request._replace(signed=self._signer is None)
         self.bodies: list[bytes] = []
         """What it has sent, by which a lower layer knows a request that is counted already."""
         if is_async:
@@ -123,6 +142,20 @@ class Exchange(ABC):
 
     @abstractmethod
     def failure(self, error: BaseException) -> Failure: ...
+
+    def headers_for(self, attempt: Attempt) -> dict[str, str]:
+        """The headers to set on the caller's, by lower-case names. None are needed for its own body."""
+        signer = self._signer
+        if attempt.body is self.request.body and not (signer and signer.is_stale()):
+            return {}
+        changes = {"content-length": str(len(attempt.body))}
+        return changes | signer.headers_for(attempt.body, attempt.url_for(signer.url)) if signer else changes
+
+    def reads_from(self, connection: socket.socket) -> None:
+        """A sync transport calls this before it waits for the reply."""
+        self.connection, self.has_connected = connection, True
+        if self.interrupted:
+            self.raise_if_aborted()
 
     def is_stream(self, attempt: Attempt, status: int) -> bool:
         return attempt.path is None and self.call.request.streamed and 200 <= status < 300
@@ -156,11 +189,21 @@ class Exchange(ABC):
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
+            if self._is_left_to_the_framework(parsed):
+                return None
             self.call = WireCall(self.scope, parsed, request.body)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
             raise refused(self.run) from error
         return (yield from self._admitted())
+
+    def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
+        """With no dialect, a call that was admitted above the wire is better settled by its own reply."""
+        if not (isinstance(parsed, Unknown) and (outer := self.scope.model_call)):
+            return False
+        why = parsed.prompt.unbounded
+        events.warn(self.run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
+        return isinstance(outer, Call) and outer.hold.is_open
 
     def _admitted(self) -> Routine[Attempt]:
         call, run = self.call, self.run
@@ -223,6 +266,7 @@ class Exchange(ABC):
 
     def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[None]:
         self._let_go()
+        reply.tokens = reply.tokens or stated_tokens(headers)
         if reply.tokens is None and self.run.is_aborted():  # a shut socket can look like the reply's end
             yield from self.call.lost("interrupted", reply)
             raise refused(self.run)

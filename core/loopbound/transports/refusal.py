@@ -23,5 +23,7 @@ def refusal(bound: str, detail: str) -> MadeUpReply:
         "status": "BUDGET_EXCEEDED",
     }
     headers = {"content-type": "application/json", "x-should-retry": "false", "x-loopbound-stop": bound}
-    body = json.dumps({"type": "error", "error": error}).encode()
+    body = json.dumps(
+        {"type": "error", "error": error, "message": error["message"], "__type": "BudgetExceeded"}
+    ).encode()
     return MadeUpReply(400, f"{MARK} Budget Exceeded", headers, body)

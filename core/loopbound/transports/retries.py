@@ -1,14 +1,16 @@
 """Keep an SDK's sleep before a retry inside the deadline."""
 
 import math
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import time
+from typing import Any
 
 from loopbound.admission.breach import out_of_time
 from loopbound.admission.refusal import refused
 from loopbound.state.run import RunState
+from loopbound.state.scope import current
 
 SLACK = 0.05
 """Added to a wait that is meant to end at the deadline, so that it does not end just before."""
@@ -27,6 +29,14 @@ def after_status(run: RunState, sent: Mapping[str, str], status: int, got: Mutab
 
 def after_error(run: RunState, sent: Mapping[str, str], error: Exception) -> None:
     _stop_if_too_long(run, _sdk_backoff(sent) - 0.25, type(error).__name__)
+
+
+def shorten_backoff(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Stands in for a client's method that says how many seconds to sleep before a retry."""
+    seconds = original(*args, **options)
+    if seconds and (scope := current()) and (left := scope.run.least_seconds_left()) > 0:
+        return min(seconds, left + SLACK)
+    return seconds
 
 
 def _stop_if_too_long(run: RunState, wait: float, what: str) -> None:

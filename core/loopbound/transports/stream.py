@@ -43,7 +43,8 @@ class Stream:
         if not self._is_open:
             return
         self._is_open = False
-        self._finalizer.detach()
+        if not self._finalizer.detach():  # the garbage collector is closing it, and the watchdog settles
+            return
         exchange, reply = self._exchange, self._reader.reply()
         try:
             if error:

@@ -1,7 +1,9 @@
-"""Strict mode: no model request outside a run."""
+"""Strict mode: no model request outside a run, and none that a run could not bound."""
 
 from loopbound.dialects import Dialect
 from loopbound.dialects.base import Unreadable
+from loopbound.dialects.unknown import Unknown
+from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
 
@@ -11,12 +13,16 @@ DETAIL = (
     "Strict mode refused a model call outside any run. Make it inside budget.run(...) or an adapter; "
     "a bare thread needs run.bind(fn)."
 )
+_NO_DIALECT = "Strict mode refused a model call, because {}."
 
 
-def refusal_for(dialect: Dialect, request: Request) -> MadeUpReply | None:
-    """None if this is no model request."""
+def refusal_for(dialect: Dialect, request: Request, scope: Scope | None) -> MadeUpReply | None:
+    if not on:
+        return None
     try:
-        is_model_request = dialect(request.body, request.host, request.path, True) is not None
+        parsed = dialect(request.body, request.host, request.path, True)
     except Unreadable:
-        is_model_request = True
-    return refusal("strict", DETAIL) if is_model_request else None
+        return None if scope else refusal("strict", DETAIL)  # a run stops for it
+    if scope and isinstance(parsed, Unknown):
+        return refusal("strict", _NO_DIALECT.format(parsed.prompt.unbounded))
+    return refusal("strict", DETAIL) if parsed and not scope else None

@@ -46,7 +46,5 @@ async def ahandle(original: Callable[..., Awaitable[Any]], transport: Any, reque
 def on_connection(original: Callable[..., Any], connection: Any, request: Any) -> Any:
     """Shutting the socket is the only way to end a sync read. Without it, timeouts still end a hang."""
     if (exchange := SENDING.get()) and (stream := getattr(connection, "_network_stream", None)):
-        exchange.connection = stream.get_extra_info("socket")
-        if exchange.interrupted:
-            exchange.raise_if_aborted()
+        exchange.reads_from(stream.get_extra_info("socket"))
     return original(connection, request)

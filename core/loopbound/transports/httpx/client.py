@@ -5,7 +5,7 @@ from typing import Any
 
 from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect, dialect_for
-from loopbound.state.scope import current
+from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
 from loopbound.transports.exchange import SENDING
 from loopbound.transports.httpx.exchange import HttpxExchange, has_body_of, neutral, response_for
@@ -21,8 +21,8 @@ class Hook:
         if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
             return original(client, request, **options)
         request.read()
-        if scope is None:
-            return self._refuse(dialect, request) or original(client, request, **options)
+        if (refusal := strict.on and self._refuse(dialect, request, scope)) or scope is None:
+            return refusal or original(client, request, **options)
         exchange = HttpxExchange(
             self._lib, scope, dialect, (original, client, request, options), is_async=False
         )
@@ -34,8 +34,8 @@ class Hook:
         if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
             return await original(client, request, **options)
         await request.aread()
-        if scope is None:
-            return self._refuse(dialect, request) or await original(client, request, **options)
+        if (refusal := strict.on and self._refuse(dialect, request, scope)) or scope is None:
+            return refusal or await original(client, request, **options)
         exchange = HttpxExchange(
             self._lib, scope, dialect, (original, client, request, options), is_async=True
         )
@@ -45,8 +45,9 @@ class Hook:
         """None also where one client hands on to another, and the first has counted the request."""
         if request.method != "POST" or ((outer := SENDING.get()) and has_body_of(outer, self._lib, request)):
             return None
-        return dialect_for(request.url.path)
+        url, is_bytes = request.url, isinstance(request.stream, self._lib.ByteStream)
+        return dialect_for(url.path, url.host, request.read() if is_bytes else b"")
 
-    def _refuse(self, dialect: Dialect, request: Any) -> Any:
-        reply = strict.refusal_for(dialect, neutral(request))
+    def _refuse(self, dialect: Dialect, request: Any, scope: Scope | None) -> Any:
+        reply = strict.refusal_for(dialect, neutral(request), scope)
         return reply and response_for(self._lib, request, reply)

@@ -15,9 +15,8 @@ _FRAMING = (b"content-length", b"transfer-encoding")
 
 
 def neutral(request: Any) -> Request:
-    url, headers = request.url, request.headers
-    is_signed = "x-amz-date" in headers and headers.get("authorization", "").startswith("AWS4-")
-    return Request(url.host, url.path, headers, request.content, is_signed, url.port)
+    url = request.url
+    return Request(url.host, url.path, request.headers, request.content, port=url.port)
 
 
 def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
@@ -80,13 +79,12 @@ class HttpxExchange(Exchange):
 
     def _outgoing(self, attempt: Attempt, request: Any) -> Any:
         """A copy: the caller's own request is never changed, since it may be sent again."""
-        if attempt.body is self.request.body and request is self._original:
+        changes = self.headers_for(attempt)
+        if not changes and request is self._original:
             outgoing = object.__new__(type(request))  # a tenth of the cost of building one
             vars(outgoing).update(vars(request), extensions=dict(request.extensions))
         else:
-            url = request.url
-            if attempt.path is not None:
-                url = url.copy_with(path=attempt.path).copy_remove_param("alt")  # Gemini's alt=sse
+            url = request.url if attempt.path is None else attempt.url_for(str(request.url))
             headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
             outgoing = self.lib.Request(
                 request.method,
@@ -95,6 +93,8 @@ class HttpxExchange(Exchange):
                 content=attempt.body,
                 extensions=dict(request.extensions),
             )
+            if self._signer:
+                outgoing.headers.update(changes)
         if (most := attempt.timeout) < math.inf:
             timeout = request.extensions.get("timeout") or self._client.timeout.as_dict()
             if None in timeout.values() or max(timeout.values()) > most:

@@ -1,0 +1,182 @@
+"""aiohttp, which also carries aiobotocore and the async clients of Azure and Gemini."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from aiohttp import (
+    BytesPayload,
+    ClientConnectorError,
+    ClientHttpProxyError,
+    ClientRequest,
+    ClientResponse,
+    ClientSession,
+    ConnectionTimeoutError,
+    HttpVersion11,
+    StreamReader,
+)
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from loopbound.admission.effects import adrive, drive
+from loopbound.dialects import Dialect
+from loopbound.patching.registry import patch, require
+from loopbound.state.scope import Scope, current
+from loopbound.transports import strict
+from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.outgoing import dialect_of, is_counted
+from loopbound.transports.refusal import MadeUpReply
+from loopbound.transports.stream import Stream
+from loopbound.values.outcome import BudgetExceeded
+
+Handler = Callable[[ClientRequest], Awaitable[ClientResponse]]
+
+
+def install() -> None:
+    require(ClientRequest, "update_body")  # it came with middlewares, in 3.12
+    patch(ClientSession, "_request", _request)
+
+
+def _request(original: Callable[..., Any], session: ClientSession, *args: Any, **options: Any) -> Any:
+    """Add a middleware below the caller's own, so that it sees each retry and redirect."""
+    if current() is not None or strict.on:
+        theirs, decodes = options.get("middlewares"), options.get("auto_decompress")
+        ours = partial(_middleware, session.auto_decompress if decodes is None else decodes)
+        options["middlewares"] = (*((session._middlewares or ()) if theirs is None else theirs), ours)
+    return original(session, *args, **options)
+
+
+async def _middleware(decodes: bool, request: ClientRequest, handler: Handler) -> ClientResponse:
+    scope, url, payload = current(), request.url, request.body
+    known = (
+        await payload.as_bytes() if isinstance(payload, BytesPayload) and request.method == "POST" else None
+    )
+    if not (dialect := dialect_of(request.method, url.host or "", url.path, known)):
+        return await handler(request)
+    body = known or (b"" if isinstance(payload, bytes) else await payload.as_bytes())
+    if is_counted(body):
+        return await handler(request)
+    neutral = Request(url.host or "", url.path, request.headers, body, port=url.port)
+    if refusal := strict.refusal_for(dialect, neutral, scope):
+        return _made_up(request, refusal)
+    response = (
+        await adrive(_Exchange(scope, dialect, neutral, request, handler, decodes).carry_out())
+        if scope
+        else None
+    )
+    return response or await handler(request)
+
+
+class _Exchange(Exchange):
+    def __init__(
+        self,
+        scope: Scope,
+        dialect: Dialect,
+        neutral: Request,
+        request: ClientRequest,
+        handler: Handler,
+        decodes: bool,
+    ) -> None:
+        super().__init__(scope, dialect, neutral, is_async=True)
+        self._original, self._handler, self._decodes = request, handler, decodes
+
+    async def asend(self, attempt: Attempt) -> Answer:
+        request = copy(self._original)  # a middleware or a redirect may send the caller's own again
+        request.headers = request.headers.copy()
+        request.url = URL(attempt.url_for(str(request.url)), encoded=True)
+        if changes := self.headers_for(attempt):
+            await request.update_body(attempt.body)
+            request.headers.update(
+                {name: value for name, value in changes.items() if name != "content-length"}
+            )
+        if not self._decodes:
+            request.headers["Accept-Encoding"] = "identity"
+        response = await self._handler(request)
+        headers = response.headers.copy()
+        if self.is_stream(attempt, response.status):
+            return Answer(response.status, headers, None, response)
+        try:
+            content = await response.content.read()
+        except BaseException:
+            response.close()
+            raise
+        response.content = _Content.of(content)
+        return Answer(response.status, headers, content, response)
+
+    def watched(self, answer: Answer) -> Any:
+        response = answer.response
+        response.content = _WatchedContent(response.content, Stream(self, answer.headers))
+        return response
+
+    def made_up(self, reply: MadeUpReply) -> ClientResponse:
+        return _made_up(self._original, reply)
+
+    def failure(self, error: BaseException) -> Failure:
+        return Failure(
+            sent=not isinstance(error, ClientConnectorError | ConnectionTimeoutError | ClientHttpProxyError)
+        )
+
+
+class _NoFlowControl:
+    def pause_reading(self, **options: object) -> None:
+        pass
+
+    resume_reading = pause_reading
+
+
+class _Content(StreamReader):
+    """A body with no connection of its own."""
+
+    def __init__(self, limit: int = 2**16) -> None:
+        super().__init__(_NoFlowControl(), limit, loop=asyncio.get_running_loop())  # type: ignore[arg-type]
+
+    @classmethod
+    def of(cls, body: bytes) -> StreamReader:
+        content = _Content(max(len(body), 1))
+        content.feed_data(body)
+        content.feed_eof()
+        return content
+
+
+class _WatchedContent(_Content):
+    def __init__(self, source: StreamReader, stream: Stream) -> None:
+        super().__init__(source.get_read_buffer_limits()[0])
+        self._source, self._stream = source, stream
+        self._chunks = stream.awatch(source.iter_any())
+
+    async def _wait(self, func_name: str) -> None:
+        """Every way of reading calls this when it needs more."""
+        if (chunk := await anext(self._chunks, None)) is None:
+            self.feed_eof()
+        else:
+            self.feed_data(chunk)
+
+    def set_exception(self, *args: Any, **options: Any) -> None:
+        """The response calls this when it is closed or released."""
+        super().set_exception(*args, **options)
+        self._source.set_exception(*args, **options)
+        with suppress(BudgetExceeded):  # the run is stopped, and closing must not fail
+            drive(self._stream.close())
+
+
+def _made_up(request: ClientRequest, reply: MadeUpReply) -> ClientResponse:
+    options: dict[str, Any] = dict.fromkeys(("writer", "continue100", "timer"))
+    options |= {
+        "request_info": request.request_info,
+        "traces": [],
+        "loop": request.loop,
+        "session": request.session,
+    }
+    if "stream_writer" in inspect.signature(ClientResponse).parameters:  # since 3.14
+        options["stream_writer"] = SimpleNamespace(output_size=0)
+    response = request.response_class(request.method, request.original_url, **options)
+    response.version, response.status, response.reason = HttpVersion11, reply.status, reply.reason
+    response._headers = CIMultiDictProxy(CIMultiDict(reply.headers))
+    response._raw_headers = tuple((name.encode(), value.encode()) for name, value in reply.headers.items())
+    response.content = _Content.of(reply.body)
+    return response

@@ -1,0 +1,120 @@
+"""The same promise on every client."""
+
+import socket
+import time
+from contextlib import suppress
+from decimal import Decimal
+
+import pytest
+
+import loopbound
+from loopbound import Budget
+from loopbound.testing import Reply, drips, fails, hangs, verbose
+from tests.clients.kit import CLIENTS, PRICES
+
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+
+
+@pytest.fixture(params=CLIENTS)
+def client(request):
+    return CLIENTS[request.param]
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda *_, **__: 0)
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    monkeypatch.setattr("cohere.core.http_client._retry_timeout", lambda *_, **__: 0)
+
+
+@both_ways
+def test_a_healthy_call_is_unchanged_and_counted_once(provider, client, stream):
+    provider.script = Reply("Grüße aus 東京", output_tokens=40, gzip=not stream and client.unzips)
+    bare = client.ask(provider, stream=stream)
+    sent = provider.requests[0]
+    provider.reset()
+
+    outcome = Budget(model_calls=5, prices=PRICES).run(lambda: client.ask(provider, stream=stream))
+
+    assert outcome.value == bare == "Grüße aus 東京"
+    assert (outcome.status, outcome.hard, outcome.warnings) == ("complete", True, ())
+    assert (outcome.usage.model_calls, outcome.usage.tokens) == (1, provider.bill.tokens)
+    assert outcome.usage.usd == provider.bill.usd > 0
+    [request] = provider.requests
+    assert sent.body.items() <= request.body.items()
+
+
+def test_retries_stop_at_ten_calls(provider, client, no_backoff):
+    provider.script = fails(500)
+
+    def insist():
+        for _ in range(1 if client.retries else 11):
+            with suppress(Exception):
+                client.ask(provider, retries=30)
+
+    outcome = Budget(model_calls=10).run(insist)
+
+    assert provider.bill.calls == outcome.usage.model_calls == 10
+    assert outcome.stop.bound == "model_calls"
+
+
+@both_ways
+def test_a_money_cap_holds_and_is_used(provider, client, stream):
+    provider.script = verbose(3000)
+
+    outcome = Budget(usd="0.10", prices=PRICES, repeats=None).run(
+        lambda: [client.ask(provider, stream=stream) for _ in range(20)]
+    )
+
+    assert Decimal("0.09") < provider.bill.usd <= Decimal("0.10")
+    assert (outcome.stop.bound, outcome.hard, outcome.usage.usd) == ("usd", True, provider.bill.usd)
+    assert provider.bill.failed == 0  # so each signature was right
+
+
+def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):
+    provider.script = Reply("word " * 30_000, drip=0.01, chunks=3000, output_tokens=4000)
+    began = time.monotonic()
+
+    outcome = Budget(usd=1).run(lambda: client.ask(provider, stream=True, leave=True))
+
+    assert time.monotonic() - began < 15
+    assert outcome.value.startswith("word")
+    assert (outcome.status, outcome.usage.model_calls, outcome.usage.estimated) == ("complete", 1, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "stream"), [(hangs(), False), (drips(0.02), True)], ids=["hung", "dripping"]
+)
+def test_the_deadline_ends_a_call(provider, client, script, stream):
+    client.ask(provider, stream=stream)  # a client's first call is slow
+    provider.reset()
+    provider.script = script
+    began = time.monotonic()
+
+    outcome = Budget(seconds=0.4).run(lambda: client.ask(provider, stream=stream, retries=3))
+
+    assert time.monotonic() - began < 10
+    assert outcome.stop.bound == "seconds"
+    assert provider.bill.calls <= 1
+
+
+def test_a_request_that_cannot_connect_costs_nothing(provider, client):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        nowhere = type("Nowhere", (), {"url": f"http://127.0.0.1:{unused.getsockname()[1]}"})
+        with Budget(usd=1).start() as run, pytest.raises(Exception, match=r"(?i)connect"):
+            client.ask(nowhere)
+
+    assert run.outcome.usage.model_calls >= 1
+    assert (run.outcome.usage.usd, run.outcome.hard) == (0, True)
+
+
+def test_strict_mode_refuses_a_call_outside_a_run(provider, client):
+    loopbound.set_strict()
+    try:
+        with pytest.raises(Exception, match=r"\[loopbound\]"):
+            client.ask(provider, retries=3)
+    finally:
+        loopbound.set_strict(False)
+
+    assert provider.bill.calls == 0
