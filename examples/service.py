@@ -2,27 +2,49 @@
 
     uv run --with fastapi --with uvicorn --with openai examples/service.py
 
-Then open http://127.0.0.1:8000/docs. POST /tickets with a text that contains "refund" pauses; GET
-/approvals lists it, and POST /approvals/{run_id} answers it. The model is scripted, so it needs no key.
+    curl -N localhost:8000/chat/ -H "X-Tenant: acme" --json '{"text": "Hello"}'
+
+That streams a chat, and answers 429 once the tenant has used its day's cap; GET /chat/remaining says
+what is left. For the tickets, open http://127.0.0.1:8000/docs. POST /tickets with a text that contains
+"refund" pauses; GET /approvals lists it, and POST /approvals/{run_id} answers it. The model is scripted,
+so it needs no key.
 
 The tenant comes from the request and anyone may approve. A real service takes both from its login.
 """
 
 import json
 import os
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
 import openai
 import uvicorn
 from fastapi import FastAPI, HTTPException, Response
+from fastapi.datastructures import Headers
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from loopbound import ApprovalRequest, Budget, Decision, RunFinished, ToolRule, bounded_tool, open_store
+from loopbound import (
+    ApprovalRequest,
+    Budget,
+    Decision,
+    Event,
+    RunFinished,
+    ToolRule,
+    bounded_tool,
+    current_run,
+    open_store,
+)
+from loopbound.asgi import BudgetMiddleware
 from loopbound.testing import Provider, Reply, Request, ToolCall
 
 TOOLS = [{"type": "function", "function": {"name": "refund"}}]
 STATUS_CODES = {"complete": 200, "paused": 202}
+
+
+class Question(BaseModel):
+    text: str = Field(max_length=2000)
 
 
 class Ticket(BaseModel):
@@ -53,8 +75,49 @@ async def agent(client: openai.AsyncOpenAI, messages: list[dict[str, Any]]) -> s
             return messages[-1]["content"]
 
 
-def create_app(client: openai.AsyncOpenAI, store_url: str) -> FastAPI:
+def tell_the_account_manager(event: Event) -> None:
+    if event.kind == "nearly_used" and event.key:
+        print(f"{event.key!r} has used {event.threshold:.0%} of today's cap.")
+
+
+def create_chat(client: openai.AsyncOpenAI, store_url: str, daily_usd: str) -> FastAPI:
+    """The middleware gives each request its run, so the endpoints need no budget code."""
+    chat = FastAPI(title="Chat")
+    budget = Budget(
+        name="chat",
+        tenant_usd=daily_usd,
+        tenant_period="day",
+        alert_at=[0.5, 0.9],
+        on_event=tell_the_account_manager,
+        store=store_url,
+    )
+    chat.add_middleware(
+        BudgetMiddleware, budget=budget, tenant=lambda scope: Headers(scope=scope).get("x-tenant")
+    )
+
+    @chat.post("/")
+    async def ask(question: Question) -> StreamingResponse:
+        async def words() -> AsyncIterator[str]:
+            messages = [{"role": "user", "content": question.text}]
+            async with await client.chat.completions.create(
+                model="gpt-5", messages=messages, stream=True
+            ) as reply:
+                async for chunk in reply:
+                    yield chunk.choices[0].delta.content or ""
+
+        return StreamingResponse(words(), media_type="text/plain")
+
+    @chat.get("/remaining")
+    async def remaining() -> dict[str, str]:
+        return {"usd": str((await current_run().aremaining()).usd)}
+
+    return chat
+
+
+def create_app(client: openai.AsyncOpenAI, store_url: str, daily_chat_usd: str = "0.25") -> FastAPI:
     app, store = FastAPI(title="Support"), open_store(store_url)
+    app.mount("/chat", create_chat(client, store_url, daily_chat_usd))
+    # A ticket can pause and be resumed by another request, so it opens its own run.
     budget = Budget(
         name="support",
         model_calls=8,

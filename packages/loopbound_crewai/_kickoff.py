@@ -14,7 +14,7 @@ from crewai import Agent, Crew, Flow, TaskOutput
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.tools.tool_failure import ToolExecutionFailedError
 
-from loopbound.adapter import Adapter, Invocation, interruptible, setting
+from loopbound.adapter import Adapter, Invocation, interruptible, own_remaining, setting
 from loopbound_crewai._calls import REFUSED
 from loopbound_crewai._native import budget_from, is_set, lifted
 
@@ -105,7 +105,7 @@ class Kickoff:
                 return work()
         except Exception:
             if self.invocation.run.stop:
-                wait(self.running.copy(), self.invocation.run.remaining.seconds)
+                wait(self.running.copy(), own_remaining(self.invocation.run).seconds)
             raise
 
     async def ato_its_end(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -122,7 +122,7 @@ class Kickoff:
         flow = self.target
         if not (isinstance(flow, Flow) and self.invocation.enforces) or is_set(flow, "max_method_calls"):
             return nullcontext()
-        calls = self.invocation.run.remaining.model_calls
+        calls = own_remaining(self.invocation.run).model_calls
         return lifted(flow, max_method_calls=sys.maxsize if calls is None else flow.max_method_calls + calls)
 
     def close(self, value: object = None, *, error: BaseException | None = None) -> None:

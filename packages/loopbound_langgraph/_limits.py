@@ -17,6 +17,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from loopbound import Budget, BudgetExceeded, Run
+from loopbound.adapter import own_remaining
 from loopbound_langgraph._config import own_configs
 
 LIMIT_ERRORS = (GraphRecursionError, ModelCallLimitExceededError, ToolCallLimitExceededError)
@@ -98,7 +99,7 @@ def steps_for(run: Run, budget: Budget, configs: list[Mapping[str, Any]]) -> int
     """A recursion limit that leaves room for the whole budget, or None if the user chose one."""
     if "LANGGRAPH_DEFAULT_RECURSION_LIMIT" in os.environ or _steps_in(configs) is not None:
         return None
-    left = run.remaining
+    left = own_remaining(run)
     if left.seconds is not None and ("seconds" in budget.model_fields_set or left.model_calls is None):
         return _OurSteps(2**31 - 1)
     return _OurSteps(max(_GRAPH_STEPS, _STEPS_PER_CALL * (left.model_calls or 0)))

@@ -18,7 +18,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from loopbound import ApprovalRequest, Decision, Run
-from loopbound.adapter import Halt
+from loopbound.adapter import Halt, own_remaining
 from loopbound_langgraph._place import Answer
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -90,7 +90,7 @@ def repair(run: Run, graph: Graph, snapshot: StateSnapshot, results: dict[str, T
     due = [name for name in snapshot.next if name in tools]
     name = next(iter(due or tools or snapshot.next), None)
     if name:
-        node, left = graph.nodes[name], run.remaining.seconds
+        node, left = graph.nodes[name], own_remaining(run).seconds
         seconds = None if left is None else max(left, _ROUTING_SECONDS)
         writes, *edges = node.writers
         node = node.copy({"writers": [writes, *(_Edge(each, seconds) for each in edges)]})

@@ -1,5 +1,6 @@
 """Spans and metrics, through the real OpenTelemetry SDK."""
 
+import httpx
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -8,8 +9,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from loopbound import Budget, enable_telemetry
-from loopbound.testing import never_finishes
-from tests.core.agents import tool_loop
+from loopbound.testing import Reply, ToolCall, never_finishes
+from tests.core.agents import HI, tool_loop
 
 
 class Collector:
@@ -22,10 +23,13 @@ class Collector:
         self.tracers.add_span_processor(SimpleSpanProcessor(self.spans))
         self.providers = {"tracer_provider": self.tracers, "meter_provider": MeterProvider([self.reader])}
 
-    def total(self, name, where=None):
+    def points(self, name):
         (scope,) = self.reader.get_metrics_data().resource_metrics[0].scope_metrics
         (metric,) = [metric for metric in scope.metrics if metric.name == name]
-        points = [p for p in metric.data.data_points if (where or {}).items() <= p.attributes.items()]
+        return metric.data.data_points
+
+    def total(self, name, where=None):
+        points = [p for p in self.points(name) if (where or {}).items() <= p.attributes.items()]
         return sum(point.sum if hasattr(point, "sum") else point.value for point in points)
 
 
@@ -71,3 +75,54 @@ def test_switched_off_it_reports_nothing(collector):
     collector.switch_off()
     Budget().run(int)
     assert not collector.spans.get_finished_spans()
+
+
+def test_the_current_conventions_names_equal_the_bill_and_the_released_ones(provider, collector, client):
+    provider.script = [
+        Reply(calls=[ToolCall("search", {"query": "a"})], input_tokens=2000, cached_tokens=1024),
+        "Done.",
+    ]
+    Budget().run(tool_loop())
+    bill, openai = provider.bill, {"gen_ai.provider.name": "openai"}
+    for kind in ("input", "output"):
+        billed = getattr(bill, f"{kind}_tokens")
+        assert collector.total(f"gen_ai.client.inference.usage.{kind}_tokens", openai) == billed
+        assert collector.total(f"gen_ai.client.inference.operation.{kind}_tokens", openai) == billed
+        assert collector.total("gen_ai.client.token.usage", {**openai, "gen_ai.token.type": kind}) == billed
+    parts = [collector.total(f"gen_ai.{name}.duration") for name in ("client.inference", "execute_tool")]
+    assert collector.total("gen_ai.client.operation.duration") == pytest.approx(sum(parts))
+    assert [collector.total(f"gen_ai.invoke_agent.{kind}_calls") for kind in ("inference", "tool")] == [2, 1]
+    assert openai.items() <= collector.spans.get_finished_spans()[0].attributes.items()
+
+    provider.reset()
+    Budget().run(lambda: client.embeddings.create(model="text-embedding-3-small", input="Some words."))
+    embedded = provider.bill.input_tokens
+    assert collector.total("gen_ai.client.embeddings.operation.input_tokens", openai) == embedded
+    for name, ends in {
+        "gen_ai.client.operation.duration": (0.01, 81.92),
+        "gen_ai.client.inference.duration": (0.01, 81.92),
+        "gen_ai.client.token.usage": (1, 67_108_864),
+        "gen_ai.invoke_agent.duration": (0.1, 409.6),
+    }.items():
+        buckets = collector.points(name)[0].explicit_bounds
+        assert (buckets[0], buckets[-1]) == ends
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "name"),
+    [
+        ("acme.openai.azure.com", "gpt-5", "azure.ai.openai"),
+        ("api.groq.com", "openai/gpt-oss-120b", "groq"),
+        ("generativelanguage.googleapis.com", "gemini-2.5-pro", "gcp.gemini"),
+        ("bedrock-runtime.us-east-1.amazonaws.com", "claude-sonnet-5", "aws.bedrock"),
+        ("localhost", "anthropic/claude-sonnet-5", "anthropic"),
+        ("localhost", "my-own-model", "unknown"),
+    ],
+)
+def test_the_provider_is_named_by_its_host_or_else_by_the_model(collector, host, model, name):
+    reply = httpx.Response(200, json={"usage": {"prompt_tokens": 9, "completion_tokens": 9}})
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: reply))
+    Budget().run(
+        lambda: client.post(f"https://{host}/v1/chat/completions", json={"model": model, "messages": HI})
+    )
+    assert collector.total("gen_ai.client.token.usage", {"gen_ai.provider.name": name}) == 18

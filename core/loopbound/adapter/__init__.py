@@ -1,6 +1,13 @@
 """The kit that adapters are written with. See docs/architecture.md."""
 
-from loopbound.adapter.context import capture, interruptible, labelled, raise_if_stopped, waiting_for_a_person
+from loopbound.adapter.context import (
+    capture,
+    interruptible,
+    labelled,
+    own_remaining,
+    raise_if_stopped,
+    waiting_for_a_person,
+)
 from loopbound.adapter.invocation import Adapter, Invocation, decision_from
 from loopbound.admission.refusal import Halt, is_refusal
 from loopbound.api.model_step import ModelStep
@@ -28,6 +35,7 @@ __all__ = [
     "labelled",
     "once",
     "optional",
+    "own_remaining",
     "patch",
     "patch_family",
     "raise_if_stopped",

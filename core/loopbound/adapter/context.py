@@ -8,7 +8,10 @@ from loopbound.admission.escalation import clocks_stopped
 from loopbound.admission.interrupt import abandonable
 from loopbound.admission.refusal import Refused, exceeded
 from loopbound.api.lifetime import GRACE
+from loopbound.api.run import Run
+from loopbound.state import report
 from loopbound.state.scope import Within, call_within, current
+from loopbound.values.outcome import Remaining
 
 T = TypeVar("T")
 
@@ -46,3 +49,8 @@ def interruptible(what: str, fn: Callable[[], T]) -> T:
         return abandonable(scope.run, what, lambda: call_within(scope, fn), GRACE)
     except Refused as refusal:
         raise exceeded(scope.run, refusal.stopped) from None
+
+
+def own_remaining(run: Run) -> Remaining:
+    """`run.remaining` without the shared caps, so it never waits for the store."""
+    return report.remaining(run._state)

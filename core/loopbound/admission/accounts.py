@@ -8,7 +8,7 @@ from loopbound.state.run import RunState
 from loopbound.stores.ledger import Account, Balance
 from loopbound.values.amounts import ZERO, Amounts, Limits, to_units
 from loopbound.values.outcome import Stop
-from loopbound.values.periods import period_words
+from loopbound.values.periods import local_time, period_words
 
 
 class RunAccount(NamedTuple):
@@ -51,8 +51,16 @@ class RunAccount(NamedTuple):
             owner = "tenant" if self.bound == "tenant_usd" else "the shared cap"
             detail = f'Stopped because {owner} "{key}" has used {share(field, used, limit)}'
             detail += f"{period_words(self.account.period)}{why}. Raise that cap to go on."
+        # A new period is no help to an account that is allowed nothing.
+        resets_at = (
+            local_time(self.account.period, balance.resets_at) if balance.resets_at and limit else None
+        )
         stop = Stop(
-            bound=self.bound, limit=as_figure(field, limit), used=as_figure(field, used), detail=detail
+            bound=self.bound,
+            limit=as_figure(field, limit),
+            used=as_figure(field, used),
+            detail=detail,
+            resets_at=resets_at,
         )
         return Breach(run, stop, grant, amount)
 

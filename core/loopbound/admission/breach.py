@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 from loopbound.rules.bounds import as_figure
-from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Kill
 from loopbound.values.amounts import dollars, to_usd
 from loopbound.values.outcome import Stop
 from loopbound.values.text import described
 
-NEARLY = 0.8
 _NOUNS = {"usd": "", "seconds": " s"}
 
 
@@ -59,9 +57,3 @@ def fault(what: str, error: BaseException) -> Stop:
 def killed(kill: Kill) -> Stop:
     what = f'because "{kill.key}" was frozen' if kill.key else "from outside"
     return Stop(bound="killed", detail=f"Stopped {what}: {kill.reason}")
-
-
-def tell_if_nearly_used(run: RunState, bound: str, field: str, used: int, limit: int, key: str = "") -> None:
-    if used and used >= limit * NEARLY and run.first(f"nearly:{field}@{key}"):
-        whose = f' of "{key}"' if key else ""
-        events.emit(run, "nearly_used", subject=bound, detail=f"Used {share(field, used, limit)}{whose}.")

@@ -52,6 +52,8 @@ class Call(ABC):
         """
         run, tree, verifying = self.run, self.run.tree, self.scope.verifying
         try:
+            if run.postponed:
+                yield from run.postponed()
             while True:
                 version, since, asked = tree.changed.version, tree.answers, time.monotonic()
                 for each in run.chain:

@@ -1,6 +1,7 @@
 """One tool call's dealings with a breaker that all runs on the store share."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from loopbound.admission.actions import store_failed
 from loopbound.admission.effects import Routine, in_store
@@ -28,7 +29,13 @@ class CircuitPass:
             if is_open and not self._probe:
                 detail = f'Tool "{self._tool}" is unavailable after {circuit.failures} failures in a row. '
                 detail += f"It can be tried again within {circuit.open_until - now:.0f} s."
-                stop = Stop(bound="breaker", limit=breaker.failures, used=circuit.failures, detail=detail)
+                stop = Stop(
+                    bound="breaker",
+                    limit=breaker.failures,
+                    used=circuit.failures,
+                    detail=detail,
+                    resets_at=datetime.fromtimestamp(circuit.open_until, UTC),
+                )
             return circuit.probing(breaker, now) if self._probe else circuit
 
         yield from self._update(change)

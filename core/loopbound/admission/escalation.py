@@ -186,7 +186,7 @@ def apply(run: RunState, pending: Pending, decision: Decision) -> Routine[None]:
 
 
 def _decline(run: RunState, request: ApprovalRequest, why: str) -> None:
-    stop = Stop(bound=request.bound, limit=request.limit, used=request.used, detail=f"{request.detail} {why}")
+    stop = Stop.model_validate(dict(request) | {"detail": f"{request.detail} {why}"})
     run.stop(stop, Status.INCOMPLETE)
 
 

@@ -47,6 +47,7 @@ class Hold:
     """`take` it, perhaps again with other amounts, and `settle` it. After that it can be taken anew."""
 
     id = ""
+    host = ""
     is_open = False
     amounts = ZERO
     accounts: Sequence[RunAccount] = ()
@@ -165,10 +166,14 @@ class Hold:
                 yield from self._write(hold_id, step, memory)
             else:
                 ledger.settle(hold_id, step)
-        finally:
+        except GeneratorExit:
+            step = None  # the routine is being closed, so it may not yield again
+            raise
+        finally:  # a cancelled task's charge is written all the same
             tree.changed.fire()
-        if step and (run.listeners or events.everywhere):
-            alerts.after_step(run, self.kind, self.name, self.label, step)
+            if step and (run.listeners or events.everywhere):
+                alerts.tell_of_call(run, self.kind, step, subject=self.name, label=self.label, host=self.host)
+                yield from alerts.after_charge(run, self.accounts, step.amounts)
 
     def _write(self, hold_id: str, step: Step | None, memory: dict[str, str] | None) -> Routine[None]:
         ledger = self.run.tree.ledger

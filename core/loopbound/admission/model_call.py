@@ -167,4 +167,5 @@ class ModelCall(Call):
 
     def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
         self.plan.traffic.leave(self._turn)
+        self.hold.host = self.host
         return self.hold.settle(step, likely)

@@ -27,7 +27,8 @@ from loopbound.state.scope import Scope
 from loopbound.stores.ledger import Step
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.outcome import Stop
-from loopbound.values.text import described
+from loopbound.values.text import in_full
+from loopbound.values.urls import copy_without_keys, without_keys
 
 _MAX_ARGUMENTS = 10_000
 _MODEL_BOUNDS = ("model_calls", "input_tokens", "output_tokens", "tokens")
@@ -178,11 +179,13 @@ class ToolCall(Call):
 
     def _take_in(self, result: object, error: BaseException | None) -> Routine[None]:
         if error is None:
-            self.record(tool=self.name, result=result)
-            self.failed = bool(self.is_error(result))
+            try:
+                self.failed = bool(self.is_error(result))
+            finally:
+                self.record(tool=self.name, result=copy_without_keys(result) if self.failed else result)
         else:
-            result = described(error)
-            self.record(tool=self.name, error=result)
+            result = in_full(error)  # errors that differ only in a URL's query are not the same error
+            self.record(tool=self.name, error=without_keys(result))
         yield from self._show_result(result)
 
     def _step(self, error: BaseException | None) -> Step:

@@ -5,6 +5,7 @@ from loopbound.admission.interrupt import UserCall
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.values.outcome import Stop
+from loopbound.values.urls import without_keys
 
 
 def verify(run: RunState, value: object, what: str) -> Routine[Stop | None]:
@@ -14,4 +15,5 @@ def verify(run: RunState, value: object, what: str) -> Routine[Stop | None]:
     verdict = yield UserCall("The verifier", run.budget.verifier, (value,), scope, run)
     if verdict and not isinstance(verdict, str):
         return None
-    return Stop(bound="verifier", detail=f"The verifier rejected {what}{f': {verdict}' if verdict else '.'}")
+    why = f": {without_keys(verdict)}" if verdict else "."  # it may quote a tool's error
+    return Stop(bound="verifier", detail=f"The verifier rejected {what}{why}")

@@ -14,6 +14,7 @@ from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
 from loopbound.patching.optional import Optional
 from loopbound.state import report
+from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, current
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
@@ -90,13 +91,16 @@ class Lifetime:
         self._scope = outer._replace(run=run, model_call=None, block=None) if outer else Scope(run)
         warn_of_missing(run, (*hooks, *self._hooks))
         try:
-            yield from open_run(run, self._decision)
+            yield from self._start(run)
         except (Exception, GeneratorExit):
             raise
         except BaseException as cancellation:
             yield from close_run(run, cancellation)
             raise
         return self
+
+    def _start(self, run: RunState) -> Routine[None]:
+        return open_run(run, self._decision)
 
     def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
         run = self._scope.run

@@ -5,7 +5,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from loopbound.admission.effects import adrive, drive
 from loopbound.admission.model_call import ModelCall
+from loopbound.admission.remaining import remaining
 from loopbound.lifecycle.ending import CANCELLED
 from loopbound.state import report
 from loopbound.state.run import RunState
@@ -44,7 +46,11 @@ class Run:
 
     @property
     def remaining(self) -> Remaining:
-        return report.remaining(self._state)
+        """With a tenant or a cap this reads the store. In async code, prefer `aremaining`."""
+        return drive(remaining(self._state))
+
+    async def aremaining(self) -> Remaining:
+        return await adrive(remaining(self._state))
 
     @property
     def stop(self) -> Stop | None:

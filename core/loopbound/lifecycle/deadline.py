@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from loopbound.admission import alerts
 from loopbound.admission.actions import fail_closed, resolve
-from loopbound.admission.breach import NEARLY, out_of_time, tell_if_nearly_used
+from loopbound.admission.breach import out_of_time
 from loopbound.admission.effects import Routine, drive
 from loopbound.admission.refusal import Refused
 from loopbound.state import events
@@ -17,8 +18,8 @@ def check(run: RunState) -> None:
     if limit is None or run.stopping.aborted:
         return
     used = round(run.clock.elapsed() * 1000)
-    if used >= limit * NEARLY and events.has_listeners(run) and run.first("nearly out of time"):
-        spawn(partial(tell_if_nearly_used, run, "seconds", "seconds", used, limit), "event")
+    if events.has_listeners(run) and (due := alerts.new_to_the_run(run, "seconds", "seconds", used, limit)):
+        spawn(partial(alerts.tell, due), "event")
     if used < limit or (action := run.bounds.action("seconds")) == "warn":
         return
     if action != "escalate" or run.stopping.reason:

@@ -21,9 +21,12 @@ _SHOWN = 300
 
 
 def close_run(
-    run: RunState, error: BaseException | None = None, *, paused: bool = False
+    run: RunState, error: BaseException | None = None, *, paused: bool = False, given_up: Stop | None = None
 ) -> Routine[BaseException | None]:
-    """Set `run.outcome`. Returns the error that must go on to the caller: None if it is only the stop."""
+    """Set `run.outcome`. Returns the error that must go on to the caller: None if it is only the stop.
+
+    `given_up` says why nobody waits for the result. The run is cancelled, but work that outlives it goes on.
+    """
     if run.outcome:
         return error
     verified = False
@@ -31,7 +34,7 @@ def close_run(
         _stop_if_due(run, error)
         if _may_ask_for_time(run, error):
             yield from ask_for_time(run)
-        if run.budget.verifier and not (error or paused or run.stopped() or run.work.inner):
+        if run.budget.verifier and not (error or paused or given_up or run.stopped() or run.work.inner):
             verified = yield from _verify(run, run.work.value)
         if stopped := run.stopped():
             yield from drain(run, tools=True)
@@ -48,7 +51,11 @@ def close_run(
         # The wrap-up was rejected, or the code could not use a reply without tools. Either is our doing.
         events.warn(run, "wrap_up:failed", f"The wrap-up ended in {described(error)[:_SHOWN]}")
         is_stop = True
-    yield from _record(run, _outcome(run, stopped, error, paused, verified))
+    if given_up and not stopped:
+        outcome = report.outcome(run, Status.CANCELLED, stop=given_up)
+    else:
+        outcome = _outcome(run, stopped, error, paused, verified)
+    yield from record_end(run, outcome)
     return None if is_stop else error
 
 
@@ -128,7 +135,7 @@ def _outcome(
     return report.outcome(run, Status.COMPLETE, value=run.work.value, verified=verified)
 
 
-def _record(run: RunState, outcome: Outcome) -> Routine[None]:
+def record_end(run: RunState, outcome: Outcome) -> Routine[None]:
     events.announce_stop(run)
     if run.parent:
         run.parent.work.add_undo(run.work.take_undo())

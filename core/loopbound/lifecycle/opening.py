@@ -91,6 +91,8 @@ def _shared_accounts(
 
 
 def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
+    if run.parent and run.parent.postponed:
+        yield from run.parent.postponed()
     saved = yield from run.attached(Record).write_start()
     run.clock.set(0)
     if saved.resumed:

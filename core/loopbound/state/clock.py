@@ -15,7 +15,7 @@ class Clock:
         return banked if since is None else banked + time.monotonic() - since
 
     def set(self, seconds: float) -> None:
-        self._state = (seconds, time.monotonic())
+        self._state = (seconds, None if self._pauses else time.monotonic())
 
     def pause(self) -> None:
         self._pauses += 1
@@ -23,5 +23,4 @@ class Clock:
 
     def resume(self) -> None:
         self._pauses -= 1
-        if not self._pauses:
-            self.set(self.elapsed())
+        self.set(self.elapsed())

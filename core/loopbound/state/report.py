@@ -1,5 +1,6 @@
 """Read a run's state out as usage, what remains, and an outcome."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from loopbound.rules.bounds import as_figure
@@ -17,8 +18,9 @@ def usage(run: RunState, *, final: bool = False) -> Usage:
     return Usage._of(spent.plus(held), run.clock.elapsed(), bool(run.tally.estimates or held.tokens))
 
 
-def remaining(run: RunState) -> Remaining:
-    left: dict[str, int] = {}
+def remaining(run: RunState, shared: Mapping[str, int] | None = None) -> Remaining:
+    """What the budgets of a run and those above it allow, and at most `shared` of each field."""
+    left = dict(shared or {})
     for each in run.chain:
         held = each.tally.held()
         used = each.tally.spent.plus(Amounts(held.model_calls, held.tool_calls))._asdict()

@@ -1,7 +1,7 @@
 """The state of one run: who it is, its bounds and clock, and the parts that change as it goes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from loopbound.rules.bounds import Bounds
@@ -60,6 +60,8 @@ class RunState:
         self.stopping, self.wrap_up, self.tally = Stopping(tree), WrapUp(tree), Tally(tree)
         self.work, self.messages = Work(), Messages()
         self.outcome: Outcome | None = None
+        self.postponed: Callable[[], Generator[Any, Any, None]] | None = None
+        """If the run has yet to start, the routine that starts it. Its first call or inner run does that."""
         self._on_late_change: Callable[[], None] | None = None
         self._attached: dict[object, Any] = {}
         self._seen: set[str] = set()
@@ -81,6 +83,9 @@ class RunState:
             is_new = key not in self._seen
             self._seen.add(key)
         return is_new
+
+    def postpone(self, start: Callable[[], Generator[Any, Any, None]] | None) -> None:
+        self.postponed = start
 
     def grant(self, totals: Mapping[str, int]) -> None:
         """Put in force all that has been granted on top of the budget."""

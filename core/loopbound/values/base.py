@@ -67,4 +67,5 @@ _NUMBER = BeforeValidator(_refuse_bool)
 Count = Annotated[int, Field(ge=0, le=10**15), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**15), _NUMBER]
 Seconds = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), _NUMBER]
+Fraction = Annotated[float, Field(gt=0, le=1), _NUMBER]
 Dollars = Annotated[Decimal, Field(ge=0, le=9_000_000, allow_inf_nan=False), _NUMBER]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from loopbound.values.base import Count, Dollars, Positive, Seconds, Sparse
+from loopbound.values.base import Count, Dollars, Fraction, Positive, Seconds, Sparse
 from loopbound.values.caps import Period, check_key
 from loopbound.values.events import Event
 from loopbound.values.outcome import ApprovalRequest
@@ -48,6 +48,7 @@ class BudgetFields(Sparse):
     verifier: Callable[[Any], Any] | None = None
     verify_at: frozenset[Literal["checkpoint", "tool"]] = frozenset()
     on_event: Callable[[Event], Any] | None = None
+    alert_at: Annotated[tuple[Fraction, ...], AfterValidator(lambda each: tuple(sorted(set(each))))] = (0.8,)
     prices: dict[str, Price | str] = {}
     reply_tokens: Positive | None = None
     token_counter: Callable[[dict[str, Any]], Any] | None = None

@@ -27,3 +27,11 @@ class Event:
     """What this one call cost."""
     stop: Stop | None = None
     outcome: Outcome | None = None
+    host: str = ""
+    """Where a model call was sent, if it was seen on the wire."""
+    cached_tokens: int = 0
+    """How many of a call's input tokens came from the provider's cache."""
+    key: str = ""
+    """The tenant or shared cap that is nearly used."""
+    threshold: float | None = None
+    """The value in `alert_at` that was reached."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import fields, is_dataclass
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Annotated, Any
@@ -71,7 +72,7 @@ class Usage(Report):
 
 
 class Remaining(Report):
-    """What a run and the runs above it still allow. None where there is no bound."""
+    """What a run, the runs above it and their shared caps still allow. None where there is no bound."""
 
     model_calls: int | None = None
     tool_calls: int | None = None
@@ -89,6 +90,8 @@ class Stop(Report):
     limit: int | float | Decimal | None = None
     used: int | float | Decimal | None = None
     detail: str = ""
+    resets_at: datetime | None = None
+    """When the shared cap renews, in its time zone, or when the breaker lets a call through again."""
 
 
 class ApprovalRequest(Report):
@@ -103,6 +106,7 @@ class ApprovalRequest(Report):
     limit: int | float | Decimal | None = None
     used: int | float | Decimal | None = None
     detail: str = ""
+    resets_at: datetime | None = None
     tool: str | None = None
     arguments: UserValue = None
     usage: Usage = Usage.model_construct()
@@ -152,7 +156,10 @@ class Outcome(Report):
         """An account of the run for the person who asked. It names no bound, cost, model or tool."""
         if self.status == Status.COMPLETE:
             return "Your request is done."
-        parts = [_OPENINGS.get(self.status, "Sorry, your request could not be finished.")]
+        why = ": a usage limit was reached" if self.stop and self.stop.bound in _CAPS else ""
+        parts = [_OPENINGS.get(self.status, f"Sorry, your request could not be finished{why}.")]
+        if self.stop and self.stop.resets_at and self.status not in _OPENINGS:
+            parts.append(f"You can try again from {_to_the_minute(self.stop.resets_at)}.")
         if steps := self.usage.model_calls or self.usage.tool_calls:
             tried = f"We worked on it for {counted(steps, 'step')}"
             if self.usage.model_calls and (actions := self.usage.tool_calls):
@@ -165,6 +172,12 @@ class Outcome(Report):
         return " ".join(parts).replace("\n\n ", "\n\n").strip()
 
 
+def _to_the_minute(moment: datetime) -> str:
+    moment += timedelta(seconds=-moment.timestamp() % 60)
+    return f"{moment.day} {moment:%B %Y, %H:%M %Z}"
+
+
+_CAPS = ("tenant_usd", "caps")
 _OPENINGS = {
     Status.PAUSED: "Your request could not be finished yet: it is waiting for a person to review it.",
     Status.CANCELLED: "Your request was cancelled, so it could not be finished.",

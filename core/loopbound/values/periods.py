@@ -57,6 +57,13 @@ def period_words(schedule: Schedule) -> str:
     return f"{_WORDS[period]} ({', '.join(notes)})"
 
 
+def local_time(schedule: Schedule, moment: float) -> datetime:
+    """Unix seconds as a time in the schedule's zone."""
+    return datetime.fromtimestamp(
+        moment, time_zone(schedule.timezone) if isinstance(schedule, LocalPeriod) else UTC
+    )
+
+
 def span_at(schedule: Schedule, now: float) -> Span:
     """The span that a moment is in. A cap renews at its `end`."""
     if schedule is None:

@@ -2,6 +2,8 @@
 
 import unicodedata
 
+from loopbound.values.urls import without_keys
+
 _HIDDEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with them
 
@@ -20,6 +22,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def described(error: BaseException) -> str:
+    """An error as loopbound may show it."""
+    return without_keys(in_full(error))
+
+
+def in_full(error: BaseException) -> str:
     """An error's type and message, even if its `__str__` raises."""
     try:
         return f"{type(error).__name__}: {error}"

@@ -1,0 +1,83 @@
+"""The run of one request."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Self
+from weakref import WeakSet
+
+from loopbound.admission.breach import fault
+from loopbound.admission.effects import Routine
+from loopbound.admission.hold import open_holds
+from loopbound.api.lifetime import Lifetime
+from loopbound.lifecycle.ending import close_run
+from loopbound.lifecycle.postponed import Postponed
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope, current
+from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Cap
+from loopbound.values.outcome import Status, Stop
+
+_CLIENT_LEFT = Stop(bound="killed", detail="The client disconnected before the response was complete.")
+_NOBODY = 0, 0
+_LOOK_AGAIN = 0.25
+_requests: WeakSet[RunState] = WeakSet()
+
+
+class RequestRun(Lifetime):
+    _fault: Stop | None = None
+    _inside: "RequestRun | None" = None
+
+    @classmethod
+    async def of(
+        cls, budget: BudgetFields, tenant: str | None, caps: Iterable[Cap], inside: Self | None
+    ) -> Self:
+        """`inside` is the run that an outer middleware has given the same request."""
+        request = cls(budget, tenant=tenant, caps=caps)
+        request._inside = inside
+        try:
+            return await request.aopen()
+        except ValueError as error:  # a health check or a login has no tenant, and needs none
+            request = cls(budget.model_copy(update={"tenant_usd": None}))
+            request._inside, request._fault = inside, fault("the request has no usable tenant", error)
+            return await request.aopen()
+
+    @property
+    def state(self) -> RunState:
+        return self._scope.run
+
+    def _around(self) -> Scope | None:
+        if self._inside:
+            return self._inside._scope
+        # A server can start a request in the context of an earlier one, which may be another tenant's.
+        scope = current()
+        return None if scope and any(run in _requests for run in scope.run.chain) else scope
+
+    def _start(self, run: RunState) -> Routine[None]:
+        _requests.add(run)
+        self._postponed = Postponed(run, self._fault)
+        yield from ()
+
+    def end(self, error: BaseException | None, *, client_left: bool) -> Routine[BaseException | None]:
+        """Returns the error that must go on to the server: None if it is only the stop."""
+        run = self.state
+        if self._postponed.end_unused():
+            return error
+        try:
+            if run.postponed:
+                yield from run.postponed()
+        except asyncio.CancelledError as cancellation:
+            error = cancellation
+        error = yield from close_run(run, error, given_up=_CLIENT_LEFT if client_left else None)
+        if client_left:
+            self._end_unread_streams()
+        return error
+
+    def _end_unread_streams(self) -> None:
+        """A framework drops the response's generator unclosed, and with it the model's stream."""
+        run = self.state
+        with run.tree.lock:
+            holds = [hold for hold in run.chain[-1].attached(open_holds) if run in hold.run.chain]
+        if any(hold.kind == "tool" or hold.is_waitable(_NOBODY) for hold in holds):
+            asyncio.get_running_loop().call_later(_LOOK_AGAIN, self._end_unread_streams)
+        elif holds:
+            run.abort(_CLIENT_LEFT, Status.CANCELLED)
