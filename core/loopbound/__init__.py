@@ -15,7 +15,7 @@ from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision
 from loopbound.values.events import Event
-from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, Status, Stop, Usage
+from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, ReplyCut, Status, Stop, Usage
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
@@ -50,6 +50,7 @@ __all__ = [
     "Outcome",
     "Price",
     "Repeats",
+    "ReplyCut",
     "Run",
     "RunFinished",
     "Status",

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -55,6 +55,8 @@ class Hold:
     """Of its accounts, as it found them."""
     idle_since: float | None = None
     """Since when it has waited for its own caller, and not for a provider."""
+    on_unread: Callable[[], object] | None = None
+    """For a stream: what to do if its run has ended and it stays idle."""
     waited_for_room = waited_for_person = 0.0
     """Seconds that its call waited to be admitted."""
     _unstored: store.Hold | None = None
@@ -70,8 +72,10 @@ class Hold:
 
     def is_waitable(self, waiter: Caller) -> bool:
         """Whether it will be settled without the help of `waiter`."""
-        idle_since = self.idle_since
-        return self.owner != waiter and (idle_since is None or time.monotonic() - idle_since < IDLE_SECONDS)
+        return self.owner != waiter and not self.is_idle()
+
+    def is_idle(self) -> bool:
+        return (since := self.idle_since) is not None and time.monotonic() - since >= IDLE_SECONDS
 
     def take(self, accounts: Sequence[RunAccount], amounts: Amounts) -> Routine[Verdict]:
         """If the ledger refuses, whatever was held before stays held."""

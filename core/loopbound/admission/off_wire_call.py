@@ -15,7 +15,7 @@ from loopbound.admission.accounts import RunAccount
 from loopbound.admission.breach import Breach
 from loopbound.admission.effects import Routine
 from loopbound.admission.model_call import ModelCall
-from loopbound.admission.reserve import Need, Reserved, reserve
+from loopbound.admission.sizing.reserve import Need, Reserved, reserve
 from loopbound.state import events
 from loopbound.state.scope import Scope
 from loopbound.values.amounts import Amounts

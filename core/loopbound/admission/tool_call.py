@@ -17,7 +17,7 @@ from loopbound.admission.effects import Routine
 from loopbound.admission.escalation import grant
 from loopbound.admission.loops import observe
 from loopbound.admission.refusal import Refused, is_refusal
-from loopbound.admission.reserve import Need, Reserved, reserve
+from loopbound.admission.sizing.reserve import Need, Reserved, reserve
 from loopbound.admission.verify import verify
 from loopbound.rules import tool_errors
 from loopbound.rules.fingerprints import fingerprint

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from loopbound.admission.actions import apply_kill
+from loopbound.admission.hold import open_holds
 from loopbound.lifecycle import deadline
 from loopbound.state import events
 from loopbound.state.run import RunState
@@ -95,9 +96,18 @@ def _look_at(run: RunState) -> float:
     """Act on the run's deadline. Returns the seconds until it needs another look."""
     try:
         deadline.check(run)
+        if run.outcome:
+            _give_up_on_unread_streams(run)
     except Exception:  # one run's fault must not cost the others their deadlines
         events.log.exception("Could not check the deadline of run %s.", run.id)
     return NAP if run.stopping.aborted else run.seconds_left()
+
+
+def _give_up_on_unread_streams(run: RunState) -> None:
+    for hold in run.chain[-1].attached(open_holds).copy():
+        if hold.run is run and (job := hold.on_unread) and hold.is_idle():
+            hold.on_unread = None
+            spawn(job, "cleanup")
 
 
 def _poll(ledger: Ledger, runs: list[RunState]) -> None:

@@ -11,7 +11,7 @@ from loopbound.values.exchange import Prompt
 _MOST_PROMPTS = 8
 _MOST_BYTES = 8 * 2**20
 _LEAST_TURN = 16
-_SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
+SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
 _WINDOW = 256
 _ASCII = bytes(range(128))
 _NEVER_NORMALISES = re.compile(r"gpt-|o\d\b|text-embedding-|gemini")
@@ -24,6 +24,8 @@ class Estimate(NamedTuple):
     """No report helped, so this is the size in bytes: several times too high for ordinary text."""
     thread: int
     """Shared by a prompt and those that repeat it or add to it."""
+    known: int = 0
+    """The part of `tokens` that a provider has counted. The rest is a token a byte."""
 
 
 class _Seen(NamedTuple):
@@ -45,10 +47,12 @@ class PromptMemory:
         self._lock = Lock()
 
     def estimate(self, prompt: Prompt) -> Estimate:
-        text, thread, best = prompt.text, 0, None
+        text, thread, best, known = prompt.text, 0, None, 0
         for old, old_thread, reported, tail in () if prompt.embedding else self._seen:
             if prompt.continues and old.model == prompt.model and old.setup == prompt.setup:
-                return Estimate((reported or 0) + _by_bytes(prompt), reported is None, old_thread)
+                return Estimate(
+                    (reported or 0) + _by_bytes(prompt), reported is None, old_thread, reported or 0
+                )
             grown = len(text) - len(old.text)
             if best is not None and grown < _LEAST_TURN and not (text.endswith(tail) and text == old.text):
                 continue  # not this conversation, and a newer report has served already
@@ -56,18 +60,21 @@ class PromptMemory:
             only_adds = end - start == grown
             if reported is not None and _alike(old, prompt):
                 bound = (
-                    reported + _most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
+                    reported + most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
                 )
-                best = bound if best is None else min(best, bound)
+                if best is None or bound < best:
+                    best, known = bound, reported
             if only_adds and (end == start or end - start >= _LEAST_TURN):
                 thread = thread or old_thread
                 if reported is not None:
                     break
         thread = thread or next(self._threads)
         if best is not None and best <= len(text) + prompt.extra_input:
-            return Estimate(best, False, thread)
+            return Estimate(best, False, thread, known)
         by_bytes = _by_bytes(prompt)
-        return Estimate(by_bytes if best is None else min(best, by_bytes), best is None, thread)
+        if best is not None and best <= by_bytes:
+            return Estimate(best, False, thread, known)
+        return Estimate(by_bytes, True, thread)
 
     def learn(self, prompt: Prompt, estimate: Estimate, input_tokens: int | None) -> None:
         if prompt.embedding:
@@ -92,15 +99,15 @@ def _alike(old: Prompt, new: Prompt) -> bool:
 def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:
     """What the changed bytes do not show. After a pure addition, the report covers the old extras."""
     if not only_adds or new.unbounded or old.unbounded:
-        return new.extra_input + _SEAM
-    return max(new.extra_input - old.extra_input, 0) + _SEAM * (len(new.text) > len(old.text))
+        return new.extra_input + SEAM
+    return max(new.extra_input - old.extra_input, 0) + SEAM * (len(new.text) > len(old.text))
 
 
 def _by_bytes(prompt: Prompt) -> int:
-    return _most_tokens(prompt.text, 0, len(prompt.text), prompt.model) + prompt.extra_input
+    return most_tokens(prompt.text, 0, len(prompt.text), prompt.model) + prompt.extra_input
 
 
-def _most_tokens(text: bytes, start: int, end: int, model: str) -> int:
+def most_tokens(text: bytes, start: int, end: int, model: str) -> int:
     """A token is at least a byte, but of text that the tokenizer may first have lengthened with NFKC."""
     if start == end or _NEVER_NORMALISES.match(model):
         return end - start

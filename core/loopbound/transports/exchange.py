@@ -12,11 +12,13 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from loopbound.admission import settling
 from loopbound.admission.actions import fail_closed
 from loopbound.admission.breach import out_of_time
 from loopbound.admission.call import Call
 from loopbound.admission.effects import Routine
 from loopbound.admission.interrupt import Cancellable
+from loopbound.admission.late_usage import Estimated
 from loopbound.admission.refusal import Refused, count_refusal, refused
 from loopbound.admission.wire_call import WireCall
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
@@ -26,6 +28,7 @@ from loopbound.state import events
 from loopbound.state.scope import Scope
 from loopbound.transports import retries, signing
 from loopbound.transports.refusal import MadeUpReply, refusal
+from loopbound.values.amounts import ZERO
 from loopbound.values.exchange import Reply
 
 SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default=None)
@@ -33,6 +36,7 @@ SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default
 
 _MAY_BE_BILLED = (504, 524)
 """A gateway gave up waiting, while the model behind it may have gone on."""
+_COUNT_SECONDS = 10
 _OF_RAW_BODY = ("content-length", "content-encoding")
 
 
@@ -114,6 +118,7 @@ class Exchange(ABC):
     interrupted = has_connected = False
     _signer: signing.Signer | None = None
     on_idle_abort: Callable[[], object] | None = None
+    _estimated: Estimated | None = None  # what an unread stream has been charged for now
 
     def __init__(self, scope: Scope, dialect: Dialect, request: Request, *, is_async: bool) -> None:
         self.scope, self.run, self.request, self.is_async = scope, scope.run, request, is_async
@@ -191,7 +196,9 @@ class Exchange(ABC):
                 return None
             if self._is_left_to_the_framework(parsed):
                 return None
-            self.call = WireCall(self.scope, parsed, request.body)
+            self.call = WireCall(
+                self.scope, parsed, request.body, f"{request.host}:{request.port}", self._ask
+            )
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
             raise refused(self.run) from error
@@ -216,9 +223,23 @@ class Exchange(ABC):
             raise refused(run) from error
         self.bodies.append(body)
         run.on_abort(self._interrupt)
+        return Attempt(self, body, self._timeout())
+
+    def _timeout(self) -> float:
         # The clock stops while a person decides, so with an approver the deadline is not known yet.
-        timeout = math.inf if run.bounds.approver else max(0, run.least_seconds_left()) + retries.SLACK
-        return Attempt(self, body, timeout)
+        return math.inf if self.run.bounds.approver else max(0, self.run.least_seconds_left()) + retries.SLACK
+
+    def _ask(self, path: str, body: bytes) -> Routine[tuple[int, bytes] | None]:
+        """Ask the provider for a count. If that fails, the call goes on with the bound that it had."""
+        self.run.on_abort(self._interrupt)
+        try:
+            answer: Answer = yield Attempt(self, body, min(self._timeout(), _COUNT_SECONDS), path)
+        except Exception:
+            self.raise_if_aborted()
+            return None
+        finally:
+            self._let_go()
+        return answer.status, answer.content or b""
 
     def _interrupt(self) -> None:
         self.interrupted = True
@@ -233,6 +254,9 @@ class Exchange(ABC):
     def _let_go(self) -> None:
         self.connection = None  # it goes back to its pool
         self.run.on_abort(self._interrupt, wanted=False)
+        if self._estimated:
+            with self.run.tree.lock:
+                self.run.tally.release(f"unread {id(self)}")
 
     def raise_if_aborted(self) -> None:
         for run in self.run.chain:
@@ -248,10 +272,12 @@ class Exchange(ABC):
     def _answered(self, answer: Answer, content: bytes) -> Routine[bool]:
         """Settle on a reply that has been read whole. Returns whether to send the request again."""
         if 200 <= answer.status < 300:
-            yield from self.finished(answer.headers, self.call.request.read(content))
-        else:
-            yield from self.attempt_failed(answer.status)
-            retries.after_status(self.run, self.request.headers, answer.status, answer.headers)
+            return (yield from self.finished(answer.headers, self.call.request.read(content)))
+        if self.call.heed(answer.status, content):
+            self._let_go()
+            return True
+        yield from self.attempt_failed(answer.status)
+        retries.after_status(self.run, self.request.headers, answer.status, answer.headers)
         return False
 
     def _stream_read_already(self, answer: Answer, content: bytes) -> Routine[Any]:
@@ -264,15 +290,16 @@ class Exchange(ABC):
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_RAW_BODY}
         return self.made_up(MadeUpReply(answer.status, "OK", headers, shown))
 
-    def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[None]:
+    def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[bool]:
+        """Settle on a reply that came to its end. Returns whether to ask for it again."""
         self._let_go()
         reply.tokens = reply.tokens or stated_tokens(headers)
         if reply.tokens is None and self.run.is_aborted():  # a shut socket can look like the reply's end
-            yield from self.call.lost("interrupted", reply)
+            yield from settling.lost(self.call, "interrupted", reply)
             raise refused(self.run)
         if reply.usd is None:
             reply.usd = stated_cost(headers)
-        yield from self.call.finish(reply)
+        return (yield from settling.finish(self.call, reply, self._estimated))
 
     def failed(self, error: BaseException, reply: Reply | None = None) -> Routine[None]:
         """Settle after an error. Raises `Refused` in its place if the run's end was the cause."""
@@ -282,7 +309,7 @@ class Exchange(ABC):
             if reply is None and self.failure(error).retried:
                 retries.after_error(self.run, self.request.headers, error)
 
-    def attempt_failed(self, cause: int | BaseException, reply: Reply | None = None) -> Routine[None]:
+    def attempt_failed(self, cause: int | BaseException, reply: Reply | None = None) -> Routine[object]:
         """Only settle, on a status or an error."""
         self._let_go()
         sent, _, status = Failure(status=cause) if isinstance(cause, int) else self.failure(cause)
@@ -292,10 +319,22 @@ class Exchange(ABC):
             return self.call.settle(None)
         else:
             what, sent = f"HTTP {status}", status in _MAY_BE_BILLED or status < 300
-        return self.call.lost(what, reply) if sent else self.call.rejected(what)
+        return settling.lost(self.call, what, reply) if sent else settling.rejected(self.call, what)
 
-    def left_early(self, reply: Reply) -> Routine[None]:
+    def left_early(self, reply: Reply) -> Routine[object]:
         """The caller left a stream before its end."""
         self._let_go()
-        # An SDK that parses the reply leaves at the chunk that says it was cut.
-        return self.call.finish(reply) if reply.cut or reply.tokens else self.call.lost("closed early", reply)
+        if reply.tokens or reply.cut:  # an SDK that parses the reply leaves at the chunk that says it was cut
+            return settling.finish(self.call, reply, self._estimated)
+        return settling.lost(self.call, "closed early", reply)
+
+    def charge_for_now(self, reply: Reply) -> Routine[None]:
+        """Settle a stream that nobody is reading on an estimate, which its usage replaces if it is read."""
+        hold = self.call.hold
+        estimated = settling.estimate(self.call, "unread", reply)
+        with self.run.tree.lock:
+            if not (hold.is_open and hold.is_idle()):
+                return
+            self._estimated = estimated
+            self.run.tally.hold(f"unread {id(self)}", ZERO, None)  # so that its deadline is still watched
+        yield from self.call.settle(estimated.step, estimated.likely)

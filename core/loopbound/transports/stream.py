@@ -13,11 +13,16 @@ from loopbound.dialects.base import StreamReader
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state.threads import caller
 from loopbound.transports.exchange import Exchange
+from loopbound.values.outcome import ReplyCut
 
 
 def _abandon(exchange: Exchange, reader: StreamReader) -> None:
-    with suppress(Refused):  # the run is stopped, and nobody is here to be told
+    with suppress(Refused, ReplyCut):  # nobody is here to be told
         drive(exchange.left_early(reader.reply()))
+
+
+def _free_the_room(exchange: Exchange, reader: StreamReader) -> None:
+    drive(exchange.charge_for_now(reader.reply()))
 
 
 class Stream:
@@ -35,6 +40,8 @@ class Stream:
         self._hold.idle_since = time.monotonic()
         exchange.on_idle_abort = partial(watchdog.jobs.append, partial(_abandon, exchange, self._reader))
         self._finalizer = weakref.finalize(self, exchange.on_idle_abort)
+        if any(each.bound in ("tenant_usd", "caps") for each in self._hold.accounts):  # other runs may wait
+            self._hold.on_unread = partial(_free_the_room, exchange, self._reader)
 
     def close(self) -> Routine[None]:
         return self._end(early=True)

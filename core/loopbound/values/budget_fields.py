@@ -27,6 +27,8 @@ ACTIONS: dict[str, frozenset[str]] = {
     **dict.fromkeys(("framework_limit", "killed", "fault"), _ENDS),
 }
 """The actions that each bound can take."""
+_TOTALS = frozenset({"model_calls", "tokens", "input_tokens", "output_tokens", "seconds", "usd"})
+_ROOMY = {"model_calls": 1000, "tokens": None, "seconds": 3600}
 
 
 class BudgetFields(Sparse):
@@ -50,11 +52,23 @@ class BudgetFields(Sparse):
     on_event: Callable[[Event], Any] | None = None
     alert_at: Annotated[tuple[Fraction, ...], AfterValidator(lambda each: tuple(sorted(set(each))))] = (0.8,)
     prices: dict[str, Price | str] = {}
+    holds: Literal["fitted", "worst", "none"] = "fitted"
     reply_tokens: Positive | None = None
     token_counter: Callable[[dict[str, Any]], Any] | None = None
     store: str | None = Field(default=None, repr=False)
     record_arguments: bool = False
     name: str = ""
+
+    def model_post_init(self, context: Any, /) -> None:
+        """Whoever sets a limit has said what the task may take, so the other defaults move out of its way."""
+        if any(getattr(self, name) is not None for name in self.model_fields_set & _TOTALS):
+            vars(self).update(
+                {name: value for name, value in _ROOMY.items() if name not in self.model_fields_set}
+            )
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        self.model_post_init(None)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Unlike pydantic's own, it checks `update`: a misspelt limit must not pass for a set one."""

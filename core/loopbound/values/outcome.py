@@ -63,7 +63,7 @@ class Usage(Report):
     usd: Decimal = Decimal(0)
     seconds: float = 0
     estimated: bool = False
-    """Some call reported no usage and was charged its hold."""
+    """Some call reported no usage and was charged its hold or an estimate."""
 
     @staticmethod
     def _of(amounts: Amounts, seconds: float = 0, estimated: bool = False) -> "Usage":
@@ -193,3 +193,7 @@ class BudgetExceeded(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.outcome,)
+
+
+class ReplyCut(RuntimeError):
+    """A stream reached loopbound's working cap. The run goes on, and a retry gets more room."""

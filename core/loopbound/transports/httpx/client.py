@@ -6,7 +6,7 @@ from typing import Any
 from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect, dialect_for
 from loopbound.state.scope import Scope, current
-from loopbound.transports import strict
+from loopbound.transports import fetches, strict
 from loopbound.transports.exchange import SENDING
 from loopbound.transports.httpx.exchange import HttpxExchange, has_body_of, neutral, response_for
 
@@ -18,6 +18,10 @@ class Hook:
         self._lib = lib
 
     def send(self, original: Callable[..., Any], client: Any, request: Any, **options: Any) -> Any:
+        if fetches.expected and (read := fetches.reader_for(request.url.path)):
+            if (response := original(client, request, **options)).is_success and response.is_closed:
+                drive(read(response.content))
+            return response
         if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
             return original(client, request, **options)
         request.read()
@@ -31,6 +35,10 @@ class Hook:
     async def asend(
         self, original: Callable[..., Awaitable[Any]], client: Any, request: Any, **options: Any
     ) -> Any:
+        if fetches.expected and (read := fetches.reader_for(request.url.path)):
+            if (response := await original(client, request, **options)).is_success and response.is_closed:
+                await adrive(read(response.content))
+            return response
         if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
             return await original(client, request, **options)
         await request.aread()

@@ -1,0 +1,1 @@
+"""How much a model call holds: the size of its input, its output cap, and what fits."""

@@ -1,0 +1,68 @@
+"""What has lately happened to this process's calls on each account. It shapes their working caps."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loopbound.admission.accounts import RunAccount
+from loopbound.rules.newest import Newest
+
+_WAIT_SECONDS, _LOSS_SECONDS, _REPLY_SECONDS = 10, 60, 600
+"""For how long each kind of news counts."""
+
+
+class _LongReply(NamedTuple):
+    at: float
+    tokens: int
+    number: int  # tells apart those that are noted together
+
+
+class _News:
+    def __init__(self) -> None:
+        self.waited_at = self.lost_at = -math.inf
+        self.long_replies: deque[_LongReply] = deque(maxlen=8)
+
+
+class Lately(NamedTuple):
+    waited: bool = False
+    lost_a_call: bool = False
+    longest: int = 0
+    second_longest: int = 0
+
+
+_news: Newest[object, _News] = Newest(4096)
+
+
+def _key(each: RunAccount) -> object:
+    return id(each.run.tree.ledger), each.account.run_id, each.account.key
+
+
+def _news_of(accounts: Iterable[RunAccount]) -> list[_News]:
+    return [_news.put(key, _news.get(key) or _News()) for key in map(_key, accounts)]
+
+
+def note_wait(account: RunAccount) -> None:
+    _news_of([account])[0].waited_at = time.monotonic()
+
+
+def note_loss(accounts: Iterable[RunAccount]) -> None:
+    for news in _news_of(accounts):
+        news.lost_at = time.monotonic()
+
+
+def note_long_reply(accounts: Iterable[RunAccount], tokens: int, times: int = 1) -> None:
+    replies = [_LongReply(time.monotonic(), tokens, number) for number in range(times)]
+    for news in _news_of(accounts):
+        news.long_replies += replies
+
+
+def lately(accounts: Iterable[RunAccount]) -> Lately:
+    if not (found := [*filter(None, map(_news.get, map(_key, accounts)))]):
+        return Lately()
+    now = time.monotonic()
+    replies = {reply for news in found for reply in news.long_replies.copy()}
+    lengths = sorted((tokens for at, tokens, _ in replies if now - at < _REPLY_SECONDS), reverse=True)
+    waited = any(now - news.waited_at < _WAIT_SECONDS for news in found)
+    return Lately(waited, any(now - news.lost_at < _LOSS_SECONDS for news in found), *lengths[:2])

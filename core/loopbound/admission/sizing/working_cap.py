@@ -1,0 +1,52 @@
+"""The working cap: an output cap far below the model's maximum, and far above an ordinary reply.
+
+Holding the maximum makes calls take turns, and makes a lost one dear. A lower cap is just as hard a bound.
+"""
+
+from typing import NamedTuple
+
+from loopbound.admission.sizing.fit import FIRST_SPEND_FIELD, Held, Room
+from loopbound.admission.sizing.recent import Lately
+
+USUAL = 16_384
+LOWEST = 8_192
+"""A call goes down to this rather than wait."""
+_PARTS, _PARTS_ALONE = 16, 4
+"""A call may hold one of this many parts of the free room."""
+
+
+class WorkingCap(NamedTuple):
+    usual: int
+    lowest: int
+    lately: Lately
+    side_by_side: int
+    """Model calls of this tree that are waiting or in flight, this one included."""
+    streamed: bool
+
+    def choose(self, room: Room, stuck: Held, most: int) -> tuple[int, int]:
+        """The lowest cap to go ahead with, and the cap to hold. `most` is all that could ever fit."""
+        calls, others = self.side_by_side, 0
+        for _, balance in room.limited:
+            most_calls = balance.limits.model_calls
+            if (
+                most_calls is not None
+                and most_calls - balance.spent.model_calls - balance.held.model_calls < 2
+            ):
+                return most, most  # no call would be left to ask again with
+            if any(limit is not None for limit in balance.limits[FIRST_SPEND_FIELD:]):
+                others = max(others, balance.held.model_calls)
+        calls, cap = max(calls, others + 1), self.usual
+        if calls > 1:  # leave each of the others as much
+            cap = min(cap, room.fit(stuck, calls + 1).cap or 0)
+        if not self.lately.lost_a_call:  # in an outage, each retry should cost little
+            is_alone = calls == 1 and not self.lately.waited
+            parts = _PARTS if not is_alone else 1 if self.streamed else _PARTS_ALONE
+            cap = max(cap, room.fit(parts=parts).cap or 0)
+        return min(self.lowest, most), min(max(cap, self.lowest), most)
+
+
+def working_cap(lately: Lately, at_least: int, side_by_side: int, *, streamed: bool) -> WorkingCap:
+    """One long reply raises the usual cap. It takes two to make calls wait for a higher one."""
+    lowest = max(LOWEST, at_least, lately.second_longest * 5 // 4)
+    usual = max(USUAL, lowest, at_least + LOWEST // 2, lately.longest * 3 // 2)
+    return WorkingCap(usual, lowest, lately, side_by_side, streamed)
