@@ -12,7 +12,7 @@ from loopbound.rules import health
 from loopbound.rules.statistics import FEW_RUNS, MEASURES, shown
 from loopbound.rules.suggest import FACTOR, Suggestion, suggest_from
 from loopbound.values.text import counted
-from loopbound.values.units import parse_count, parse_dollars
+from loopbound.values.units import parse_count, parse_dollars, parse_share
 
 _VERDICTS = {True: Styled("ok", "green"), False: Styled("FAIL", "bold red"), None: Styled("skipped", "dim")}
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -91,8 +91,8 @@ def check(
     most = health.Thresholds(
         p99_usd=options.optional("--max-p99-usd", max_p99_usd, parse_dollars),
         p99_calls=options.optional("--max-p99-calls", max_p99_calls, parse_count),
-        bound_rate=options.optional("--max-bound-rate", max_bound_rate, options.parse_share),
-        drift=options.optional("--max-drift", max_drift, options.parse_share),
+        bound_rate=options.optional("--max-bound-rate", max_bound_rate, parse_share),
+        drift=options.optional("--max-drift", max_drift, parse_share),
         min_runs=min_runs,
     )
     if most[:4] == (None,) * 4:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Annotated, TypeVar
 
 import typer
@@ -84,12 +83,6 @@ def parse_time(text: str) -> datetime:
     except (ValueError, OverflowError):
         pass
     raise ValueError(f"expected {_TIME}")
-
-
-def parse_share(text: str) -> Decimal:
-    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?%", text)):
-        raise ValueError("expected a percentage with its sign, such as 5%")
-    return Decimal(found[1]) / 100
 
 
 def window(since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:

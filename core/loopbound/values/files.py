@@ -15,7 +15,7 @@ from loopbound.values.passwords import LIKE_A_SECRET
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
-from loopbound.values.units import parse_count, parse_dollars, parse_seconds
+from loopbound.values.units import parse_count, parse_dollars, parse_seconds, parse_share
 
 B = TypeVar("B", bound=BudgetFields)
 Table = dict[str, Any]
@@ -38,7 +38,9 @@ _TABLES: dict[str, type[BaseModel]] = {"repeats": Repeats, "breaker": Breaker}
 _TABLES_BY_NAME: dict[str, type[BaseModel]] = {"tools": ToolRule, "prices": Price}
 _FUNCTIONS = frozenset({"approver", "verifier", "on_event", "token_counter", "state", "is_error"})
 _UNSET = object()
-_WORDS = {"none": None, "default": _UNSET}
+_WORDS = ("none", "default")
+_NONE_OF: dict[str, object] = {"holds": "none", "alert_at": ()}
+"""What "none" means for the fields that cannot be None."""
 
 
 class _Fault(Exception):
@@ -134,8 +136,10 @@ def _value(key: Key, value: object) -> object:
     field = key[-1]
     if field in _FUNCTIONS:
         raise _Fault(f"{dotted(*key)} is a function, so it can only be set in Python")
-    if isinstance(value, str) and field != "name" and value.strip().lower() in _WORDS:
-        return _WORDS[value.strip().lower()]
+    if isinstance(value, str) and field != "name" and (word := value.strip().lower()) in _WORDS:
+        return _NONE_OF.get(field) if word == "none" else _UNSET
+    if field == "alert_at":
+        return [_share(key, each) for each in (value if isinstance(value, list) else [value])]
     if field in _TABLES:
         if not isinstance(value, dict):
             raise _bad(key, value, 'expected a table, or "none" to switch it off')
@@ -150,6 +154,10 @@ def _value(key: Key, value: object) -> object:
         for bound, action in value.items():
             if not isinstance(action, str):
                 raise _bad((*key, bound), action, 'expected an action, such as "stop"')
+    if field == "cheaper_models" and isinstance(value, dict):
+        for model, cheaper in value.items():
+            if isinstance(cheaper, dict):
+                raise _bad((*key, model), cheaper, 'a name with a dot needs quotes, as in "gpt-4.1"')
     if field not in _PARSERS or (type(value) is int and value >= 0):
         return value
     # 120.000 is how some write 120,000, so a count is never taken from a number with decimal places.
@@ -158,6 +166,16 @@ def _value(key: Key, value: object) -> object:
         return _PARSERS[field](f"{value:f}" if is_plain else value if isinstance(value, str) else "")
     except ValueError as error:
         raise _bad(key, value, f'{error}, or "none"') from None
+
+
+def _share(key: Key, value: object) -> float:
+    try:
+        share = parse_share(value) if isinstance(value, str) else value
+    except ValueError:
+        share = None
+    if isinstance(share, bool) or not isinstance(share, int | Decimal) or not 0 < float(Decimal(share)) <= 1:
+        raise _bad(key, value, 'expected shares of a limit, such as [0.5, 0.9] or ["50%", "90%"]')
+    return float(share)
 
 
 def _merge(base: Table, own: Table) -> Table:

@@ -43,3 +43,9 @@ def parse_count(text: str) -> int:
     if found := re.fullmatch(r"(\d{1,12}(?:\.\d{1,2})?)\s*([km])", text):
         return int(Fraction(found[1]) * (1000 if found[2] == "k" else 1_000_000))
     raise ValueError('expected a whole number such as 25, 120_000 or "120k"')
+
+
+def parse_share(text: str) -> Decimal:
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?%", text)):
+        raise ValueError("expected a percentage with its sign, such as 5%")
+    return Decimal(found[1]) / 100
