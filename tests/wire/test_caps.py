@@ -14,7 +14,7 @@ PLAIN_AND_STREAMED = ("sync", "async-stream")
 @callers()
 def test_a_reply_that_the_token_cap_cut_stops_the_run(provider, caller):
     provider.script = verbose()
-    outcome = caller.run(Budget(tokens=3000), provider.url)
+    outcome = caller.run(Budget(tokens=3000, repeats=None), provider.url)
     assert (outcome.status, outcome.stop.bound, outcome.value) == ("incomplete", "tokens", None)
     assert 2400 <= provider.bill.tokens <= 3000
     assert_equals_bill(outcome, provider)
