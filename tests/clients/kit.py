@@ -224,7 +224,7 @@ async def azure_inference_async(url, stream, retries):
 
 async def gemini_async(url, stream, retries):
     """google-genai's async client uses aiohttp where that is installed."""
-    options = {"model": "gemini-3.5-flash", "contents": "Hello"}
+    options = {"model": "gemini-3.5-flash", "contents": HELLO[0]["content"]}
     async with genai.Client(api_key=KEY, http_options={"base_url": url}).aio as client:
         if not stream:
             yield (await client.models.generate_content(**options)).text

@@ -9,9 +9,10 @@ import pytest
 
 import loopbound
 from loopbound import Budget
-from loopbound.testing import Reply, drips, fails, hangs, verbose
-from tests.clients.kit import CLIENTS, PRICES
+from loopbound.testing import Reply, context_window, drips, fails, hangs, verbose
+from tests.clients.kit import CLIENTS, CONVERSE, PRICES
 
+MANUAL = "word " * 8000
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 
@@ -69,6 +70,36 @@ def test_a_money_cap_holds_and_is_used(provider, client, stream):
     assert Decimal("0.09") < provider.bill.usd <= Decimal("0.10")
     assert (outcome.stop.bound, outcome.hard, outcome.usage.usd) == ("usd", True, provider.bill.usd)
     assert provider.bill.failed == 0  # so each signature was right
+
+
+@both_ways
+def test_a_cap_that_the_server_rejects_is_lowered_unseen(provider, client, stream):
+    provider.script = context_window(8192)
+
+    outcome = Budget(output_tokens=8190).run(lambda: client.ask(provider, stream=stream))
+
+    assert (outcome.value, outcome.usage.model_calls, outcome.hard) == ("Done.", 1, True)
+    assert provider.bill.calls - provider.bill.failed == 1
+
+
+@pytest.mark.parametrize("name", ["boto3-converse", "aiobotocore", "litellm-bedrock", "gemini-async"])
+class TestLongRepliesAndCounts:
+    def test_a_reply_that_the_working_cap_cuts_arrives_whole(self, provider, name):
+        provider.script = Reply("word " * 24_000)
+
+        outcome = Budget(usd="0.80").run(lambda: CLIENTS[name].ask(provider))
+
+        assert (outcome.value, provider.bill.calls) == ("word " * 24_000, 2)
+        assert (outcome.usage.usd, outcome.hard) == (provider.bill.usd, True)
+
+    def test_the_provider_counts_an_input_that_would_not_fit_as_bytes(self, provider, name, monkeypatch):
+        monkeypatch.setattr("tests.clients.kit.HELLO", [{"role": "user", "content": MANUAL}])
+        monkeypatch.setitem(CONVERSE, "messages", [{"role": "user", "content": [{"text": name + MANUAL}]}])
+
+        outcome = Budget(input_tokens=15_000).run(lambda: CLIENTS[name].ask(provider, stream=True))
+
+        assert (outcome.value, outcome.usage.model_calls) == ("Done.", 1)
+        assert [request.api for request in provider.other_requests] == ["count_tokens"]
 
 
 def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):

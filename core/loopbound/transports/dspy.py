@@ -79,6 +79,8 @@ class _Exchange(Exchange):
 
     def _outgoing(self, attempt: Attempt) -> Any:
         request = self._original
+        if attempt.path is not None:
+            request = replace(request, read_timeout=attempt.timeout)
         headers = with_changes(request.headers, self.headers_for(attempt))
         return replace(
             request, url=attempt.url_for(request.url), headers=[*headers.items()], body=attempt.body

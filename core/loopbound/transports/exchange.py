@@ -3,6 +3,7 @@
 A transport subclasses `Exchange` with its client's I/O, and drives `carry_out`.
 """
 
+import asyncio
 import math
 import socket
 from abc import ABC, abstractmethod
@@ -37,6 +38,7 @@ SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default
 _MAY_BE_BILLED = (504, 524)
 """A gateway gave up waiting, while the model behind it may have gone on."""
 _COUNT_SECONDS = 10
+_GEMINI_STREAM = "alt=sse"
 _OF_RAW_BODY = ("content-length", "content-encoding")
 
 
@@ -80,9 +82,7 @@ class Attempt(NamedTuple):
         if self.path is None:
             return url
         parts = urlsplit(url)
-        query = "&".join(
-            pair for pair in parts.query.split("&") if pair != "alt=sse"
-        )  # Gemini's, for a stream
+        query = "&".join(pair for pair in parts.query.split("&") if pair != _GEMINI_STREAM)
         return parts._replace(path=quote(self.path, safe="/:@"), query=query).geturl()
 
     def do(self) -> "Answer":
@@ -96,7 +96,9 @@ class Attempt(NamedTuple):
         token = SENDING.set(self.exchange)
         try:
             with self.exchange.block:
-                return await self.exchange.asend(self)
+                if self.path is None:  # an abort cancels it at the deadline
+                    return await self.exchange.asend(self)
+                return await asyncio.wait_for(self.exchange.asend(self), self.timeout)
         finally:
             SENDING.reset(token)
 
