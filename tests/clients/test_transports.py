@@ -12,7 +12,6 @@ from loopbound import Budget
 from loopbound.testing import Reply, context_window, drips, fails, hangs, verbose
 from tests.clients.kit import CLIENTS, CONVERSE, PRICES
 
-MANUAL = "word " * 8000
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 
@@ -93,8 +92,9 @@ class TestLongRepliesAndCounts:
         assert (outcome.usage.usd, outcome.hard) == (provider.bill.usd, True)
 
     def test_the_provider_counts_an_input_that_would_not_fit_as_bytes(self, provider, name, monkeypatch):
-        monkeypatch.setattr("tests.clients.kit.HELLO", [{"role": "user", "content": MANUAL}])
-        monkeypatch.setitem(CONVERSE, "messages", [{"role": "user", "content": [{"text": name + MANUAL}]}])
+        manual = (name * 4000)[:40_000]  # each its own, since counts are remembered
+        monkeypatch.setattr("tests.clients.kit.HELLO", [{"role": "user", "content": manual}])
+        monkeypatch.setitem(CONVERSE, "messages", [{"role": "user", "content": [{"text": manual}]}])
 
         outcome = Budget(input_tokens=15_000).run(lambda: CLIENTS[name].ask(provider, stream=True))
 

@@ -91,7 +91,7 @@ class ModelCall(Call):
             self._passed = any(each.wrap_up.due for each in run.chain)
         if self.wraps_up:
             return (yield from self.reserve(plan.totals))
-        if is_model and not self._observed:
+        if is_model and not (self._observed or self.prompt.opaque):
             if breach := (yield from observe(run, self._show)):
                 return breach
             self._observed = True
@@ -150,7 +150,7 @@ class ModelCall(Call):
 
     def take_in(self, reply: Reply, output_tokens: int = 0) -> None:
         """Show a whole reply to the loop detectors, and keep its text. `output_tokens` is of one choice."""
-        if self.kind != "model":
+        if self.kind != "model" or self.prompt.opaque:
             return
         with self.run.tree.lock:
             self.plan.traffic.note_reply(self._turn, len(reply.calls), output_tokens)

@@ -61,7 +61,16 @@ class Unknown(ModelRequest):
     def __init__(self, model: str, host: str, path: str, streamed: bool) -> None:
         self.streamed = streamed
         self.prompt = Prompt(
-            model, b"", host, "unknown", cap=0, least_cap=0, fixed=True, repeatable=False, needs_price=False
+            model,
+            b"",
+            host,
+            "unknown",
+            cap=0,
+            least_cap=0,
+            fixed=True,
+            repeatable=False,
+            opaque=True,
+            needs_price=False,
         )
         where = re.sub(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+", "*", path)[-120:]
         self.prompt.unbounded = f"loopbound cannot read or cap its API ({host + where!r})"

@@ -77,6 +77,8 @@ class Prompt:
     """Tools and options. Only a request with an equal setup says anything about this one's input."""
     repeatable: bool = True
     """Sending it twice does no harm: it uses no hosted tool and changes nothing on the server."""
+    opaque: bool = False
+    """Its API has no dialect, so what it and its reply say is unknown."""
     needs_price: bool = True
     """False where a model with no sure price is to cost nothing, and not be refused."""
     thinking: int = 0
