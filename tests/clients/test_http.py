@@ -5,6 +5,7 @@ import gc
 import io
 import json
 import time
+from functools import partial
 
 import aiohttp
 import botocore.exceptions
@@ -169,6 +170,19 @@ def test_a_body_signed_outside_the_run_is_sent_as_it_is_and_is_not_hard(provider
 
     assert (outcome.value.status_code, outcome.hard) == (200, False)
     assert "its body is signed" in outcome.warnings[0]
+
+
+def test_an_old_aiohttp_clears_hard_only_for_a_model_call(provider, url, monkeypatch):
+    provider.script = Reply("Hi", headers={"x-request-id": "7", "set-cookie": "seat=3"})
+    loopbound.unpatch()
+    monkeypatch.delattr(aiohttp.ClientRequest, "update_body")
+    try:
+        assert [Budget().run(partial(post, url, CHAT)).hard for post in (by_requests, by_aiohttp)] == [
+            True,
+            False,
+        ]
+    finally:
+        loopbound.unpatch()
 
 
 def test_unpatch_takes_the_hooks_out():

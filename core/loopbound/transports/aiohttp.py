@@ -25,10 +25,11 @@ from yarl import URL
 
 from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect
-from loopbound.patching.registry import patch, require
+from loopbound.patching.registry import patch
+from loopbound.state import events
 from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
-from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.exchange import SENDING, Answer, Attempt, Exchange, Failure, Request
 from loopbound.transports.outgoing import dialect_of, is_counted
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
@@ -38,8 +39,21 @@ Handler = Callable[[ClientRequest], Awaitable[ClientResponse]]
 
 
 def install() -> None:
-    require(ClientRequest, "update_body")  # it came with middlewares, in 3.12
-    patch(ClientSession, "_request", _request)
+    patch(ClientSession, "_request", _request if hasattr(ClientRequest, "update_body") else _only_warn)
+
+
+def _only_warn(
+    original: Callable[..., Any], session: ClientSession, method: str, url: Any, **options: Any
+) -> Any:
+    """Before 3.12.1 a middleware cannot change a body. A run that makes no model call here loses nothing."""
+    if (
+        (scope := current())
+        and not SENDING.get()
+        and dialect_of(method.upper(), URL(url).host or "", URL(url).path, None)
+    ):
+        text = "A model call through aiohttp was not counted. Upgrade aiohttp to 3.12.1 or later."
+        events.warn(scope.run, "hook:aiohttp", text, hard=False)
+    return original(session, method, url, **options)
 
 
 def _request(original: Callable[..., Any], session: ClientSession, *args: Any, **options: Any) -> Any:
