@@ -1,10 +1,12 @@
 """Replay recorded agent runs under each loop rule, and time the detector.
 
-    python benchmarks/loops.py [runs.jsonl.gz]
+    python benchmarks/loops.py [folder with runs.jsonl.gz and modern.jsonl.gz] [--default-only]
 
-Exits with 1 if the default stops over 1.0% of the successful runs or catches under 70% of the capped ones.
+Exits with 1 if, on runs.jsonl.gz, the default stops over 0.6% of the successful runs or catches under 70% of
+the capped ones, or if it does worse on modern.jsonl.gz than release 0.1.0.
 """
 
+import argparse
 import gzip
 import json
 import sys
@@ -12,12 +14,14 @@ import time
 import tracemalloc
 import zlib
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from loopbound import Budget, Repeats, bounded_model, bounded_tool
 
-RUNS = Path(__file__).resolve().parents[2] / "shared" / "trajectories" / "runs.jsonl.gz"
-MOST_FALSE_STOPS, LEAST_CAUGHT = 0.01, 0.70
+FOLDER = Path(__file__).resolve().parents[2] / "shared" / "trajectories"
+MOST_FALSE_STOPS, LEAST_CAUGHT = 0.006, 0.70
+RELEASED_FALSE_STOPS, RELEASED_CAUGHT = 1, 6
 SETTINGS = {
     "Repeats()": Repeats(),
     "Repeats(limit=2)": Repeats(limit=2),
@@ -35,7 +39,7 @@ class RecordedError(Exception):
 def replay(steps, repeats):
     """Run the steps as a plain agent loop. Return the model calls made, and the steps carried out in full."""
     messages = [{"role": "user", "content": "Do the task."}]
-    calls = done = 0
+    calls, done, ran = 0, 0, []
 
     @bounded_model
     def model(messages):
@@ -49,9 +53,11 @@ def replay(steps, repeats):
             reply = model(messages)
             messages.append(reply)
             for asked, call in zip(reply["tool_calls"], step["calls"], strict=True):
-                messages.append({"role": "tool", "tool_call_id": asked["id"], "content": run_tool(call)})
+                messages.append({"role": "tool", "tool_call_id": asked["id"], "content": run_tool(call, ran)})
             if not step["calls"]:
                 messages.append({"role": "user", "content": "Go on."})
+            if len(ran) < sum(len(each["calls"]) for each in steps[: done + 1]):
+                return  # a refused tool answers the model without having run
             done += 1
 
     outcome = Budget(model_calls=None, tokens=None, usd=None, seconds=None, repeats=repeats).run(agent)
@@ -72,8 +78,9 @@ def as_message(step, number):
     return {"role": "assistant", "content": step["text"], "tool_calls": calls}
 
 
-def run_tool(call):
+def run_tool(call, ran):
     def tool(**arguments):
+        ran.append(call)
         if call["error"]:
             raise RecordedError(call["result"])
         return call["result"]
@@ -170,28 +177,48 @@ def show_cost():
         print(f"| {count} | {on / off:.2f} times (+{(on - off) * 1e6:.0f} µs) | {added} kB |")
 
 
-def main(path):
+def load(path):
     with gzip.open(path) as lines:
-        runs = [run for run in map(json.loads, lines) if run["success"] or run["hit_cap"]]
+        return [run for run in map(json.loads, lines) if run["success"] or run["hit_cap"]]
+
+
+def show_parts(title, results, part_of):
+    print(f"\n| {title} | false stops | caught |\n|---|---|---|")
+    for part in sorted({part_of(run) for run, _ in results}):
+        show(part, [pair for pair in results if part_of(pair[0]) == part])
+
+
+def half(run):
+    """The rules were chosen on the first half alone."""
+    return ("tuning half", "held-out half")[zlib.crc32(str(run["id"]).encode()) % 2]
+
+
+def main(folder, default_only):
+    runs = load(folder / "runs.jsonl.gz")
     rules = {name: partial(replay, repeats=repeats) for name, repeats in SETTINGS.items()}
     rules |= {name: partial(apply, rule=rule) for name, rule in OTHER_RULES.items()}
     results = {}
     print("| rule | false stops | caught |\n|---|---|---|")
-    for name, rule in rules.items():
-        results[name] = [(run, rule(run["steps"])) for run in runs]
+    for name in ["Repeats()"] if default_only else rules:
+        results[name] = [(run, rules[name](run["steps"])) for run in runs]
         show(name, results[name])
+    show_parts("Repeats() on", results["Repeats()"], half)
+    show_parts("Repeats() on", results["Repeats()"], itemgetter("source"))
+    false, successes, caught, capped = score(results["Repeats()"])
+    missed = false > MOST_FALSE_STOPS * successes or caught < LEAST_CAUGHT * capped
 
-    default = results["Repeats()"]
-    print("\n| Repeats() on | false stops | caught |\n|---|---|---|")
-    for source in sorted({run["source"] for run in runs}):
-        show(source, [pair for pair in default if pair[0]["source"] == source])
-    for half in (0, 1):
-        show(f"half {half + 1}", [p for p in default if zlib.crc32(str(p[0]["id"]).encode()) % 2 == half])
+    if (path := folder / "modern.jsonl.gz").exists():
+        modern = [(run, replay(run["steps"], Repeats())) for run in load(path)]
+        show_parts("Repeats() on modern runs", modern, itemgetter("model"))
+        show("all", modern)
+        false, _, caught, _ = score(modern)
+        missed |= false > RELEASED_FALSE_STOPS or caught < RELEASED_CAUGHT
     show_cost()
-
-    false, successes, caught, capped = score(default)
-    return false / successes > MOST_FALSE_STOPS or caught / capped < LEAST_CAUGHT
+    return missed
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if len(sys.argv) > 1 else RUNS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=FOLDER)
+    parser.add_argument("--default-only", action="store_true", help="leave out the other settings and rules")
+    sys.exit(main(**vars(parser.parse_args())))

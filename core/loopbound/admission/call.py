@@ -97,6 +97,8 @@ class Call(ABC):
     def _refuse_if_final(self, breach: Breach) -> None:
         """Nothing would change before the next round if the run has stopped, or waits for a later call."""
         run = breach.run
+        if breach.stop.bound == "seconds" and run.bounds.action("seconds") == "wrap_up":
+            run.stop(breach.stop)  # the deadline itself leaves no time for one
         if run.stopping.reason:
             raise refused(run)
         if run.bounds.action(breach.stop.bound) == "wrap_up" and not self.can_become_wrap_up():

@@ -183,6 +183,7 @@ def apply(run: RunState, pending: Pending, decision: Decision) -> Routine[None]:
             run.detector.forgive()
     if decision.kind == "redirect" and not denies_a_tool:
         run.messages.set_notice(decision.text)
+        run.tree.note_added_turn()
 
 
 def _decline(run: RunState, request: ApprovalRequest, why: str) -> None:

@@ -15,6 +15,7 @@ from loopbound.admission.effects import Routine, in_store
 from loopbound.admission.outage import charge_late, judge_alone
 from loopbound.admission.refusal import refused
 from loopbound.state import events
+from loopbound.state.memory import dump
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.threads import Caller, caller
@@ -160,7 +161,7 @@ class Hold:
                     each.tally.count_estimate(step.amounts.minus(likely or step.amounts))
                 if step and each.work.inner and self.kind == "model":
                     each.work.went_on()
-            memory = {r.id: r.detector.dump() for r in run.chain if r.detector} if ledger.durable else None
+            memory = {r.id: text for r in run.chain if (text := dump(r))} if ledger.durable else None
         try:
             if unstored and step:
                 backlog.retry(ledger, partial(charge_late, ledger, unstored, step))

@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from loopbound.admission import wrap_up
+from loopbound.admission import pace, wrap_up
 from loopbound.admission.accounts import RunAccount
 from loopbound.admission.actions import stop_or_warn
 from loopbound.admission.breach import Breach
@@ -87,6 +87,7 @@ class ModelCall(Call):
     def attempt(self) -> Routine[Breach | bool]:
         run, plan, is_model = self.run, self.plan, self.kind == "model"
         if is_model and run.bounds.may_wrap_up and not self.wraps_up:
+            pace.wrap_up_if_late(self.scope)
             self.wraps_up = wrap_up.claim(self.scope, offers_tools=self.offers_tools, passed=self._passed)
             self._passed = any(each.wrap_up.due for each in run.chain)
         if self.wraps_up:
@@ -157,6 +158,8 @@ class ModelCall(Call):
             for run in self.run.chain:
                 if run.detector:
                     run.detector.after_model(reply, self.thread, self._turn.solo, self.results, self.prompt)
+        if self.run.bounds.may_wrap_up:
+            pace.note_reply(self.scope, time.monotonic() - self.began)
         if self.wraps_up and reply.text and not reply.calls:
             self.wraps_up.wrap_up.keep_answer(reply.text)
         if reply.text:

@@ -1,9 +1,8 @@
 """Admission of a model call whose request can be read and changed. `settling` has what comes after."""
 
 from functools import partial
-from operator import attrgetter
 
-from loopbound.admission import wrap_up
+from loopbound.admission import answer_room
 from loopbound.admission.accounts import RunAccount
 from loopbound.admission.actions import warn_instead
 from loopbound.admission.breach import Breach
@@ -22,7 +21,6 @@ from loopbound.values.outcome import Stop
 
 _TURN_TOKENS = 16
 """What a provider adds around an appended turn."""
-_NOTICE = attrgetter("messages.notice")
 
 
 class WireCall(ModelCall):
@@ -30,7 +28,10 @@ class WireCall(ModelCall):
 
     said: str | None = None
     """The turn that loopbound appends."""
-    _notices: tuple[str, ...] = ()  # taken from the runs by an earlier try
+    path: str | None = None
+    """Where it is sent, if that is not where the caller sent it."""
+    keeps_tools = False
+    """As a wrap-up, it is not to have its tools switched off."""
     _sent_cap: int | None = None
 
     def __init__(self, scope: Scope, request: ModelRequest, body: bytes, server: str, ask: Ask) -> None:
@@ -49,9 +50,13 @@ class WireCall(ModelCall):
         cap, output = self.output.written, self.output
         if cap is None and self.prompt.cap_ignored and self._is_cap_relied_on():
             cap = self.prompt.cap  # written again, in the field that this server reads
-        self._sent_cap, is_last = cap, self.wraps_up is not None
+        self._sent_cap, tools_off = cap, self.wraps_up is not None and not self.keeps_tools
         return self.request.rewrite(
-            cap=cap, say=self.said, tools_off=is_last, thinking=output.thinking, without=output.quirks.without
+            cap=cap,
+            say=self.said,
+            tools_off=tools_off,
+            thinking=output.thinking,
+            without=output.quirks.without,
         )
 
     def _is_cap_relied_on(self) -> bool:
@@ -77,9 +82,6 @@ class WireCall(ModelCall):
 
     def reserve(self, accounts: list[RunAccount]) -> Routine[Breach | bool]:
         prompt, bounds, is_model = self.prompt, self.run.bounds, self.kind == "model"
-        noticed = list(filter(_NOTICE, self.run.chain)) if is_model and not prompt.fixed else []
-        notices = (*self._notices, *map(_NOTICE, noticed))
-        self.said = "\n\n".join((*notices, wrap_up.CLOSING_TURN) if self.wraps_up else notices) or None
         if bounds.token_counter and is_model:
             yield from self.input.count_with(bounds.token_counter, self._body)
         input_tokens = self.input.estimate.tokens
@@ -99,9 +101,6 @@ class WireCall(ModelCall):
             raise refused(self.run)
         if prompt.unbounded or self.output.is_unenforced or need.nominal:
             self._warn_of_no_bound()
-        self._notices = notices
-        for run in noticed:
-            run.messages.set_notice(None)
         return True
 
     def _warn_of_no_bound(self) -> None:
@@ -141,12 +140,10 @@ class WireCall(ModelCall):
         actions = self.run.bounds.actions_for_spend
         if not actions & {"wrap_up", "escalate"}:
             return accounts, need
-        reply = min(need.most, max(wrap_up.ANSWER_TOKENS, self.plan.traffic.longest_reply))
+        reply = min(need.most, max(answer_room.LEAST_TOKENS, self.plan.traffic.longest_reply))
         if "wrap_up" in actions:
-            # The wrap-up carries this request, this reply, and tool results of unknown size.
-            carried = input_tokens * 5 // 4 + reply + len(wrap_up.CLOSING_TURN) + _TURN_TOKENS
-            room = self.worst_case(carried, reply)._replace(model_calls=int(not self.taken_over))
-            accounts = [each.keeping(room) for each in accounts]
+            call = self.worst_case, input_tokens, reply, need.most, int(not self.taken_over)
+            accounts = [answer_room.keeping_room(each, *call) for each in accounts]
         return accounts, need._replace(least=max(need.least, reply))
 
     def is_input_loose(self) -> bool:

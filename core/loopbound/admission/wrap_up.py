@@ -1,4 +1,4 @@
-"""Decide which request becomes a run's last, and what is kept back for it."""
+"""Decide which request becomes a run's last."""
 
 from loopbound.admission.refusal import Refused, refused
 from loopbound.state import events
@@ -6,12 +6,13 @@ from loopbound.state.run import RunState, Stopped
 from loopbound.state.scope import Scope
 from loopbound.values.outcome import Status
 
-CLOSING_TURN = (
-    "You have reached the limit for this task and cannot use tools any more. "
-    "Give your best final answer now: say what you found and what is still unfinished."
-)
-ANSWER_TOKENS = 256
-"""The least room kept for a reply that has to be whole. A longer reply so far raises it."""
+
+def closing_turn(answer_tool: str | None) -> str:
+    limit, how = ("any other tool", f" by calling {answer_tool}") if answer_tool else ("tools any more", "")
+    return (
+        f"You have reached the limit for this task and cannot use {limit}. "
+        f"Give your best final answer now{how}: say what you found and what is still unfinished."
+    )
 
 
 def is_top(scope: Scope, run: RunState) -> bool:

@@ -9,7 +9,7 @@ from loopbound.admission.actions import fail_closed
 from loopbound.admission.effects import Routine
 from loopbound.lifecycle.record import Record
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.state import events
+from loopbound.state import events, memory
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
@@ -114,5 +114,5 @@ def _restore(run: RunState, saved: SavedRun) -> None:
     run.tally.restore(saved.used, estimated=saved.estimated)
     run.grant(saved.grants)
     run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
-    if run.detector and saved.memory:
-        run.detector.load(saved.memory)
+    if saved.memory:
+        memory.load(run, saved.memory)

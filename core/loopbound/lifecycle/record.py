@@ -8,6 +8,7 @@ from loopbound.admission.effects import Routine, in_store
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.rules.bounds import as_figure
 from loopbound.state import events
+from loopbound.state.memory import dump
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import RunEnd, RunStart, StoreError
 from loopbound.stores.ledger import RunState as SavedRun
@@ -43,7 +44,7 @@ class Record:
         run, ledger = self._run, self._ledger
         run.end(outcome, self._amend)
         with run.tree.lock:
-            memory = run.detector.dump() if run.detector and outcome.status is Status.PAUSED else None
+            memory = dump(run) if outcome.status is Status.PAUSED else None
         end = _end_of(outcome)._replace(memory=memory)
         try:
             if self._is_written and not (outcome.stop and outcome.stop.bound == "store"):

@@ -56,7 +56,18 @@ class Bounds:
         self.limits_context: bool = "context_tokens" in self.base
         self.actions_for_spend: set[Action] = set(map(self.action, _SPEND)) if on_limit != "stop" else set()
         self.may_wrap_up: bool = "wrap_up" in self._actions.values()
+        self.tells_model: bool = budget.tell_model
+        self.edits_requests: bool = bool(
+            budget.tell_model
+            or budget.cheaper_models
+            or budget.checkpoint_every
+            or (self.repeats and self.repeats.notice)
+            or not {"wrap_up", "escalate"}.isdisjoint(self._actions.values())
+        )
+        """A request may get an added turn or another model."""
         if above:
+            self.tells_model |= above.tells_model
+            self.edits_requests |= above.edits_requests
             self.prices = above.prices | self.prices
             self.approver = self.approver or above.approver
             self.token_counter = self.token_counter or above.token_counter

@@ -19,8 +19,13 @@ class Tree:
         self.answers = 0
         self.grants = 0
         """How often a run in the tree has been granted more."""
+        self.adds_turns = False
+        """A run in the tree has a turn for its model, now or from before a pause."""
         self.missed_store = False
         """A call went ahead while the store was down, so the store may not have counted it yet."""
+
+    def note_added_turn(self) -> None:
+        self.adds_turns = True
 
     def waiting_for(self) -> str | None:
         return "a person" if self.asking else "room" if self.short_of_room else None

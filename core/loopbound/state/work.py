@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from loopbound.rules.additions import Additions
 from loopbound.values.outcome import Outcome, Status
 
 JOURNAL_STEPS = 1000
@@ -58,6 +59,8 @@ class Messages:
 
     def __init__(self) -> None:
         self.notice: str | None = None
+        self.additions = Additions()
+        """What has been sent, kept by the outermost run for all below it."""
         self._denials: dict[str, str] = {}
 
     def set_notice(self, text: str | None) -> None:

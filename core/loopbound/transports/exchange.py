@@ -76,9 +76,13 @@ class Attempt(NamedTuple):
     """The longest that the client should wait for anything. It may be infinite."""
     path: str | None = None
     """Send it to this path on the same host, to count its input. It is then no model call."""
+    model_path: str | None = None
+    """Send it to this path on the same host, which names another model."""
 
     def url_for(self, url: str) -> str:
         """Where it goes, given the URL of the caller's request."""
+        if self.model_path:
+            return urlsplit(url)._replace(path=quote(self.model_path, safe="/:@")).geturl()
         if self.path is None:
             return url
         parts = urlsplit(url)
@@ -198,9 +202,10 @@ class Exchange(ABC):
                 return None
             if self._is_left_to_the_framework(parsed):
                 return None
-            self.call = WireCall(
-                self.scope, parsed, request.body, f"{request.host}:{request.port}", self._ask
-            )
+            make: Callable[..., WireCall] = WireCall
+            if self.run.bounds.edits_requests or self.run.tree.adds_turns:
+                from loopbound.admission.edited_call import call_for as make
+            self.call = make(self.scope, parsed, request.body, f"{request.host}:{request.port}", self._ask)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
             raise refused(self.run) from error
@@ -225,7 +230,7 @@ class Exchange(ABC):
             raise refused(run) from error
         self.bodies.append(body)
         run.on_abort(self._interrupt)
-        return Attempt(self, body, self._timeout())
+        return Attempt(self, body, self._timeout(), None, call.path)
 
     def _timeout(self) -> float:
         # The clock stops while a person decides, so with an approver the deadline is not known yet.

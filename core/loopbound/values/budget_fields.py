@@ -21,8 +21,8 @@ _ENDS = frozenset({"stop", "fail"})
 _ASKS = _ENDS | {"escalate", "warn"}
 ACTIONS: dict[str, frozenset[str]] = {
     **dict.fromkeys(("model_calls", "tokens", "input_tokens", "output_tokens", "usd"), _ANY),
-    **dict.fromkeys(("tenant_usd", "caps", "tool_calls", "tools", "repeats", "breaker"), _ANY),
-    **dict.fromkeys(("seconds", "context_tokens", "checkpoint_every", "approval"), _ASKS),
+    **dict.fromkeys(("tenant_usd", "caps", "tool_calls", "tools", "repeats", "breaker", "seconds"), _ANY),
+    **dict.fromkeys(("context_tokens", "checkpoint_every", "approval"), _ASKS),
     **dict.fromkeys(("reply_tokens", "verifier", "unpriced", "store"), _ENDS | {"warn"}),
     **dict.fromkeys(("framework_limit", "killed", "fault"), _ENDS),
 }
@@ -46,6 +46,8 @@ class BudgetFields(Sparse):
     checkpoint_every: Positive | None = None
     context_tokens: Count | None = None
     on_limit: Action | dict[str, Action] = "stop"
+    tell_model: bool = False
+    cheaper_models: dict[str, str] = {}
     approver: Callable[[ApprovalRequest], Any] | None = None
     verifier: Callable[[Any], Any] | None = None
     verify_at: frozenset[Literal["checkpoint", "tool"]] = frozenset()
@@ -85,6 +87,14 @@ class BudgetFields(Sparse):
             if action not in ACTIONS.get(bound, _ANY):
                 raise ValueError(f"{bound} cannot {action}; use one of {', '.join(sorted(ACTIONS[bound]))}")
         return on_limit
+
+    @field_validator("cheaper_models")
+    @classmethod
+    def _check_models(cls, models: dict[str, str]) -> dict[str, str]:
+        for dear, cheap in models.items():
+            if not (dear and cheap) or dear == cheap or ".." in cheap:  # some APIs put the name in a URL
+                raise ValueError(f"expected a model's name and another's, not {dear!r} and {cheap!r}")
+        return models
 
     @field_validator("name")
     @classmethod

@@ -84,7 +84,7 @@ class HttpxExchange(Exchange):
             outgoing = object.__new__(type(request))  # a tenth of the cost of building one
             vars(outgoing).update(vars(request), extensions=dict(request.extensions))
         else:
-            url = request.url if attempt.path is None else attempt.url_for(str(request.url))
+            url = attempt.url_for(str(request.url)) if attempt.path or attempt.model_path else request.url
             headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
             outgoing = self.lib.Request(
                 request.method,
