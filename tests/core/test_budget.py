@@ -34,7 +34,7 @@ def test_a_bad_limit_names_its_field(field, value):
         ({"modle_calls": 10}, "modle_calls"),
         ({"on_limit": "halt"}, "on_limit"),
         ({"on_limit": {"token": "stop"}}, "'token' is not a bound"),
-        ({"on_limit": {"seconds": "wrap_up"}}, "seconds cannot wrap_up"),
+        ({"on_limit": {"context_tokens": "wrap_up"}}, "context_tokens cannot wrap_up"),
         ({"tools": {"search": {"call": 1}}}, "tools.search.call"),
         ({"verify_at": {"tool"}}, "needs a verifier"),
         ({"name": "a\0b"}, "name"),

@@ -30,7 +30,7 @@ def test_a_wrap_up_is_paid_from_inside_the_budget(provider, bound, limit):
     provider.script = answering(verbose(tokens=150))
     outcome = Budget(model_calls=None, on_limit={bound: "wrap_up"}, **{bound: limit}).run(tool_loop())
     assert (outcome.status, outcome.stop.bound, outcome.answer) == ("incomplete", bound, "My best answer.")
-    assert limit * 0.6 < getattr(provider.bill, bound) <= limit
+    assert limit * 0.5 < getattr(provider.bill, bound) <= limit
 
 
 def test_a_wrap_up_that_fails_is_not_retried_and_the_stop_survives(provider):

@@ -12,9 +12,14 @@ from tests.wire.sdks import Caller, assert_equals_bill, callers
 CHEAPER = {
     "gpt-5": "gpt-5-mini",
     "claude-opus-5": "claude-haiku-4-5",
-    "gemini-2.5-pro": "gemini-2.5-flash",
+    "gemini-3.1-pro-preview": "gemini-2.5-flash",
 }
-DEAR = {"chat": "gpt-5", "responses": "gpt-5", "anthropic": "claude-opus-5", "gemini": "gemini-2.5-pro"}
+DEAR = {
+    "chat": "gpt-5",
+    "responses": "gpt-5",
+    "anthropic": "claude-opus-5",
+    "gemini": "gemini-3.1-pro-preview",
+}
 
 
 def working(request):
@@ -33,7 +38,7 @@ def work(budget, provider, turns=100, caller=None, model="gpt-5", **more):
 @callers(DEAR, ["sync", "async-stream"])
 def test_it_takes_over_at_four_fifths_and_is_charged_as_itself(provider, caller):
     dear = DEAR[caller.name]
-    usd = Decimal("0.3") if dear != "claude-opus-5" else Decimal("0.75")
+    usd = {"anthropic": "0.75", "gemini": "0.36"}.get(caller.name, "0.3")
     outcome = work(Budget(usd=usd, cheaper_models=CHEAPER), provider, 16, caller, dear, cap=2100)
     assert models(provider) == [dear] * 12 + [CHEAPER[dear]] * 4
     assert (outcome.status, outcome.hard) == ("complete", True)

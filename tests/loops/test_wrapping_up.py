@@ -76,6 +76,13 @@ def test_short_tool_turns_leave_room_for_a_long_answer(provider, limits, answer)
     assert provider.bill.usd <= Decimal(limits.get("usd", 5))
 
 
+def test_a_reply_that_is_cut_to_keep_that_room_is_followed_by_the_wrap_up(provider):
+    provider.script = lambda request: Reply("Hm.", output_tokens=9000) if request.tools else "The report."
+    outcome = Budget(output_tokens=8000, on_limit="wrap_up").run(lambda: chat(Tool().offer))
+    assert (outcome.stop.bound, outcome.answer, provider.bill.calls) == ("output_tokens", "The report.", 2)
+    assert provider.bill.output_tokens <= 8000
+
+
 class Report(BaseModel):
     summary: str
 

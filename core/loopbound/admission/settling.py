@@ -141,7 +141,16 @@ def _after_cut(call: WireCall, cut: Cut, charge: Amounts) -> bool:
     if (end := call.output.lowered_by) and end.account and end.balance:
         run = end.account.run
         spent = end.balance.spent.plus(charge) if end.account.bound else run.tally.spent
-        run.stop(end.account.breach(end.field, end.balance._replace(spent=spent), f": {what} to fit").stop)
+        stop = end.account.breach(end.field, end.balance._replace(spent=spent), f": {what} to fit").stop
+        if (
+            run.bounds.action(stop.bound) == "wrap_up"
+            and call.prompt.repeatable
+            and not call.request.streamed
+        ):
+            run.wrap_up.make_due(stop)  # room was kept for it, so the request goes again as the last
+            call.taken_over = False
+            return True
+        run.stop(stop)
     else:
         run = min(run.chain, key=lambda each: each.bounds.reply_tokens or 10**18)
         run.stop(Stop(bound="reply_tokens", limit=cap, used=cap, detail=f"Stopped: {what}. {advice}"))

@@ -140,7 +140,7 @@ class WireCall(ModelCall):
         actions = self.run.bounds.actions_for_spend
         if not actions & {"wrap_up", "escalate"}:
             return accounts, need
-        reply = min(need.most, max(answer_room.LEAST_TOKENS, self.plan.traffic.longest_reply))
+        reply = min(need.most, max(answer_room.LEAST_TOKENS, self.plan.traffic.longest_reply + 1))
         if "wrap_up" in actions:
             call = self.worst_case, input_tokens, reply, need.most, int(not self.taken_over)
             accounts = [answer_room.keeping_room(each, *call) for each in accounts]
