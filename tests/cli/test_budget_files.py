@@ -165,3 +165,24 @@ def test_a_fault_never_shows_a_stores_password(load, line):
 
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        ('holds = "none"', "holds", "none"),
+        ('holds = "worst"', "holds", "worst"),
+        ('alert_at = [0.9, "50%", 1]', "alert_at", (0.5, 0.9, 1)),
+        ('alert_at = "75 %"', "alert_at", (0.75,)),
+        ('alert_at = "none"', "alert_at", ()),
+        ('tenant_period = "week"', "tenant_period", "week"),
+    ],
+)
+def test_a_setting_that_is_not_an_amount_is_read(load, line, field, value):
+    assert getattr(load(line), field) == value
+
+
+@pytest.mark.parametrize("shares", ["[80]", '["0,8"]', "[nan]", "[true]", "[[0.5]]", f"[{'9' * 400}]"])
+def test_an_alert_that_is_not_a_share_is_refused(load, shares):
+    with pytest.raises(ValueError, match=r"alert_at.*expected shares of a limit"):
+        load(f"alert_at = {shares}")

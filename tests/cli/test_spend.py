@@ -95,3 +95,13 @@ def test_tenants_json_is_what_python_gets(cli, work, capsys):
     open_store().set_cap("acme", 7), open_store().freeze("idle", "unpaid")
     emit(open_store().tenants())
     assert json.loads(capsys.readouterr().out) == cli.json("tenants")
+
+
+def test_cached_tokens_are_counted_apart(cli, work):
+    work.provider.script, work.provider.caching = ["Yes."], True
+    client = openai.OpenAI(base_url=work.provider.base_url, api_key="unused")
+    ask = {"model": "gpt-5", "messages": [{"role": "user", "content": "A long manual. " * 2000}]}
+    replies = Budget().run(lambda: [client.chat.completions.create(**ask) for _ in range(3)]).value
+    [row] = cli.json("spend")
+    assert row["cached_tokens"] == sum(each.usage.prompt_tokens_details.cached_tokens for each in replies) > 0
+    assert Decimal(row["usd"]) == work.provider.bill.usd
