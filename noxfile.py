@@ -82,7 +82,7 @@ def installs(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 
 
-BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli", "clients"]
+BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli", "clients", "service"]
 
 
 @nox.session(default=False)

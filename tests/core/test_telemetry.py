@@ -89,6 +89,7 @@ def test_the_current_conventions_names_equal_the_bill_and_the_released_ones(prov
         assert collector.total(f"gen_ai.client.inference.usage.{kind}_tokens", openai) == billed
         assert collector.total(f"gen_ai.client.inference.operation.{kind}_tokens", openai) == billed
         assert collector.total("gen_ai.client.token.usage", {**openai, "gen_ai.token.type": kind}) == billed
+    assert collector.total("gen_ai.client.inference.usage.cache_read.input_tokens") == 1024
     parts = [collector.total(f"gen_ai.{name}.duration") for name in ("client.inference", "execute_tool")]
     assert collector.total("gen_ai.client.operation.duration") == pytest.approx(sum(parts))
     assert [collector.total(f"gen_ai.invoke_agent.{kind}_calls") for kind in ("inference", "tool")] == [2, 1]

@@ -8,6 +8,7 @@ from loopbound.admission.actions import fail_closed, resolve, warn_instead
 from loopbound.admission.breach import Breach, out_of_time, used_up
 from loopbound.admission.effects import Routine, Wait
 from loopbound.admission.hold import Hold, open_holds
+from loopbound.admission.lines import Place
 from loopbound.admission.plan import Plan
 from loopbound.admission.refusal import Refused, refused
 from loopbound.admission.wrap_up import pending
@@ -22,6 +23,8 @@ DRAIN_SECONDS = 60.0
 
 class Call(ABC):
     began = 0.0
+    place: Place | None = None
+    """Its place in the line of an account that it waits for."""
 
     def __init__(self, scope: Scope, kind: str, name: str) -> None:
         self.scope, self.run, self.kind, self.name = scope, scope.run, kind, name
@@ -45,6 +48,11 @@ class Call(ABC):
     def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
         return self.hold.settle(step, likely)
 
+    def leave_line(self) -> None:
+        if place := self.place:
+            self.place = None
+            place.leave()
+
     def admit(self) -> Routine[None]:
         """Return once the call has its hold, or raise `Refused`.
 
@@ -60,6 +68,7 @@ class Call(ABC):
                     if each.stopping.reason:
                         self._refuse_unless_exempt(each)
                 if tree.asking and not verifying and (yield Wait(tree.changed, version)):
+                    self.leave_line()
                     self.hold.waited_for_person += time.monotonic() - asked
                     continue
                 if self.plan.grants != tree.grants:
@@ -74,6 +83,7 @@ class Call(ABC):
                     tree.short_of_room.add(self)
                     self.hold.waited_for_room += time.monotonic() - asked
                 else:
+                    self.leave_line()
                     self._refuse_if_final(result)
                     yield from resolve(result, since, tool=self.subject(), verifying=verifying)
                     if tree.answers != since:
@@ -88,6 +98,8 @@ class Call(ABC):
             raise refused(run) from error
         finally:
             tree.short_of_room.discard(self)
+            if self.place:
+                self.leave_line()
         self.began = time.monotonic()
 
     def _refuse_unless_exempt(self, run: RunState) -> None:

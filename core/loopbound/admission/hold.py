@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
-from loopbound.admission import alerts, backlog
+from loopbound.admission import alerts, backlog, lines
 from loopbound.admission.accounts import RunAccount
 from loopbound.admission.actions import apply_kill, store_failed
 from loopbound.admission.breach import killed
@@ -176,6 +176,8 @@ class Hold:
             raise
         finally:  # a cancelled task's charge is written all the same
             tree.changed.fire()
+            if lines.waiting:
+                lines.room_was_freed(self.accounts)
             if step and (run.listeners or events.everywhere):
                 alerts.tell_of_call(run, self.kind, step, subject=self.name, label=self.label, host=self.host)
                 yield from alerts.after_charge(run, self.accounts, step.amounts)

@@ -1,18 +1,32 @@
 """Wait for other calls to settle, when their holds leave no room in an account."""
 
 import random
+import time
 
 from loopbound.admission.accounts import RunAccount
 from loopbound.admission.call import Call
 from loopbound.admission.effects import Routine, Wait
+from loopbound.admission.lines import Place, line_of
 
+_POLL = 0.1
+"""How often a line asks the store, since other processes cannot signal this one."""
 _jitter = random.SystemRandom().uniform
 
 
 def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
     """False if that would block a loop. `version` is the tree's signal's, from before the hold was tried."""
-    tree = call.run.tree
-    # Another process, or another run of the tenant, cannot signal this tree.
-    seconds = _jitter(0.01, 0.06) if tree.ledger.durable or full.bound else 0.25
-    waited: bool = yield Wait(tree.changed, version, seconds)
-    return waited
+    tree, line = call.run.tree, line_of(full)
+    if not (call.place and call.place.line == line):
+        call.leave_line()
+        call.place = Place(line, tree.changed)
+    place, grants = call.place, tree.grants
+    # The others try now and then too: the first may need more room than they do, or be waiting for them.
+    seconds = _POLL if place.is_first() else _POLL * max(10, place.line_length())
+    until = time.monotonic() + seconds * _jitter(0.5, 1.5)
+    while not place.take_turn() and (left := until - time.monotonic()) > 0:
+        if not (yield Wait(tree.changed, version, left)):
+            return False
+        version = tree.changed.version
+        if call.run.stopped() or tree.asking or tree.grants != grants:
+            break
+    return True

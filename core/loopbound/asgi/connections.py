@@ -17,8 +17,8 @@ Send = Callable[[Message], Awaitable[None]]
 
 HEAD_WAIT = 0.5
 """How long a response's head waits for its body."""
-LONGEST_HEAD_WAIT = 10.0
-"""How long it waits while the run's first call is neither admitted nor refused."""
+ADMISSION_WAIT = 10.0
+"""How long it waits for the run's first call to be admitted or refused, unless that call waits for room."""
 _CONTENT = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 _LONGEST_REASON = 123
 
@@ -94,7 +94,8 @@ class Http(Connection):
 
     def _stop_waiting(self) -> None:
         run = self._run
-        if 0 < run.clock.elapsed() < LONGEST_HEAD_WAIT and not (run.tally.holds or any(run.tally.spent)):
+        is_undecided = 0 < run.clock.elapsed() < ADMISSION_WAIT and not run.tally.holds
+        if not any(run.tally.spent) and (is_undecided or run.tree.short_of_room):
             self._set_timer()
         else:
             self._late_head = asyncio.ensure_future(self._begin(self._stop_so_far()))
