@@ -125,7 +125,7 @@ def test_values_are_read_as_people_type_them(load, line, value):
         ("usd = 1\nusd = 2", "line 2"),
         ('on_limit = "halt"', "on_limit = \"halt\": input should be 'stop'"),
         ('on_limit = { usd = "halt" }', 'on_limit.usd = "halt"'),
-        ('on_limit = { seconds = "wrap_up" }', "seconds cannot wrap_up"),
+        ('on_limit = { store = "wrap_up" }', "store cannot wrap_up"),
         ("repeats = false", '"none" to switch it off'),
         ("prices.mine.input = 1", "prices.mine: output is missing"),
         ("tools.search = 5", "tools.search = 5: expected a table"),
@@ -175,6 +175,8 @@ def test_a_fault_never_shows_a_stores_password(load, line):
         ('alert_at = [0.9, "50%", 1]', "alert_at", (0.5, 0.9, 1)),
         ('alert_at = "75 %"', "alert_at", (0.75,)),
         ('alert_at = "none"', "alert_at", ()),
+        ("tell_model = true", "tell_model", True),
+        ('cheaper_models."gpt-4.1" = "gpt-4.1-mini"', "cheaper_models", {"gpt-4.1": "gpt-4.1-mini"}),
         ('tenant_period = "week"', "tenant_period", "week"),
     ],
 )
@@ -186,3 +188,8 @@ def test_a_setting_that_is_not_an_amount_is_read(load, line, field, value):
 def test_an_alert_that_is_not_a_share_is_refused(load, shares):
     with pytest.raises(ValueError, match=r"alert_at.*expected shares of a limit"):
         load(f"alert_at = {shares}")
+
+
+def test_a_models_name_with_a_dot_is_told_to_take_quotes(load):
+    with pytest.raises(ValueError, match="a name with a dot needs quotes"):
+        load('[cheaper_models]\ngpt-4.1 = "gpt-4.1-mini"')

@@ -6,6 +6,7 @@ import sys
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
+import anthropic
 import pytest
 
 from loopbound import Budget, ToolRule
@@ -230,3 +231,12 @@ def test_a_terminal_that_knows_only_ascii_still_gets_the_table(work):
     )
 
     assert done.returncode == 0 and rb"\u6ce8\u6587" in done.stdout
+
+
+def test_counting_a_long_prompt_is_not_shown_as_a_wait(cli, work):
+    client = anthropic.Anthropic(base_url=work.provider.url, api_key="unused")
+    ask = {"model": "claude-opus-5", "messages": [{"role": "user", "content": "A long manual. " * 7000}]}
+    Budget(usd=0.4).run(lambda: client.messages.create(**ask, max_tokens=200), run_id="counted")
+
+    assert [request.api for request in work.provider.other_requests] == ["count_tokens"]
+    assert [step["waited_for_room"] for step in cli.json("show", "counted")["steps"]] == [0]

@@ -79,11 +79,7 @@ class Call(ABC):
                     result = out_of_time(min(run.chain, key=RunState.seconds_left))
                 if result is True:
                     break
-                if result is False:
-                    tree.short_of_room.add(self)
-                    self.hold.waited_for_room += time.monotonic() - asked
-                else:
-                    self.leave_line()
+                if result is not False:
                     self._refuse_if_final(result)
                     yield from resolve(result, since, tool=self.subject(), verifying=verifying)
                     if tree.answers != since:

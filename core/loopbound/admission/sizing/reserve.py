@@ -1,5 +1,6 @@
 """Get a hold: whole, or with a lower output cap, or after a wait for the calls that are in the way."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -121,7 +122,10 @@ def _give_back_room(call: Call) -> Routine[None]:
 def _wait(call: Call, need: Need, full: Fit, version: int) -> Routine[bool]:
     assert full.account and full.balance
     recent.note_wait(full.account)
+    call.run.tree.short_of_room.add(call)  # until it is admitted or refused
+    began = time.monotonic()
     if waited := (yield from wait_for_room(call, full.account, version)):
+        call.hold.waited_for_room += time.monotonic() - began
         _warn_of_wait(call, need, full.account, full.balance)
     return waited
 
