@@ -272,13 +272,43 @@ def test_the_deadline_counts_from_the_first_call_and_cuts_no_quiet_stream(app, s
         assert reply.read() == b"news"
 
 
-@pytest.mark.parametrize("path", ["/stream", "/sync-stream"])
-def test_a_client_that_leaves_cancels_its_run_and_frees_its_hold(app, serve, provider, url, path):
-    provider.script = Reply("word " * 400, drip=0.05, chunks=400)
+@pytest.mark.parametrize("path", ["/stream", "/sync-stream", "/paced"])
+def test_a_client_that_leaves_cancels_its_run_and_ends_the_models_stream(app, serve, provider, url, path):
+    async def paced():  # it is left while it is not reading
+        async for word in app.words():
+            yield word
+            await asyncio.sleep(1)
+
+    app.get("/paced")(lambda: StreamingResponse(paced()))
+    provider.script, provider.stop_on_close = (
+        Reply("word " * 600, output_tokens=9000, drip=0.1, chunks=600),
+        True,
+    )
     with serve(app, Budget(store=url, tenant_usd=5), tenant="acme").stream("GET", path) as reply:
         next(reply.iter_bytes())
     assert ended_runs(url, 1)[0].status == "cancelled"
     until(lambda: open_store(url).unconfirmed() and not open_store(url).tenants()[0].held.usd, 10)
+    until(lambda: provider.bill.usd <= open_store(url).tenants()[0].spent.usd, 10)
+
+
+def test_work_that_the_app_keeps_going_survives_its_client(app, serve, aclient, provider, url):
+    provider.script, tasks = Reply("word " * 10, drip=0.05, chunks=10), []
+
+    async def two_calls():
+        return [await aask(aclient, stream=True) for _ in range(2)]
+
+    async def progress():
+        tasks.append(asyncio.create_task(two_calls()))
+        while True:
+            await asyncio.sleep(0.05)
+            yield "." * provider.bill.calls
+
+    app.get("/resumable")(lambda: StreamingResponse(progress()))
+    with serve(app).stream("GET", "/resumable") as reply:
+        next(reply.iter_bytes())
+    until(tasks[0].done)
+    assert tasks[0].result() == ["word " * 10] * 2
+    assert open_store(url).runs()[0].usage.usd == provider.bill.usd
 
 
 def test_background_work_is_charged_to_the_request(app, serve, aclient, provider, url):

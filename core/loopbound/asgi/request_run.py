@@ -79,5 +79,5 @@ class RequestRun(Lifetime):
             holds = [hold for hold in run.chain[-1].attached(open_holds) if run in hold.run.chain]
         if any(hold.kind == "tool" or hold.is_waitable(_NOBODY) for hold in holds):
             asyncio.get_running_loop().call_later(_LOOK_AGAIN, self._end_unread_streams)
-        elif holds:
+        elif run.tally.holds:
             run.abort(_CLIENT_LEFT, Status.CANCELLED)

@@ -123,8 +123,13 @@ class _Exchange(Exchange):
         return Answer(response.status, headers, content, response)
 
     def watched(self, answer: Answer) -> Any:
-        response = answer.response
-        response.content = _WatchedContent(response.content, Stream(self, answer.headers))
+        response, stream = answer.response, Stream(self, answer.headers)
+
+        async def aclose() -> None:
+            response.close()
+
+        stream.disconnect_on_abort(aclose)
+        response.content = _WatchedContent(response.content, stream)
         return response
 
     def made_up(self, reply: MadeUpReply) -> ClientResponse:

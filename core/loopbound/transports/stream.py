@@ -1,8 +1,9 @@
 """Watch a streamed reply on its way to the caller, whichever client reads it."""
 
+import asyncio
 import time
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -42,6 +43,24 @@ class Stream:
         self._finalizer = weakref.finalize(self, exchange.on_idle_abort)
         if any(each.bound in ("tenant_usd", "caps") for each in self._hold.accounts):  # other runs may wait
             self._hold.on_unread = partial(_free_the_room, exchange, self._reader)
+
+    def disconnect_on_abort(self, aclose: Callable[[], Awaitable[object]]) -> None:
+        """An abort that finds nobody reading has no task to cancel, and the provider would write on."""
+        # Held weakly, or a stream that its reader has dropped would never be collected.
+        loop, stream, settle = asyncio.get_running_loop(), weakref.ref(self), self._exchange.on_idle_abort
+        self._aclose = aclose
+
+        async def disconnect() -> None:
+            if found := stream():
+                await found._aclose()
+
+        def abandon() -> None:
+            assert settle
+            settle()
+            if loop.is_running():
+                asyncio.run_coroutine_threadsafe(disconnect(), loop)
+
+        self._exchange.on_idle_abort = abandon
 
     def close(self) -> Routine[None]:
         return self._end(early=True)

@@ -15,6 +15,8 @@ class _Body:
         self._decoder = lib.Response(200, headers=response.headers, stream=self._inner)
         self._is_encoded = "content-encoding" in response.headers
         self._watcher = Stream(exchange, self._decoder.headers)
+        if exchange.is_async:
+            self._watcher.disconnect_on_abort(self._inner.aclose)
         for name in ("content-encoding", "content-length"):
             response.headers.pop(name, None)
 
