@@ -60,7 +60,7 @@ async def seconds(method: Callable[..., object], arguments: int) -> float:
     return (time.process_time() - began) / CALLS
 
 
-async def main(rounds: int) -> int:
+async def main(rounds: int) -> bool:
     stubs = {hook: stub(iscoroutinefunction(getattr(*hook[:2]))) for path in PATHS.values() for hook in path}
     for (owner, name, _), method in stubs.items():
         setattr(owner, name, method)
@@ -75,7 +75,7 @@ async def main(rounds: int) -> int:
     print("| client | added to a request outside a run | against httpx |\n|---|---|---|")
     for client, cost in costs.items():
         print(f"| {client} | {cost * 1e6:.2f} µs | {cost / costs['httpx']:.2f} |")
-    return 0
+    return any(cost > costs["httpx"] for client, cost in costs.items() if "httpx" not in client)
 
 
 if __name__ == "__main__":

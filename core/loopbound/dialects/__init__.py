@@ -3,27 +3,31 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
+from pkgutil import resolve_name
 
 from loopbound.dialects.anthropic import Messages
 from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.chat import Chat, Completion
-from loopbound.dialects.cohere import Cohere, CohereEmbedding, CohereV1
-from loopbound.dialects.converse import Converse
 from loopbound.dialects.embeddings import Embedding, GeminiEmbedding
 from loopbound.dialects.gemini import Generate
 from loopbound.dialects.interactions import Interaction
-from loopbound.dialects.invoke import invoked, stated_tokens
 from loopbound.dialects.off_wire import read_value
-from loopbound.dialects.ollama import Ollama, OllamaEmbedding
 from loopbound.dialects.responses import Responses, Uncapped
-from loopbound.dialects.shapes import money
+from loopbound.dialects.shapes import money, tokens, total
 from loopbound.dialects.stored import fetched
 from loopbound.dialects.unknown import Unknown, is_paid_endpoint
+from loopbound.values.exchange import Tokens
 
 __all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost", "stated_tokens"]
 
 Dialect = Callable[[bytes, str, str, bool], ModelRequest | None]
 """Takes a body, its host, its path and whether it is signed. Gives None for what is no model request."""
+
+
+def _later(name: str) -> Dialect:
+    """A dialect that most programs never need, and so is loaded at its first request."""
+    return lambda *request: resolve_name(f"{__name__}.{name}")(*request)
+
 
 _BY_ENDING: dict[str, Dialect] = {
     "/chat/completions": Chat.of,
@@ -33,17 +37,17 @@ _BY_ENDING: dict[str, Dialect] = {
     "/decisions": Uncapped.of,
     "/embeddings": Embedding.of,
     "/messages": Messages.of,
-    "/converse": Converse.of,
-    "/converse-stream": Converse.of,
-    "/invoke": invoked,
-    "/invoke-with-response-stream": invoked,
-    "/api/chat": Ollama.of,
-    "/api/generate": Ollama.of,
-    "/api/embed": OllamaEmbedding.of,
-    "/v2/chat": Cohere.of,
-    "/v1/chat": CohereV1.of,
-    "/v1/embed": CohereEmbedding.of,
-    "/v2/embed": CohereEmbedding.of,
+    "/converse": _later("converse:Converse.of"),
+    "/converse-stream": _later("converse:Converse.of"),
+    "/invoke": _later("invoke:invoked"),
+    "/invoke-with-response-stream": _later("invoke:invoked"),
+    "/api/chat": _later("ollama:Ollama.of"),
+    "/api/generate": _later("ollama:Ollama.of"),
+    "/api/embed": _later("ollama:OllamaEmbedding.of"),
+    "/v2/chat": _later("cohere:Cohere.of"),
+    "/v1/chat": _later("cohere:CohereV1.of"),
+    "/v1/embed": _later("cohere:CohereEmbedding.of"),
+    "/v2/embed": _later("cohere:CohereEmbedding.of"),
     ":rawPredict": Messages.of,
     ":streamRawPredict": Messages.of,
     ":generateContent": Generate.of,
@@ -74,3 +78,11 @@ def stated_cost(headers: Mapping[str, str]) -> Decimal | None:
     """The cost of a reply, where a proxy's header states it."""
     stated = headers.get("x-litellm-response-cost")
     return money(stated) if stated else None
+
+
+def stated_tokens(headers: Mapping[str, str]) -> Tokens | None:
+    """Bedrock's count in a reply's headers. Some of its model families report their usage nowhere else."""
+    kinds = ("input", "output", "cache-read-input", "cache-write-input")
+    stated = [headers.get(f"x-amzn-bedrock-{kind}-token-count") or "0" for kind in kinds]
+    fresh, output, read, write = [int(each) if each.isdecimal() and len(each) < 13 else -1 for each in stated]
+    return tokens(total(fresh, read, write), output, read, write)

@@ -1,7 +1,7 @@
 """Bedrock's InvokeModel, whose body is each model family's own."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from loopbound.dialects.anthropic import Messages
 from loopbound.dialects.base import ModelRequest, StreamReader
@@ -28,21 +28,11 @@ def invoked(body: bytes, host: str, path: str, fixed: bool) -> ModelRequest | No
     return None
 
 
-def stated_tokens(headers: Mapping[str, str]) -> Tokens | None:
-    """Bedrock's count in a reply's headers. Some families report their usage nowhere else."""
-    kinds = ("input", "output", "cache-read-input", "cache-write-input")
-    counts = [headers.get(f"x-amzn-bedrock-{kind}-token-count") or "0" for kind in kinds]
-    return _tokens(*[int(each) if each.isdecimal() and len(each) < 13 else -1 for each in counts])
-
-
-def _tokens(fresh: object, output: object, read: object, write: object) -> Tokens | None:
-    return tokens(total(fresh, read, write), output, read, write)
-
-
 def _metered(event: Json) -> Tokens | None:
     """Bedrock's count in a stream's last chunk."""
     kinds = ("input", "output", "cacheReadInput", "cacheWriteInput")
-    return _tokens(*[obj(event.get(_METRICS)).get(f"{kind}TokenCount") for kind in kinds])
+    fresh, output, read, write = [obj(event.get(_METRICS)).get(f"{kind}TokenCount") for kind in kinds]
+    return tokens(total(fresh, read, write), output, read, write)
 
 
 class _Nova(Converse):

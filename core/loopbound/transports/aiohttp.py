@@ -142,6 +142,8 @@ class _Exchange(Exchange):
 
 
 class _NoFlowControl:
+    _reading_paused = False
+
     def pause_reading(self, **options: object) -> None:
         pass
 
