@@ -2,6 +2,7 @@
 
 import math
 import socket
+import ssl
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -147,4 +148,5 @@ class _Exchange(Exchange):
     def failure(self, error: BaseException) -> Failure:
         errors = self._lib.exceptions
         unconnected = errors.ConnectTimeoutError, errors.ProxyError
-        return Failure(sent=self.has_connected or not isinstance(error, (*unconnected, errors.SSLError)))
+        tls = errors.SSLError, ssl.SSLError
+        return Failure(sent=self.has_connected or not isinstance(error, (*unconnected, *tls)))
