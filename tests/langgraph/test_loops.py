@@ -7,9 +7,11 @@ from fastmcp import FastMCP
 from fastmcp.exceptions import ToolError
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core._api import suppress_langchain_beta_warning
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
+from pydantic import BaseModel
 
 from loopbound import BudgetExceeded
 from loopbound.testing import Reply, ToolCall, never_finishes, repeats
@@ -115,3 +117,16 @@ def test_reading_again_what_was_summarised_away_is_a_loop(provider):
 def test_summaries_between_new_files_are_no_loop(provider):
     graph = summarising(provider, (name for n in range(8) for name in ("plan.md", f"{n}.py")))
     assert invoke(graph, TASK, line(model_calls=60))["messages"][-1].text == "Done."
+
+
+def test_a_wrap_up_keeps_the_structured_output_tool(provider):
+    class Report(BaseModel):
+        summary: str
+
+    report = Reply(calls=[ToolCall("Report", {"summary": "Half done."})])
+    provider.script = lambda request: report if request.tools == ["Report"] else never_finishes()(request)
+    outcome = stopped(
+        agent(response_format=ToolStrategy(Report)), TASK, line(model_calls=3, on_limit="wrap_up")
+    )
+    assert (provider.bill.calls, outcome.answer) == (3, '{"summary": "Half done."}')
+    assert outcome.partial["structured_response"] == Report(summary="Half done.")

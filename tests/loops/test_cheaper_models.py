@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from loopbound import Budget
+from loopbound import Budget, open_store
 from loopbound.testing import Reply, never_finishes
 from tests.wire.sdks import Caller, assert_equals_bill, callers
 
@@ -70,9 +70,11 @@ def test_a_tenant_near_its_cap_gets_the_cheaper_model_from_the_first_call(provid
         def __init__(self, tenant):
             self.run = lambda agent: self.budget.run(agent, tenant=tenant)
 
-    for tenant, turns in (("acme", 20), ("acme", 1), ("globex", 1)):
-        work(ForTenant(tenant), provider, turns)
+    runs = ("acme", 20), ("acme", 1), ("globex", 1)
+    outcomes = [work(ForTenant(tenant), provider, turns) for tenant, turns in runs]
     assert models(provider) == ["gpt-5"] * 20 + ["gpt-5-mini", "gpt-5"]
+    steps = open_store(ForTenant.budget.store).steps(outcomes[1].run_id)
+    assert [step.name for step in steps] == ["gpt-5-mini"]
 
 
 def test_a_request_that_the_cheaper_model_rejects_goes_to_the_agents_own(provider):

@@ -1,13 +1,12 @@
 """The turns that loopbound has added to conversations, and where each belongs in a later request."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from loopbound.rules.fingerprints import fingerprint
 
-_MOST_KEPT = 256
-_MOST_SHIFT = 256
-"""How many turns may have been trimmed from before an addition since it was last found."""
+_MOST_KEPT = 1024
 _MOVING = frozenset({"cache_control", "prompt_cache_breakpoint"})
 
 
@@ -40,9 +39,7 @@ class Additions:
         """Those that belong in this history, oldest first. Trimming moves one to an earlier place."""
         marks, found = _Marks(history), []
         for at, addition in enumerate(self.kept):
-            latest = min(addition.place, len(history))
-            places = range(latest, max(latest - _MOST_SHIFT, 0), -1)
-            if place := next((each for each in places if marks.before(each) == addition.follows), 0):
+            if place := marks.place_of(addition):
                 self.kept[at] = addition._replace(place=place)
                 found.append(self.kept[at])
         return found
@@ -54,6 +51,21 @@ class _Marks:
     def __init__(self, history: Sequence[Any]) -> None:
         self._history = history
         self._hashes = {-1: ""}
+
+    def place_of(self, addition: Addition) -> int:
+        """Zero if it has none."""
+        if addition.place <= len(self._history) and self.before(addition.place) == addition.follows:
+            return addition.place
+        return max(
+            (each for each in self._places.get(addition.follows, ()) if each < addition.place), default=0
+        )
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place in range(1, len(self._history) + 1):
+            places.setdefault(self.before(place), []).append(place)
+        return places
 
     def before(self, place: int) -> str:
         for at in (place - 2, place - 1):

@@ -145,7 +145,8 @@ class Detector:
         outcome = returned(name, arguments, result, error, self._volatile)
         if step.id and not (outcome.error or memory.loop):
             # A framework may wrap a result in ids or in its whole state, so wait for what the model is shown.
-            memory.waiting.append(replace(step, returned=outcome.forms[0]))
+            step.returned = outcome.forms[0]
+            memory.waiting.append(step)
         else:
             self._record(step, outcome)
 
