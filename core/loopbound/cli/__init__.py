@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
@@ -18,6 +18,8 @@ from loopbound.values.text import plain
 
 MISTAKE, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 _SECRET = re.compile(r"(?<=://).*(?:@|password=).*", re.DOTALL)
+# The base class of typer's usage errors, which is click's in older releases and its own in newer ones.
+_UsageError: Any = [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][-1]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for command in (
@@ -64,14 +66,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("Interrupted.", INTERRUPTED)
     except BrokenPipeError:
         return _fail("The output was closed before all of it was written.", BROKEN_PIPE)
-    except (typer.TyperException, OSError, StoreError, LookupError, ValueError) as error:
+    except (_UsageError, OSError, StoreError, LookupError, ValueError) as error:
         return _fail(_without_passwords(_cause(error), words), MISTAKE)
     return status
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, typer.TyperException):
-        return error.format_message()
+    if isinstance(error, _UsageError):
+        return str(error.format_message())
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
