@@ -15,6 +15,8 @@ class Part(NamedTuple):
     tests: list[str]
     extras: str
     groups: list[str]
+    floor_pins: tuple[str, ...] = ()
+    """What the framework's oldest release needs in order to work, beyond what it declares."""
 
 
 CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "recorded", "testing"]
@@ -22,7 +24,9 @@ PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
     "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
     "langgraph": Part("loopbound_langgraph", ["langgraph"], "langgraph", ["langgraph"]),
-    "openai-agents": Part("loopbound_openai_agents", ["openai_agents"], "openai-agents,langgraph", []),
+    "openai-agents": Part(
+        "loopbound_openai_agents", ["openai_agents"], "openai-agents,langgraph", [], ("openai==2.36.0",)
+    ),
     "crewai": Part("loopbound_crewai", ["crewai"], "crewai", ["crewai"]),
     "autogen": Part("loopbound_autogen", ["autogen"], "autogen", []),
 }
@@ -62,8 +66,8 @@ def tests(session: nox.Session, part: str) -> None:
 @nox.session(default=False, python="3.11", reuse_venv=False)
 @each_part
 def floors(session: nox.Session, part: str) -> None:
-    """The tests on the oldest Python, with each dependency and framework at its declared floor."""
-    install(session, part, "--resolution=lowest-direct")
+    """All the tests, the conformance suite too, on the oldest Python and each dependency's declared floor."""
+    install(session, part, "--resolution=lowest-direct", *PARTS[part].floor_pins)
     run_tests(session, part)
 
 
@@ -80,6 +84,18 @@ def installs(session: nox.Session) -> None:
     """Install from a wheel, an sdist and a git URL, with pip and uv, and run the examples."""
     session.install("-e", ".", "--group=test")
     session.run("pytest", "-q", "tests/installs", *session.posargs)
+
+
+@nox.session(default=False, name="agents-sdk-tests")
+def agents_sdk_tests(session: nox.Session) -> None:
+    """Run the Agents SDK's own tests under a roomy budget, and print those that fail only with loopbound."""
+    needs = ["pytest-asyncio", "pytest-mock", "inline-snapshot", "aiosqlite", "fastapi", "graphviz", "httpx"]
+    session.install("-e", ".[openai-agents]", "--group=test", "pip", *needs)
+    release = session.run("python", "-c", "import agents; print(agents.__version__, end='')", silent=True)
+    folder = session.create_tmp()
+    sdist = ["--no-deps", "--no-binary=openai-agents", f"openai-agents=={release}"]
+    session.run("python", "-m", "pip", "download", "--quiet", f"--dest={folder}", *sdist)
+    session.run("python", "tests/sdk_suite/compare.py", folder, *session.posargs)
 
 
 BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli", "clients", "service"]

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from json import JSONDecodeError
+from typing import Any
 
 from autogen_agentchat.messages import StopMessage
 from autogen_agentchat.teams import BaseGroupChat
@@ -9,6 +10,7 @@ from autogen_core import AgentId, CancellationToken
 from pydantic import ValidationError
 
 from loopbound.adapter import Adapter, Invocation, is_refusal
+from loopbound_autogen import _limits
 
 
 class Chat:
@@ -19,6 +21,19 @@ class Chat:
         self.fired: set[Adapter] = set()
         self.cut: set[AgentId] = set()
         """The participants and managers whose work was refused or interrupted."""
+        self.manager: Any = None
+        self.limit: _limits.Limit | None = None
+        self._has_ended = False
+
+    def note_ending(self) -> None:
+        """Note whether a limit of AutoGen's is ending the team. Each ending resets the condition."""
+        if self._has_ended:
+            return
+        self._has_ended = True
+        if conditions := _limits.fired(self.team):
+            self.limit = _limits.as_limit(conditions)
+        elif self.manager and self.manager._current_turn >= (self.manager._max_turns or float("inf")):
+            self.limit = _limits.Limit(self.manager._max_turns)
 
     @property
     def is_over(self) -> bool:

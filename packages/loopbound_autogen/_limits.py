@@ -1,8 +1,7 @@
-"""AutoGen's own limits: what they become as a budget, and how to tell that one fired."""
+"""AutoGen's own limits: what they become as a budget, and which of them have fired."""
 
-import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from autogen_agentchat.base import AndTerminationCondition, OrTerminationCondition, TerminationCondition
@@ -10,29 +9,26 @@ from autogen_agentchat.conditions import MaxMessageTermination, TimeoutTerminati
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
 
 from loopbound import Budget
-from loopbound.adapter import Adapter, require
+from loopbound.adapter import Adapter
 
 _BOUNDS: dict[type, dict[str, str]] = {
-    MaxMessageTermination: {"model_calls": "_max_messages"},
-    TimeoutTermination: {"seconds": "_timeout_seconds"},
+    MaxMessageTermination: {"model_calls": "max_messages"},
+    TimeoutTermination: {"seconds": "timeout_seconds"},
     TokenUsageTermination: {
-        "tokens": "_max_total_token",
-        "input_tokens": "_max_prompt_token",
-        "output_tokens": "_max_completion_token",
+        "tokens": "max_total_token",
+        "input_tokens": "max_prompt_token",
+        "output_tokens": "max_completion_token",
     },
 }
-# A TaskResult keeps only the text of the message that ended it.
-_REASON = (
-    r"Maximum number of messages (\d+) reached, current message count: \d+"
-    r"|Maximum number of turns (\d+) reached\."
-    r"|Timeout of ([\d.]+) seconds reached"
-    r"|Token usage limit reached, total token count: \d+, prompt token count: \d+, "
-    r"completion token count: \d+\."
-    r"|Max rounds reached\."
-)
-_ONLY_LIMITS = re.compile(f"(?:(?:{_REASON})(?:, )?)+")
+"""For each kind of limit, the bounds that it becomes and their names in its configuration."""
 _MAGENTIC_ONE_TURNS = 20
 _chose_max_turns: WeakSet[BaseGroupChat] = WeakSet()
+
+
+class Limit(NamedTuple):
+    """One of AutoGen's limits has ended a team. `figure` is its number of messages, turns or seconds."""
+
+    figure: float | None
 
 
 def budget_from(source: BaseGroupChat | TerminationCondition, **fields: Any) -> Budget:
@@ -41,18 +37,16 @@ def budget_from(source: BaseGroupChat | TerminationCondition, **fields: Any) -> 
         return Budget(**_limits(source) | fields)
     if not isinstance(source, BaseGroupChat):
         raise TypeError(f"budget_from takes a team or a termination condition, not {type(source).__name__}.")
-    require(source, "_termination_condition", "_max_turns")
-    turns = None if has_default_turns(source) else source._max_turns
-    found = [_limits(source._termination_condition), {"model_calls": turns} if turns else {}]
+    turns = None if has_default_turns(source) else getattr(source, "_max_turns", None)
+    found = [*map(_limits, _parts(source)), {"model_calls": turns} if turns else {}]
     return Budget(**_lowest(found) | fields)
 
 
-def _limits(condition: TerminationCondition | None) -> dict[str, Any]:
+def _limits(condition: TerminationCondition) -> dict[str, Any]:
     for kind, names in _BOUNDS.items():
         if isinstance(condition, kind):
-            require(condition, *names.values())
-            values = {bound: getattr(condition, name) for bound, name in names.items()}
-            return {bound: value for bound, value in values.items() if value is not None}
+            config = condition.dump_component().config
+            return {bound: config[name] for bound, name in names.items() if config.get(name) is not None}
     if not isinstance(condition, OrTerminationCondition | AndTerminationCondition):
         return {}
     found = [_limits(part) for part in _parts(condition) if not isinstance(part, Adapter)]
@@ -67,17 +61,18 @@ def _lowest(found: list[dict[str, Any]]) -> dict[str, Any]:
     return {bound: min(each[bound] for each in found if bound in each) for part in found for bound in part}
 
 
-def _parts(condition: TerminationCondition) -> Iterator[TerminationCondition]:
-    for value in vars(condition).values():
+def _parts(holder: BaseGroupChat | TerminationCondition) -> Iterator[TerminationCondition]:
+    """The conditions that a team or a joined condition holds."""
+    for value in vars(holder).values():
         for each in value if isinstance(value, list | tuple) else (value,):
             if isinstance(each, TerminationCondition):
                 yield each
 
 
-def adapters_in(condition: TerminationCondition | None) -> list[Adapter]:
-    """Each BudgetTermination that `condition` is made of, once."""
+def adapters_in(team: BaseGroupChat) -> list[Adapter]:
+    """Each BudgetTermination in the team's condition, once."""
     found: dict[int, TerminationCondition] = {}
-    pending = [condition] if condition else []
+    pending = list(_parts(team))
     while pending:
         if id(each := pending.pop()) not in found:
             found[id(each)] = each
@@ -85,16 +80,25 @@ def adapters_in(condition: TerminationCondition | None) -> list[Adapter]:
     return [each for each in found.values() if isinstance(each, Adapter)]
 
 
-def fired(stop_reason: str | None) -> tuple[str, float | None] | None:
-    """The detail and the limit, if nothing but AutoGen's limits ended a run."""
-    if not (match := _ONLY_LIMITS.fullmatch(stop_reason or "")):
+def fired(holder: BaseGroupChat | TerminationCondition) -> list[TerminationCondition]:
+    """The single conditions that are ending a team. Ask before they are reset."""
+    if isinstance(holder, TerminationCondition) and not holder.terminated:
+        return []
+    if isinstance(holder, BaseGroupChat | OrTerminationCondition | AndTerminationCondition):
+        return [each for part in _parts(holder) for each in fired(part)]
+    return [holder]
+
+
+def as_limit(conditions: list[TerminationCondition]) -> Limit | None:
+    """The limit that ended a team, if all of `conditions` are limits."""
+    if not all(isinstance(each, tuple(_BOUNDS)) for each in conditions):
         return None
-    limit = next((float(figure) for figure in match.groups() if figure), None)
-    return f"Stopped by AutoGen's own limit: {match[0].rstrip('.')}.", limit
+    bounds = _lowest([_limits(each) for each in conditions])
+    return Limit(bounds.get("model_calls", bounds.get("seconds")))
 
 
 def has_default_turns(team: BaseGroupChat) -> bool:
-    is_default = team._max_turns == _MAGENTIC_ONE_TURNS and team not in _chose_max_turns
+    is_default = getattr(team, "_max_turns", None) == _MAGENTIC_ONE_TURNS and team not in _chose_max_turns
     return is_default and isinstance(team, MagenticOneGroupChat)
 
 

@@ -7,10 +7,14 @@ from typing import Any, cast
 from autogen_core.models import ChatCompletionClient, CreateResult
 
 from loopbound import current_run
-from loopbound.adapter import ModelStep, is_refusal, raise_if_stopped
+from loopbound.adapter import ModelStep, is_refusal, patch_family, raise_if_stopped
 
 
-async def create(
+def install() -> None:
+    patch_family(ChatCompletionClient, {"create": _create, "create_stream": _create_stream})
+
+
+async def _create(
     original: Callable[..., Awaitable[CreateResult]], client: ChatCompletionClient, /, *args: Any, **kw: Any
 ) -> CreateResult:
     if not current_run():
@@ -27,7 +31,7 @@ async def create(
     return results[0]
 
 
-def create_stream(
+def _create_stream(
     original: Callable[..., AsyncGenerator[Any, None]], client: ChatCompletionClient, /, *args: Any, **kw: Any
 ) -> AsyncIterator[Any]:
     if not current_run():

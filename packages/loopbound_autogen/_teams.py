@@ -1,21 +1,21 @@
 """Open a run around a team's `run_stream`, and report its stop in the TaskResult."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from autogen_agentchat.base import TaskResult
+from autogen_agentchat.base import AndTerminationCondition, OrTerminationCondition, TaskResult
 from autogen_agentchat.messages import ModelClientStreamingChunkEvent
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
 from autogen_core import CancellationToken
 
 from loopbound import BudgetExceeded, Status, current_run
-from loopbound.adapter import Adapter, Invocation, once, patch, require
-from loopbound_autogen import _agents, _limits, _tools, _turns
-from loopbound_autogen._chat import CHATS, Chat
+from loopbound.adapter import Adapter, Invocation, patch, raise_if_stopped, setting
+from loopbound_autogen import _limits, _optional
+from loopbound_autogen._chat import CHAT, CHATS, Chat
 from loopbound_autogen._relay import Emit, relay
 
 _pause_keys: WeakKeyDictionary[BaseGroupChat, dict[int, str]] = WeakKeyDictionary()
@@ -30,28 +30,42 @@ class TeamCall(NamedTuple):
 
 
 def install() -> None:
-    _turns.install()
-    _tools.install()
-    _agents.install()
-    patch(MagenticOneGroupChat, "__init__", _limits.note_max_turns)
     patch(BaseGroupChat, "run_stream", _run_stream)
+    patch(MagenticOneGroupChat, "__init__", _limits.note_max_turns)
+    patch(OrTerminationCondition, "reset", _reset)
+    patch(AndTerminationCondition, "reset", _reset)
+    for hook in _optional.HOOKS:
+        hook()
 
 
-async def _run_stream(
+async def _reset(original: Callable[..., Awaitable[None]], condition: object, /) -> None:
+    if chat := CHAT.get():
+        chat.note_ending()
+    await original(condition)
+
+
+def _run_stream(
     original: Callable[..., AsyncGenerator[Any, None]], team: BaseGroupChat, /, **options: Any
 ) -> AsyncGenerator[Any, None]:
-    require(team, "_termination_condition")
-    adapters = _limits.adapters_in(team._termination_condition)
-    if adapters or current_run():
-        once(install)
-        _agents.cover()
-        require(team, "_team_id", "_max_turns")
-        stream = relay(_TeamRun(team, adapters, options, original).run)
-    else:
-        stream = original(team, **options)
-    async with aclosing(stream):
-        async for message in stream:
-            yield message
+    async def stream() -> AsyncGenerator[Any, None]:  # it joins the run that is open at its first step
+        adapters = _limits.adapters_in(team)
+        is_bounded = adapters or current_run()
+        messages = (
+            relay(_TeamRun(team, adapters, options, original).run)
+            if is_bounded
+            else original(team, **options)
+        )
+        async with aclosing(messages):
+            async for message in messages:
+                yield message
+
+    return stream()
+
+
+class _TeamInvocation(Invocation):
+    def ending(self, value: Any, error: BaseException | None) -> str | None:
+        """A paused team returns its result, and the run's id is the key that it resumes by."""
+        return self.run.run_id if self.run.request and not error else None
 
 
 class _TeamRun:
@@ -82,33 +96,33 @@ class _TeamRun:
     async def _within(self, adapters: list[Adapter], emit: Emit) -> None:
         *inner, adapter = adapters
         keys = _pause_keys.setdefault(self._team, {})
-        invocation = await Invocation(
-            adapter, self._call, lambda: _limits.budget_from(self._team), resumes=keys.get(len(inner))
-        ).aopen()
-        run, error = invocation.run, None
-        run.partial = self._result
+        invocation = (_TeamInvocation if self._adapters else Invocation)(
+            adapter,
+            self._call,
+            lambda: _limits.budget_from(self._team),
+            resumes=keys.get(len(inner)),
+            hooks=_optional.HOOKS,
+        )
+
+        async def work() -> TaskResult:
+            invocation.run.partial = self._result
+            keys.pop(len(inner), None)
+            await (self._within(inner, emit) if inner else self._play(invocation, emit))
+            if self._adapters and invocation.run.request:
+                keys[len(inner)] = invocation.run.run_id
+            return self._result
+
         try:
-            with invocation.active():
-                await (self._within(inner, emit) if inner else self._play(invocation, emit))
-        except BaseException as caught:
-            error = caught
-        keys.pop(len(inner), None)
-        if self._adapters and run.request and not error:
-            keys[len(inner)] = run.run_id
-        try:
-            await invocation.aclose(self._result, error=error, paused=keys.get(len(inner)))
+            await invocation.acall(work)
         except BudgetExceeded as stop:
             if stop.outcome.status is Status.FAILED:
                 raise
-        else:
-            if error:
-                raise error
-        outcome = run.outcome
+        outcome = invocation.run.outcome
         if outcome.stop and (invocation.enforces or outcome.stop.bound != "framework_limit"):
             self._result.stop_reason = f"{outcome.status} ({outcome.stop.bound}): {outcome.stop.detail}"
 
     async def _play(self, invocation: Invocation, emit: Emit) -> None:
-        team_id, loop = self._team._team_id, asyncio.get_running_loop()
+        team_id, loop = getattr(self._team, "_team_id", str(id(self._team))), asyncio.get_running_loop()
         chat = Chat(self._team, self._adapters, invocation)
         if CHATS.setdefault(team_id, chat) is not chat:
             raise ValueError("The team is already running, it cannot run again until it is stopped.")
@@ -128,18 +142,24 @@ class _TeamRun:
         self._token.add_callback(cancel_agents)
         undo = invocation.on_interrupt(cancel_agents)
         # Cancelled directly, AutoGen's stream would wait for the team to finish by itself.
-        reading = asyncio.create_task(self._read(emit))
+        with setting(CHAT, chat):
+            reading = asyncio.create_task(self._read(emit))
         try:
             await asyncio.shield(reading)
         except asyncio.CancelledError:
             chat.token.cancel()
             await asyncio.gather(reading, return_exceptions=True)
             raise
+        except RuntimeError:
+            if not _optional.turns():  # a refused turn has then failed the team
+                raise_if_stopped()
+            raise
         finally:
             undo()
             del CHATS[team_id]
-        if self._adapters and not chat.is_over and (limit := _limits.fired(self._result.stop_reason)):
-            invocation.framework_limit(*limit)
+        if self._adapters and chat.limit and not chat.is_over:
+            reason = (self._result.stop_reason or "").rstrip(".")
+            invocation.framework_limit(f"Stopped by AutoGen's own limit: {reason}.", chat.limit.figure)
 
     async def _read(self, emit: Emit) -> None:
         async for message in self._stream():

@@ -44,9 +44,7 @@ class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminati
 
     @property
     def terminated(self) -> bool:
-        if not _is_asked_by_a_team():
-            return False
-        return self in self._chat().fired
+        return _is_asked_by_a_team() and self in self._chat().fired
 
     async def __call__(self, messages: Sequence[BaseAgentEvent | BaseChatMessage]) -> StopMessage | None:
         chat = self._chat()
@@ -59,6 +57,7 @@ class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminati
 
     async def reset(self) -> None:
         if chat := CHAT.get():
+            chat.note_ending()
             chat.fired.discard(self)
 
     def _chat(self) -> Chat:

@@ -5,15 +5,23 @@ import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
 from typing import Any
 
 from autogen_agentchat.base import Handoff
 from autogen_core import CancellationToken
-from autogen_core.code_executor import CodeBlock, CodeResult
-from autogen_core.tools import BaseTool, FunctionTool, TextResultContent, ToolResult
+from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
+from autogen_core.tools import (
+    BaseTool,
+    FunctionTool,
+    StaticStreamWorkbench,
+    TextResultContent,
+    ToolResult,
+    Workbench,
+)
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require, setting
+from loopbound.adapter import Refusal, ToolStep, patch, patch_family, raise_if_stopped, setting
 from loopbound_autogen._relay import Emit, relay
 
 CODE_TOOL = "execute_code"
@@ -52,6 +60,9 @@ _CALL: ContextVar[_Call | None] = ContextVar("loopbound_autogen.call", default=N
 def install() -> None:
     patch(BaseTool, "run_json", _run_json)
     patch(FunctionTool, "run", _run_function)
+    patch_family(Workbench, {"call_tool": _call_tool})
+    patch_family(StaticStreamWorkbench, {"call_tool_stream": _call_tool_stream})
+    patch_family(CodeExecutor, {"execute_code_blocks": _execute_code_blocks})
 
 
 async def _govern(
@@ -107,13 +118,13 @@ async def _govern_workbench(call: _Call, body: Callable[[], Awaitable[Any]]) -> 
     return await _govern(call, body, lambda result: (result.to_text(), result.is_error), refuse)
 
 
-async def call_tool(original: Original, workbench: object, /, *args: Any, **kwargs: Any) -> Any:
+async def _call_tool(original: Original, workbench: object, /, *args: Any, **kwargs: Any) -> Any:
     return await _govern_workbench(
         _workbench_call(*args, **kwargs), lambda: original(workbench, *args, **kwargs)
     )
 
 
-def call_tool_stream(
+def _call_tool_stream(
     original: Callable[..., AsyncGenerator[Any, None]], workbench: object, /, *args: Any, **kwargs: Any
 ) -> AsyncGenerator[Any, None]:
     if not current_run():
@@ -131,7 +142,7 @@ def call_tool_stream(
     return relay(lambda emit: _govern_workbench(_workbench_call(*args, **kwargs), lambda: body(emit)))
 
 
-async def execute_code_blocks(
+async def _execute_code_blocks(
     original: Original, executor: object, /, code_blocks: list[CodeBlock], *args: Any, **kwargs: Any
 ) -> Any:
     return await _govern(
@@ -172,14 +183,12 @@ def _is_handoff(tool: object) -> bool:
 
 async def _run_function(original: Original, tool: FunctionTool, /, *args: Any, **kwargs: Any) -> Any:
     """Let go of a hung sync tool: `asyncio.run` does not return while the loop's executor is busy."""
-    if not ((call := _CALL.get()) and (step := call.step)):
-        return await original(tool, *args, **kwargs)
-    require(tool, "_func")
-    if asyncio.iscoroutinefunction(tool._func) or _is_handoff(tool):
+    call, function = _CALL.get(), getattr(tool, "_func", None)
+    if not (call and (step := call.step) and function) or iscoroutinefunction(function) or _is_handoff(tool):
         return await original(tool, *args, **kwargs)
 
     async def on_a_thread(**arguments: Any) -> Any:
-        return await step.to_thread(lambda: tool._func(**arguments))
+        return await step.to_thread(lambda: function(**arguments))
 
     stand_in = copy.copy(tool)
     stand_in._func = on_a_thread

@@ -5,6 +5,7 @@ speaker tells the manager so, nothing is added to any history, and that speaker 
 """
 
 import asyncio
+import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -13,23 +14,19 @@ from typing import Any
 from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import StopMessage
+from autogen_agentchat.teams import BaseGroupChat
+from autogen_agentchat.teams._group_chat._base_group_chat_manager import BaseGroupChatManager
+from autogen_agentchat.teams._group_chat._chat_agent_container import ChatAgentContainer
+from autogen_agentchat.teams._group_chat._events import (
+    GroupChatAgentResponse,
+    GroupChatError,
+    GroupChatRequestPublish,
+)
 from autogen_core import DefaultTopicId, MessageContext, RoutedAgent
 
 from loopbound.adapter import Halt, HookMissing, patch, require, setting
 from loopbound_autogen._chat import CHAT, CHATS, Chat
 from loopbound_autogen._limits import has_default_turns
-
-try:
-    from autogen_agentchat.teams._group_chat._base_group_chat_manager import BaseGroupChatManager
-    from autogen_agentchat.teams._group_chat._chat_agent_container import ChatAgentContainer
-    from autogen_agentchat.teams._group_chat._events import (
-        GroupChatAgentResponse,
-        GroupChatError,
-        GroupChatRequestPublish,
-        GroupChatStart,
-    )
-except ImportError as error:
-    raise HookMissing(f"loopbound does not support this version of AutoGen: {error}") from error
 
 Handler = Callable[[RoutedAgent, Any, MessageContext], Awaitable[Any]]
 
@@ -37,9 +34,25 @@ _CUT = {"loopbound": "turn cut"}
 
 
 def install() -> None:
+    _require_fields(BaseGroupChat, "_team_id", "_max_turns")
+    _require_fields(ChatAgentContainer, "_agent", "_message_buffer", "_parent_topic_type")
+    _require_fields(
+        BaseGroupChatManager,
+        "_name",
+        "_active_speakers",
+        "_termination_condition",
+        "_current_turn",
+        "_max_turns",
+    )
     require(BaseGroupChatManager, "_signal_termination")
     patch(BaseGroupChatManager, "_signal_termination_with_error", _unless_refused)
     patch(RoutedAgent, "on_message_impl", _on_message)
+
+
+def _require_fields(kind: Any, *names: str) -> None:
+    """Fields exist only on objects, so look for their names in the class's `__init__`."""
+    if missing := set(names) - set(inspect.unwrap(kind.__init__).__code__.co_names):
+        raise HookMissing(f"This release of AutoGen has no {kind.__name__}.{min(missing)}.")
 
 
 async def _unless_refused(original: Callable[..., Awaitable[None]], manager: Any, /, *args: Any) -> None:
@@ -84,7 +97,6 @@ async def _completes(chat: Chat, agent: RoutedAgent, label: str, work: Callable[
 
 
 async def _take_turn(chat: Chat, container: ChatAgentContainer, turn: Callable[[], Awaitable[Any]]) -> None:
-    require(container, "_agent", "_message_buffer", "_parent_topic_type")
     speaker = container._agent
     if not chat.is_over:
         if await _completes(chat, container, speaker.name, turn):
@@ -101,8 +113,8 @@ async def _take_turn(chat: Chat, container: ChatAgentContainer, turn: Callable[[
 async def _manage(
     chat: Chat, manager: BaseGroupChatManager, message: Any, handle: Callable[[], Awaitable[Any]]
 ) -> None:
-    if isinstance(message, GroupChatStart):
-        require(manager, "_name", "_active_speakers", "_termination_condition", "_current_turn", "_max_turns")
+    if not chat.manager:
+        chat.manager = manager
         if chat.adapters and has_default_turns(chat.team):
             manager._max_turns = None if chat.invocation.enforces else chat.team._max_turns
     if _is_cut(message):

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agents import Agent, ModelResponse, RunContextWrapper, RunState, TResponseInputItem
+from agents import Agent, ModelResponse, RunContextWrapper, RunResult, RunResultStreaming, RunState
 
 from loopbound.adapter import Invocation
 
@@ -13,7 +13,7 @@ class RunnerCall(NamedTuple):
     """What `tenant=` and the other functions of an invocation receive."""
 
     agent: Agent[Any]
-    input: str | list[TResponseInputItem] | RunState[Any]
+    input: str | list[Any] | RunState[Any]
     context: Any
 
 
@@ -21,19 +21,30 @@ class RunnerCall(NamedTuple):
 class Frame:
     """Each call of the runner has one, a nested agent's too. Only one with `BudgetHooks` has a run."""
 
-    agent: Agent[Any]
-    """The agent whose turn it is."""
-    history: str | list[TResponseInputItem]
-    """The input of the latest turn."""
-    context: RunContextWrapper[Any]
+    outer: "Frame | None"
     hooks: object
-    max_turns: int | None
-    has_default_turns: bool
+    state: RunState[Any] | None
+    # The latest turn, as the hooks saw it.
+    agent: Agent[Any]
+    history: str | list[Any]
+    context: RunContextWrapper[Any]
     responses: list[ModelResponse] = field(default_factory=list)
+    models: dict[int, Any] = field(default_factory=dict)
+    """The stand-in for each model, by the model's id."""
+
+    max_turns: int | None = None
+    has_default_turns: bool = False
+    lifted_turns: bool = False
     invocation: Invocation | None = None
-    bounded_by: Invocation | None = None
-    """Its own run, or else that of the nearest frame around it that has one."""
+    result: RunResult | RunResultStreaming | None = None
+    error: Exception | None = None
+    finished: bool = False
     out_of_turns: bool = False
+    cancelled: bool = False
+
+    def chain(self) -> "list[Frame]":
+        """This frame and those around it, nearest first."""
+        return [self, *self.outer.chain()] if self.outer else [self]
 
 
 FRAME: ContextVar[Frame | None] = ContextVar("loopbound_openai_agents.frame", default=None)

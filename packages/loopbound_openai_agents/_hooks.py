@@ -3,28 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from agents import (
-    Agent,
-    AgentHookContext,
-    ModelResponse,
-    RunContextWrapper,
-    Tool,
-    TResponseInputItem,
-    UserError,
-)
+from agents import Agent, AgentHookContext, ModelResponse, RunContextWrapper, Tool, UserError
 from agents.lifecycle import RunHooksBase
 
 from loopbound import Budget, Cap, Decision
 from loopbound.adapter import Adapter, once
-from loopbound_openai_agents import _local_tools, _max_turns, _models, _pauses, _runner, _tools
+from loopbound_openai_agents import _max_turns, _pauses, _runner
 from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
 
 Context = RunContextWrapper[Any]
-
-
-def _install() -> None:
-    for part in (_models, _tools, _local_tools, _max_turns, _pauses, _runner):
-        part.install()
 
 
 class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
@@ -54,7 +41,7 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
 
         Adapter.__init__(self, budget, tenant=tenant, caps=caps, run_id=run_id, task=task, decision=decide)
         self._hooks: RunHooksBase[Any, Agent[Any]] = RunHooksBase() if hooks is None else hooks
-        once(_install)  # the runner has to notice these hooks before it calls any of them
+        once(_runner.install)  # the runner has to notice these hooks before it calls any of them
 
     def _frame(self) -> Frame:
         frame = FRAME.get()
@@ -64,6 +51,7 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
                 "Pass it to the runner itself, as hooks=BudgetHooks(budget, hooks=your_hooks), "
                 "and build a new one after loopbound.unpatch()."
             )
+        _max_turns.keep_a_limit(frame)
         return frame
 
     async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
@@ -71,17 +59,14 @@ class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
         await self._hooks.on_agent_start(context, agent)
 
     async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
+        self._frame().finished = True
         await self._hooks.on_agent_end(context, agent, output)
 
     async def on_llm_start(
-        self,
-        context: Context,
-        agent: Agent[Any],
-        system_prompt: str | None,
-        input_items: list[TResponseInputItem],
+        self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
         frame = self._frame()
-        frame.context, frame.history = context, input_items
+        frame.agent, frame.context, frame.history = agent, context, input_items
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agents import Agent, RunItem, ToolApprovalItem, ToolCallOutputItem
-from agents.run_internal import items, tool_actions
+from agents import RunItem, ToolApprovalItem, ToolCallOutputItem
+from agents.run_internal import tool_actions
 
 from loopbound import current_run
 from loopbound.adapter import Refusal, ToolStep, labelled, patch, raise_if_stopped, require
 from loopbound_openai_agents._errors import ComputerRefused, refusals_for_the_runner
-from loopbound_openai_agents._tools import Failed, NotRun
+from loopbound_openai_agents._tools import Failed, NotRun, approval_of
 
 _TOOL_FIELDS = {
     "ShellAction": "shell_tool",
@@ -23,7 +23,6 @@ _ARGUMENTS = ("action", "actions", "operation", "operations", "input")
 
 def install() -> None:
     require(tool_actions, *_TOOL_FIELDS)
-    require(items, "shell_rejection_item", "apply_patch_rejection_item")
     for name in _TOOL_FIELDS:
         patch(getattr(tool_actions, name), "execute", _execute)
 
@@ -31,22 +30,13 @@ def install() -> None:
 async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /, **options: Any) -> RunItem:
     if not current_run():
         return await original(action, **options)
-    agent, run, field = (
-        options["agent"],
-        options.get("call") or options["action"],
-        _TOOL_FIELDS[action.__name__],
-    )
+    agent, field = options["agent"], _TOOL_FIELDS[action.__name__]
+    run = options.get("call") or options["action"]
     tool, raw = getattr(run, field), run.tool_call
     fields = raw if isinstance(raw, dict) else raw.model_dump(exclude_none=True)
     can_pause = hasattr(tool, "needs_approval")
     approval = ToolApprovalItem(agent=agent, raw_item=raw, tool_name=tool.name)
-    approved = (
-        options["context_wrapper"].get_approval_status(
-            tool.name, approval.call_id, current_invocation=approval
-        )
-        if can_pause
-        else None
-    )
+    approved = approval_of(approval, options["context_wrapper"]) if can_pause else None
     if approved is False:
         return await original(action, **options)
     with labelled(agent.name):
@@ -72,10 +62,13 @@ async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /,
     assert isinstance(result, Refusal)
     if result.request and can_pause and not began:
         return approval
-    return _answer(field, agent, raw, approval.call_id or "", result.text)
+    output = _refusal_output(field, result.text) | {"call_id": approval.call_id}
+    if "caller" in fields:
+        output["caller"] = fields["caller"]
+    return ToolCallOutputItem(agent=agent, output=result.text, raw_item=output)
 
 
-def _answer(field: str, agent: Agent[Any], raw: Any, call_id: str, text: str) -> RunItem:
+def _refusal_output(field: str, text: str) -> dict[str, Any]:
     if field == "computer_tool":
         with refusals_for_the_runner():
             raise_if_stopped()
@@ -83,11 +76,9 @@ def _answer(field: str, agent: Agent[Any], raw: Any, call_id: str, text: str) ->
             f"A computer call can be answered only with a screenshot, and was refused: {text}"
         )
     if field == "shell_tool":
-        return items.shell_rejection_item(agent, call_id, tool_call=raw, rejection_message=text)
-    if field == "local_shell_tool":
-        output = {"type": "local_shell_call_output", "call_id": call_id, "output": text}
-        return ToolCallOutputItem(agent=agent, output=text, raw_item=output)
-    kind: Any = "custom_tool_call_output" if field == "custom_tool" else "apply_patch_call_output"
-    return items.apply_patch_rejection_item(
-        agent, call_id, tool_call=raw, output_type=kind, rejection_message=text
-    )
+        failure = {"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}
+        return {"type": "shell_call_output", "output": [failure]}
+    if field == "apply_patch_tool":
+        return {"type": "apply_patch_call_output", "output": text, "status": "failed"}
+    kind = "custom_tool_call_output" if field == "custom_tool" else "local_shell_call_output"
+    return {"type": kind, "output": text}

@@ -1,10 +1,12 @@
 """The SDK's own limit."""
 
 import inspect
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 import agents.run
-from agents import Runner, RunResult, RunResultStreaming, RunState
+from agents import Runner, RunState
 
 from loopbound import Budget
 from loopbound.adapter import replace, require
@@ -24,6 +26,7 @@ class _Default(int):
 def install() -> None:
     # Wrapping these methods would miss the first call: `Runner.run` is looked up before its hooks are built.
     require(agents.run, "DEFAULT_MAX_TURNS")
+    require(RunState, "_max_turns")
     default = _Default(agents.run.DEFAULT_MAX_TURNS)
     replace(agents.run, "DEFAULT_MAX_TURNS", default)
     for method in (Runner.run, Runner.run_sync, Runner.run_streamed):
@@ -38,26 +41,48 @@ def install() -> None:
             replace(function, "__defaults__", tuple(values))
 
 
-def read(options: dict[str, Any], state: RunState[Any] | None) -> tuple[int | None, bool]:
-    """A call's limit, and whether it is only the default. The SDK is given a plain `int`."""
-    limit = options.get("max_turns", agents.run.DEFAULT_MAX_TURNS)
+def read(frame: Frame, options: dict[str, Any]) -> None:
+    """Note a call's limit, and whether it is only the default. The SDK is given a plain `int`."""
+    limit = options.get("max_turns", getattr(agents.run, "DEFAULT_MAX_TURNS", None))
     if is_default := isinstance(limit, _Default):
         options["max_turns"] = limit = int(limit)
-    return (state._max_turns, isinstance(state._max_turns, float)) if state else (limit, is_default)
+    if frame.state:
+        limit = getattr(frame.state, "_max_turns", None)
+        is_default = isinstance(limit, float)
+    frame.max_turns, frame.has_default_turns = limit, is_default
 
 
-def gives_way(frame: Frame) -> bool:
-    """Whether the limit is only the SDK's default, and the run around the frame will end a runaway."""
-    return frame.has_default_turns and bool(frame.bounded_by and frame.bounded_by.enforces)
+@contextmanager
+def default_lifted(frame: Frame, options: dict[str, Any]) -> Iterator[None]:
+    """A block with no `max_turns`, if that is only the default and a run will end a runaway."""
+    invocation = next((each.invocation for each in frame.chain() if each.invocation), None)
+    frame.lifted_turns = bool(frame.has_default_turns and invocation and invocation.enforces)
+    if frame.lifted_turns:
+        options["max_turns"] = None
+        if frame.result:
+            frame.result.max_turns = None
+        elif frame.state:
+            frame.state._max_turns = None
+    try:
+        yield
+    finally:
+        keep_a_limit(frame)
 
 
-def hand_back(result: RunResult | RunResultStreaming) -> None:
-    """Give a paused result the default's turns again, in case its state is resumed with no budget.
+def keep_a_limit(frame: Frame) -> None:
+    """Give the default's turns to whatever can be saved, in case it is resumed with no budget.
 
     A float stays a float through JSON, which is how `read` knows this limit from one that a user set.
     """
-    if result.interruptions:
-        result.max_turns = float(len(result.raw_responses) + agents.run.DEFAULT_MAX_TURNS)  # type: ignore[assignment]
+    if not frame.lifted_turns:
+        return
+    default = int(agents.run.DEFAULT_MAX_TURNS)
+    if state := frame.state:
+        state._max_turns = cast(int, frame.max_turns) + len(frame.responses)
+    if result := frame.result:
+        turns = len(result.raw_responses)
+        is_over = result.final_output is not None
+        result.max_turns = max(default, turns) if is_over else cast(int, float(turns + default))
 
 
 def watched(handlers: dict[str, Any] | None, frame: Frame) -> dict[str, Any]:

@@ -3,17 +3,19 @@
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from agents import RunState, ToolApprovalItem
-from agents.run_internal import tool_execution, turn_resolution
+from agents import AgentsException, RunState, ToolApprovalItem
 
 from loopbound import Decision, current_run
-from loopbound.adapter import patch, require
+from loopbound.adapter import decision_from, patch, require
 
 
 def install() -> None:
-    require(RunState, "_find_nested_approval_state", "_context")
+    from agents.run_internal import tool_execution, turn_resolution
+
+    require(RunState, "_context")
     require(tool_execution, "function_needs_approval")
     patch(turn_resolution, "_select_function_tool_runs_for_resume", _select)
 
@@ -29,27 +31,30 @@ def decision_in(state: object) -> Decision | None:
     if not isinstance(state, RunState):
         return None
     answers = [_answer(state, item) for item in state.get_interruptions()]
-    if False in answers:
-        return Decision.redirect("A person rejected this tool call.")
-    return Decision.grant() if answers and all(answers) else None
+    return None if None in answers and False not in answers else decision_from(map(bool, answers))
 
 
 def _answer(state: RunState[object], item: ToolApprovalItem) -> bool | None:
-    state, item = state._find_nested_approval_state(item) or (state, item)
-    if not (state._context and item.name and item.call_id):
-        return None
-    return state._context.get_approval_status(
-        item.name, item.call_id, tool_namespace=item.tool_namespace, existing_pending=item
-    )
+    with suppress(AgentsException):  # the runner is the one to say what is wrong with a state
+        if find_owner := getattr(state, "_find_nested_approval_state", None):
+            state, item = find_owner(item) or (state, item)
+        if (context := getattr(state, "_context", None)) and item.name and item.call_id:
+            answer: bool | None = context.get_approval_status(
+                item.name, item.call_id, tool_namespace=item.tool_namespace, existing_pending=item
+            )
+            return answer
+    return None
 
 
 async def _select(original: Callable[..., Awaitable[Any]], /, *args: Any, **options: Any) -> Any:
     """Let the run decide again on a call that only it held back: its answer may be in the store."""
+    from agents.run_internal.tool_execution import function_needs_approval
+
     ask_the_sdk, context = options["needs_approval_checker"], options["context_wrapper"]
 
     async def needs_approval(call: Any) -> Any:
         if call.function_tool.needs_approval is not False or not current_run():
             return await ask_the_sdk(call)
-        return await tool_execution.function_needs_approval(call.function_tool, context, call.tool_call)
+        return await function_needs_approval(call.function_tool, context, call.tool_call)
 
     return await original(*args, **options | {"needs_approval_checker": needs_approval})

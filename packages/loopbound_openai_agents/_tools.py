@@ -5,6 +5,7 @@ pausing before it, take the method that starts the call.
 """
 
 import asyncio
+import inspect
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -14,13 +15,25 @@ from functools import partial
 from typing import Any
 
 import agents.tool
-from agents import FunctionTool, FunctionToolResult, ToolApprovalItem
+from agents import FunctionTool, FunctionToolResult, RunContextWrapper, ToolApprovalItem
 from agents.run_internal import tool_execution
 from agents.tool import ToolOriginType, get_function_tool_origin
-from agents.tool_context import ToolContext
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, labelled, patch, require, setting
+from loopbound.adapter import (
+    Refusal,
+    ToolStep,
+    labelled,
+    patch,
+    patch_family,
+    replace,
+    require,
+    setting,
+    when_imported,
+)
+from loopbound_openai_agents._frame import FRAME
+
+_TAKES_THE_CALL = "current_invocation" in inspect.signature(RunContextWrapper.get_approval_status).parameters
 
 
 class NotRun(Exception):
@@ -44,30 +57,50 @@ _CALL: ContextVar[_Call | None] = ContextVar("loopbound_openai_agents.call", def
 
 
 def install() -> None:
-    require(tool_execution, "_FunctionToolBatchExecutor", "_FunctionToolTaskState")
-    require(tool_execution._FunctionToolTaskState, "in_post_invoke_phase")
+    require(tool_execution, "_FunctionToolBatchExecutor")
     patch(tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", _execute)
-    patch(agents.tool, "maybe_invoke_function_tool_failure_error_function", _note_error)
-    patch(asyncio, "to_thread", _to_thread)
+
+
+def install_errors() -> None:
+    for module in (agents.tool, tool_execution):
+        patch(module, "maybe_invoke_function_tool_failure_error_function", _note_error)
+    when_imported("agents.mcp.server", _install_mcp)
+
+
+def _install_mcp() -> None:
+    from agents.mcp.server import MCPServer
+
+    patch_family(MCPServer, {"call_tool": _call_mcp_tool})
+
+
+def install_threads() -> None:
+    replace(agents.tool, "asyncio", _AsyncioForTools())
+
+
+def approval_of(item: ToolApprovalItem, context: RunContextWrapper[Any]) -> bool | None:
+    """A person's answer to this call, given through the SDK."""
+    call: dict[str, Any] = {"current_invocation" if _TAKES_THE_CALL else "existing_pending": item}
+    call |= {"tool_namespace": item.tool_namespace, "tool_lookup_key": item.tool_lookup_key}
+    return context.get_approval_status(item.tool_name or "", item.call_id or "", **call)
 
 
 async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **options: Any) -> Any:
     if not current_run():
         return await original(batch, **options)
     tool, context, state = options["func_tool"], options["tool_context"], options["task_state"]
-    approval = _approval_item(tool, context, batch.public_agent, state.tool_run.tool_call)
-    approved = context.get_approval_status(
-        tool.name,
-        context.tool_call_id,
-        tool_namespace=approval.tool_namespace,
-        tool_lookup_key=approval.tool_lookup_key,
-        current_invocation=approval,
+    approval = ToolApprovalItem(
+        agent=batch.public_agent,
+        raw_item=state.tool_run.tool_call,
+        tool_name=tool.name,
+        tool_namespace=context.tool_namespace,
+        tool_origin=get_function_tool_origin(tool),
     )
+    approved = approval_of(approval, context)
+    # The calls whose result is a message in place of the tool's output. Older releases keep no such set.
+    not_output: set[int] = getattr(batch, "schema_bypassed_tool_runs", set())
     with labelled(batch.public_agent.name):
         step = ToolStep(tool.name, _parsed(context.tool_arguments), pauses=(NotRun,), approved=bool(approved))
     call = _Call(tool, step)
-    for server in batch.execution_agent.mcp_servers:
-        patch(type(server), "call_tool", _call_mcp_tool)
 
     async def body() -> Any:
         call.began = True
@@ -75,7 +108,7 @@ async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **option
             call.result = await original(batch, **options)
         if not state.in_post_invoke_phase:  # a guardrail rejected it, or an agent inside it has paused
             call.error = NotRun()
-        elif id(state.tool_run) in batch.schema_bypassed_tool_runs:
+        elif id(state.tool_run) in not_output:
             call.error = call.error or Failed(call.result)
         if call.error:
             raise call.error
@@ -89,20 +122,17 @@ async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **option
         return call.result
     if not isinstance(result, Refusal):
         return result
+    if _is_cancelled():
+        raise asyncio.CancelledError
     if result.request and not call.began:
         return FunctionToolResult(tool=tool, output=None, run_item=approval)
-    batch.schema_bypassed_tool_runs.add(id(state.tool_run))
+    not_output.add(id(state.tool_run))
     return result.text
 
 
-def _approval_item(tool: FunctionTool, context: ToolContext[Any], agent: Any, raw: Any) -> ToolApprovalItem:
-    return ToolApprovalItem(
-        agent=agent,
-        raw_item=raw,
-        tool_name=tool.name,
-        tool_namespace=context.tool_namespace,
-        tool_origin=get_function_tool_origin(tool),
-    )
+def _is_cancelled() -> bool:
+    """The caller has cancelled the runner. A call that this cuts off gets no result, as in the SDK."""
+    return bool((frame := FRAME.get()) and any(each.cancelled for each in frame.chain()))
 
 
 def _parsed(arguments: str) -> object:
@@ -112,9 +142,12 @@ def _parsed(arguments: str) -> object:
 
 
 async def _note_error(original: Callable[..., Awaitable[Any]], **options: Any) -> Any:
-    result, call = await original(**options), _CALL.get()
-    if call and call.tool is options["function_tool"] and result is not None:
-        call.error = options["error"]
+    """The SDK makes a result of a tool's error here. With None it raises the error."""
+    if _is_cancelled():
+        return None
+    result, call, error = await original(**options), _CALL.get(), options["error"]
+    if call and call.tool is options["function_tool"] and result is not None and isinstance(error, Exception):
+        call.error = error
     return result
 
 
@@ -128,9 +161,12 @@ async def _call_mcp_tool(original: Callable[..., Awaitable[Any]], /, *args: Any,
     return result
 
 
-async def _to_thread(original: Callable[..., Awaitable[Any]], fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`asyncio.run` waits for the threads of its own pool, which is where a hung sync tool would be."""
-    call, work = _CALL.get(), partial(fn, *args, **kwargs)
-    if call and getattr(call.tool, "__wrapped__", None) is fn:
-        return await call.step.to_thread(work)
-    return await original(fn, *args, **kwargs)
+class _AsyncioForTools:
+    """`asyncio` for the module that calls sync tools, with a thread that a deadline can leave behind."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(asyncio, name)
+
+    def to_thread(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+        call, work = _CALL.get(), partial(fn, *args, **kwargs)
+        return call.step.to_thread(work) if call else asyncio.to_thread(work)

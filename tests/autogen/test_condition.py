@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import operator
 import subprocess
 import sys
 
@@ -16,15 +17,13 @@ from autogen_agentchat.conditions import (
     TimeoutTermination,
     TokenUsageTermination,
 )
+from autogen_agentchat.messages import StopMessage
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat, RoundRobinGroupChat
-from autogen_agentchat.teams._group_chat._base_group_chat_manager import BaseGroupChatManager
 from autogen_core import RoutedAgent
-from autogen_core.models import ChatCompletionClient
-from autogen_core.tools import BaseTool, Workbench
+from autogen_core.tools import BaseTool
 
 from benchmarks.runaways.autogen import agents, orchestrates, search
 from loopbound import Breaker, Budget, Cap, Decision, Price, Repeats, ToolRule, unpatch
-from loopbound.adapter import HookMissing
 from loopbound.testing import hangs, never_finishes
 from loopbound_autogen import BudgetTermination, budget_from
 from tests.autogen.kit import client_of, on_a_loop, solo
@@ -127,6 +126,26 @@ async def test_a_native_limit_that_fires_first_is_no_success(provider, native, m
         "incomplete",
         limit,
     )
+
+
+@on_a_loop
+async def test_a_limit_is_known_by_its_state_and_not_by_its_words(provider):
+    class Reworded(MaxMessageTermination):
+        async def __call__(self, messages):
+            stop = await super().__call__(messages)
+            return stop and StopMessage(content="Genug.", source="Grenze")
+
+    class Quoting(TextMentionTermination):
+        async def __call__(self, messages):
+            stop = await super().__call__(messages)
+            return stop and StopMessage(content="Maximum number of turns 2 reached.", source="quote")
+
+    provider.script, limit = never_finishes(), BudgetTermination(Budget())
+    await solo(client_of(provider), Reworded(3) | limit).run(task="Go.")
+    assert (provider.bill.calls, limit.outcome.status, limit.outcome.stop.limit) == (2, "incomplete", 3)
+    provider.script = ["APPROVED"]
+    await solo(client_of(provider), Quoting("APPROVED") | limit).run(task="Go.")
+    assert limit.outcome.status == "complete"
 
 
 @on_a_loop
@@ -251,47 +270,22 @@ async def test_where_it_could_bound_nothing_it_says_so(provider):
     assert limit.outcome.usage.model_calls == 1
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"),
-    [
-        (BaseGroupChatManager, "_signal_termination"),
-        (BaseGroupChatManager, "_signal_termination_with_error"),
-        (ChatCompletionClient, "create"),
-        (Workbench, "call_tool"),
-    ],
-)
-def test_a_method_that_has_moved_is_a_clear_error(monkeypatch, owner, name):
-    unpatch()
-    monkeypatch.delattr(owner, name)
-    with pytest.raises(HookMissing, match=name):
-        BudgetTermination(Budget())
-
-
-@pytest.mark.parametrize("name", ["_termination_condition", "_team_id"])
-@on_a_loop
-async def test_a_field_that_has_moved_is_a_clear_error(provider, name):
-    team = solo(client_of(provider), BudgetTermination(Budget()))
-    delattr(team, name)
-    with pytest.raises(HookMissing, match=name):
-        await team.run(task="Go.")
-    assert provider.bill.calls == 0
-
-
 @on_a_loop
 async def test_unpatch_puts_autogen_back_and_a_team_outside_a_run_is_untouched(provider):
     def methods():
-        return BaseGroupChat.run_stream, RoutedAgent.on_message_impl, BaseTool.run_json
+        places = (BaseGroupChat, "run_stream"), (RoutedAgent, "on_message_impl"), (BaseTool, "run_json")
+        return [vars(owner)[name] for owner, name in places]
 
     unpatch()
     before = methods()
     BudgetTermination()
-    assert not set(before) & set(methods())
+    assert not any(map(operator.is_, before, methods()))
     provider.script = never_finishes()
     result = await solo(client_of(provider), MaxMessageTermination(31)).run(task="Go.")
     assert (provider.bill.calls, result.stop_reason[:29]) == (30, "Maximum number of messages 31")
     assert asyncio.all_tasks() == {asyncio.current_task()}
     unpatch()
-    assert methods() == before
+    assert all(map(operator.is_, before, methods()))
 
 
 def test_without_autogen_the_import_names_the_extra():

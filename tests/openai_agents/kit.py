@@ -1,11 +1,22 @@
 """Agents on the scripted provider, and the three ways to run one."""
 
 import asyncio
+import json
 import ssl
 
 import pytest
-from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, Runner, function_tool
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    Runner,
+    Usage,
+    function_tool,
+)
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from openai.types import responses
 
 from loopbound import BudgetExceeded
 
@@ -18,6 +29,37 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["plain",
 def model_at(base_url, api="responses", name="gpt-4o"):
     http = DefaultAsyncHttpxClient(verify=TLS, headers={"connection": "close"})  # each run has its own loop
     return APIS[api](name, AsyncOpenAI(base_url=base_url, api_key="unused", http_client=http))
+
+
+class Scripted(Model):
+    """A model in the process. Each turn is a list of output items, or the text of an answer."""
+
+    def __init__(self, turns, usage=None):
+        self.turns, self.usage, self.calls = iter(turns), usage or Usage(), 0
+
+    def next_output(self):
+        self.calls += 1
+        if not isinstance(turn := next(self.turns), str):
+            return turn
+        text = responses.ResponseOutputText(type="output_text", text=turn, annotations=[])
+        fields = {"id": "message", "type": "message", "role": "assistant", "status": "completed"}
+        return [responses.ResponseOutputMessage(content=[text], **fields)]
+
+    async def get_response(self, *args, **kwargs):
+        return ModelResponse(self.next_output(), self.usage, None)
+
+    async def stream_response(self, *args, **kwargs):
+        usage = responses.ResponseUsage.model_construct(**vars(self.usage))
+        response = responses.Response.model_construct(id="reply", output=self.next_output(), usage=usage)
+        yield responses.ResponseCompletedEvent(
+            type="response.completed", response=response, sequence_number=0
+        )
+
+
+def call(name, number, **arguments):
+    return responses.ResponseFunctionToolCall(
+        type="function_call", name=name, call_id=f"call_{number}", arguments=json.dumps(arguments)
+    )
 
 
 def search_tool(queries=None, **options):

@@ -11,15 +11,12 @@ import agents.run
 import pytest
 from agents import Agent, RunHooks, Runner, Usage, UserError
 from agents.lifecycle import RunHooksBase
-from agents.run_internal import run_loop, tool_actions, tool_execution, turn_resolution
-from agents.testing import ScriptedModel, assistant_message, function_call
 
 import loopbound
 from loopbound import Budget, current_run
-from loopbound.adapter import HookMissing
 from loopbound.testing import Reply, ToolCall, finishes
 from loopbound_openai_agents import BudgetHooks
-from tests.openai_agents.kit import agent_on, arun, run, search_tool, stopped, streamed_or_not
+from tests.openai_agents.kit import Scripted, agent_on, arun, call, run, search_tool, stopped, streamed_or_not
 
 HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
@@ -76,11 +73,11 @@ def test_nothing_is_left_in_the_callers_context(provider, stream):
 
 @streamed_or_not
 def test_a_model_in_the_process_is_counted(stream):
-    calls = ([function_call("search", {"query": f"q{n}"}, call_id=f"call_{n}")] for n in range(9))
-    model = ScriptedModel(calls, default_usage=Usage(input_tokens=100, output_tokens=20, total_tokens=120))
+    calls = ([call("search", n, query=f"q{n}")] for n in range(9))
+    model = Scripted(calls, Usage(input_tokens=100, output_tokens=20, total_tokens=120))
     agent = Agent(name="researcher", model=model, tools=[search_tool()])
     outcome = stopped(agent, hooks=BudgetHooks(Budget(model_calls=3)), stream=stream).outcome
-    assert (len(model.calls), outcome.usage.tokens, outcome.usage.estimated, outcome.hard) == (
+    assert (model.calls, outcome.usage.tokens, outcome.usage.estimated, outcome.hard) == (
         3,
         360,
         False,
@@ -92,7 +89,7 @@ def test_a_model_in_the_process_is_counted(stream):
 @streamed_or_not
 def test_a_model_that_reports_no_usage_is_not_free(stream):
     hooks = BudgetHooks(Budget())
-    run(Agent(name="writer", model=ScriptedModel([[assistant_message("Done.")]])), hooks=hooks, stream=stream)
+    run(Agent(name="writer", model=Scripted(["Done."])), hooks=hooks, stream=stream)
     assert (hooks.outcome.usage.tokens > 0, hooks.outcome.usage.estimated) == (True, True)
 
 
@@ -133,28 +130,6 @@ def test_the_default_of_max_turns_is_plain_outside_a_run_and_after_unpatch(provi
     methods = (Runner.run, Runner.run_sync, Runner.run_streamed)
     defaults = [inspect.signature(method).parameters["max_turns"].default for method in methods]
     assert {type(each) for each in (*defaults, agents.run.DEFAULT_MAX_TURNS)} == {int}
-
-
-@pytest.mark.parametrize(
-    ("owner", "name"),
-    [
-        (agents.run.AgentRunner, "run"),
-        (agents.run.AgentRunner, "run_streamed"),
-        (agents.run, "start_streaming"),
-        (run_loop, "get_model"),
-        (tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body"),
-        (agents.tool, "maybe_invoke_function_tool_failure_error_function"),
-        (tool_actions.ShellAction, "execute"),
-        (turn_resolution, "_select_function_tool_runs_for_resume"),
-        (agents.run, "DEFAULT_MAX_TURNS"),
-        (agents.RunState, "_find_nested_approval_state"),
-    ],
-)
-def test_a_method_that_the_sdk_has_moved_is_a_clear_error(monkeypatch, owner, name):
-    loopbound.unpatch()
-    monkeypatch.delattr(owner, name)
-    with pytest.raises(HookMissing, match=name):
-        BudgetHooks(Budget())
 
 
 def test_importing_without_the_sdk_names_the_extra():

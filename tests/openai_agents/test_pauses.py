@@ -7,12 +7,20 @@ import time
 
 import pytest
 from agents import Agent, MaxTurnsExceeded, RunState, SQLiteSession
-from agents.testing import ScriptedModel, assistant_message, function_call
 
 from loopbound import Budget, Decision, ToolRule, open_store
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
 from loopbound_openai_agents import BudgetHooks
-from tests.openai_agents.kit import agent_on, both_apis, run, search_tool, stopped, streamed_or_not
+from tests.openai_agents.kit import (
+    Scripted,
+    agent_on,
+    both_apis,
+    call,
+    run,
+    search_tool,
+    stopped,
+    streamed_or_not,
+)
 
 ASK_FIRST = Budget(tools={"search": ToolRule(approve=True)})
 
@@ -67,9 +75,7 @@ def test_the_default_max_turns_gives_way_after_a_resume_only_if_that_has_a_budge
 
 def test_paused_runs_whose_server_reuses_a_call_id_stay_apart():
     def pause(query):
-        model = ScriptedModel(
-            [[function_call("search", {"query": query}, call_id="0")], [assistant_message("Done.")]]
-        )
+        model = Scripted([[call("search", 0, query=query)], "Done."])
         agent = Agent(name="researcher", model=model, tools=[search_tool(needs_approval=True)])
         return agent, run(agent, hooks=hooks), hooks.outcome.run_id
 

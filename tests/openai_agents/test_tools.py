@@ -20,7 +20,6 @@ from agents import (
     tool_input_guardrail,
 )
 from agents.mcp import MCPServerStdio
-from agents.testing import ScriptedModel, assistant_message
 from openai.types.responses import (
     ResponseApplyPatchToolCall,
     ResponseComputerToolCall,
@@ -32,7 +31,7 @@ from openai.types.responses.response_output_item import LocalShellCall
 from loopbound import Breaker, Budget, BudgetExceeded, Repeats, ToolRule
 from loopbound.testing import answers, finishes, never_finishes, repeats
 from loopbound_openai_agents import BudgetHooks
-from tests.openai_agents.kit import agent_on, run, search_tool, stopped
+from tests.openai_agents.kit import Scripted, agent_on, run, search_tool, stopped
 
 
 def shell(ran, **ids):
@@ -67,7 +66,7 @@ def computer(ran, **ids):
 def agent_calling(kind, times):
     ran = Mock(return_value="done")
     made = [kind(ran, id=f"item_{n}", call_id=f"call_{n}", status="completed") for n in range(times)]
-    model = ScriptedModel([*([call] for _, call in made), [assistant_message("Done.")]])
+    model = Scripted([*([call] for _, call in made), "Done."])
     return Agent(name="operator", model=model, tools=[made[0][0]]), ran
 
 
@@ -140,7 +139,10 @@ def test_a_call_that_a_guardrail_rejects_costs_nothing_and_can_still_be_a_loop(p
 
 
 MCP_SERVER = """
-from mcp.server import MCPServer
+try:
+    from mcp.server import MCPServer
+except ImportError:  # its name before mcp 2
+    from mcp.server import FastMCP as MCPServer
 
 server = MCPServer("library")
 

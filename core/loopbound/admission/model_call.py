@@ -40,6 +40,8 @@ class ModelCall(Call):
     """Its request. A call off the wire has this empty one."""
     thread = -1
     """Its conversation."""
+    reads_usage = False
+    """Its framework understands a stream's usage, whether or not it asked for it."""
     _passed = False  # it went by once while a wrap-up was due
     _observed = False
 

@@ -134,7 +134,9 @@ class Lifetime:
         return value
 
     async def acall(self, work: Callable[[], Awaitable[T]]) -> T:
-        await self.aopen()
+        """Like `call`. If the run has been opened already, the work is the rest of it."""
+        if not hasattr(self, "_scope"):
+            await self.aopen()
         try:
             with self.active():
                 value = await self._unless_aborted(work())

@@ -25,14 +25,19 @@ class ModelStep:
 
     Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`.
     `prompt` is any value that shows the input; it is looked at only if nothing reaches the wire.
+    `reads_usage` leaves a stream's usage in it, for a framework that counts usage which it did not ask for.
     """
 
-    def __init__(self, model: str = "", prompt: object = None, *, offers_tools: bool = True) -> None:
+    def __init__(
+        self, model: str = "", prompt: object = None, *, offers_tools: bool = True, reads_usage: bool = False
+    ) -> None:
         scope = current()
         if scope is None and strict.on:
             raise RuntimeError(strict.DETAIL)
         self._prompt = prompt
         self._call = OffWireCall(scope, model, offers_tools=offers_tools) if scope else None
+        if self._call:
+            self._call.reads_usage = reads_usage
         self._scope = scope._replace(model_call=self._call) if scope else None
 
     @property

@@ -42,6 +42,8 @@ class ModelRequest(ABC):
     streamed: bool
     added: frozenset[str] = frozenset()
     """The top-level fields that the last `rewrite` added or changed."""
+    shows_usage = False
+    """Its stream keeps usage that only loopbound asked for."""
 
     @abstractmethod
     def results(self) -> Sequence[ToolResult]:

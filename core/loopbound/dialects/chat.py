@@ -140,7 +140,9 @@ class Chat(JsonRequest):
         return changes | {_NEW: DROP, _OLD: DROP, field: changes.get(_NEW, cap)}
 
     def reader(self) -> StreamReader:
-        return (UsageRemover if "stream_options" in self.added else ChatReader)(self.read)
+        return (UsageRemover if "stream_options" in self.added and not self.shows_usage else ChatReader)(
+            self.read
+        )
 
 
 class Completion(Chat):

@@ -202,6 +202,7 @@ class Exchange(ABC):
                 return None
             if self._is_left_to_the_framework(parsed):
                 return None
+            parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             make: Callable[..., WireCall] = WireCall
             if self.run.bounds.edits_requests or self.run.tree.adds_turns:
                 from loopbound.admission.edited_call import call_for as make

@@ -1,0 +1,89 @@
+"""A streamed call of the runner, whose work is a task. `stream_events` waits for it and raises its error."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import agents.exceptions
+import agents.run
+from agents import InputGuardrailTripwireTriggered, RunResultStreaming
+
+from loopbound.adapter import Invocation, is_refusal, patch, require
+from loopbound_openai_agents import _max_turns
+from loopbound_openai_agents._ending import bounded
+from loopbound_openai_agents._errors import AgentBudgetExceeded
+from loopbound_openai_agents._frame import FRAME, Frame
+
+
+def install() -> None:
+    patch(agents.run, "start_streaming", _start_streaming)
+
+
+def require_details() -> None:
+    require(RunResultStreaming, "_input_guardrails_task")
+    require(agents.exceptions, "_mark_error_to_drain_stream_events")
+
+
+def start_without_hook(
+    frame: Frame, invocation: Invocation, start: Callable[[], RunResultStreaming]
+) -> RunResultStreaming:
+    """For a release with no `start_streaming`: the SDK's task begins inside a run that is open already."""
+    try:
+        with invocation.active():
+            result = start()
+    except Exception as error:
+        invocation.close(error=error)
+        raise
+    task: Any = result.run_loop_task
+    result.run_loop_task = asyncio.create_task(_bounded(frame, result, lambda: task))
+    return result
+
+
+async def _start_streaming(original: Callable[..., Awaitable[None]], /, **options: Any) -> None:
+    if not (frame := FRAME.get()):
+        return await original(**options)
+
+    async def work() -> None:
+        with _max_turns.default_lifted(frame, options):
+            await original(**options)
+
+    return await _bounded(frame, options["streamed_result"], work)
+
+
+async def _bounded(frame: Frame, result: RunResultStreaming, work: Callable[[], Awaitable[None]]) -> None:
+    frame.result, left_early = result, asyncio.CancelledError()
+
+    async def to_its_end() -> None:
+        try:
+            await work()
+        except (Exception, asyncio.CancelledError) as error:
+            is_own_error = isinstance(error, Exception) and not is_refusal(error)
+            if is_own_error or not _guardrail_error(result):
+                raise
+        if failure := _guardrail_error(result):
+            raise failure
+        if not (frame.finished or frame.out_of_turns or result.interruptions or result.final_output):
+            raise left_early  # cancel(mode="after_turn")
+
+    try:
+        await bounded(frame, to_its_end if frame.invocation else work)
+    except asyncio.CancelledError as error:
+        if error is not left_early:
+            raise
+    except AgentBudgetExceeded as stop:
+        result._input_guardrails_task = None  # or its refusal would be raised in place of the stop
+        getattr(agents.exceptions, "_mark_error_to_drain_stream_events", id)(stop)
+        raise
+    finally:
+        if (
+            not result.is_complete and result.run_loop_task
+        ):  # the run did not open, and the reader still waits
+            result.run_loop_task.add_done_callback(lambda _: result.cancel())
+
+
+def _guardrail_error(result: RunResultStreaming) -> BaseException | None:
+    """An input guardrail runs beside the stream's task. Its error or tripwire is how the run ended."""
+    task = getattr(result, "_input_guardrails_task", None)
+    error = task.exception() if task and task.done() and not task.cancelled() else None
+    tripped = (each for each in result.input_guardrail_results if each.output.tripwire_triggered)
+    return error or next(map(InputGuardrailTripwireTriggered, tripped), None)

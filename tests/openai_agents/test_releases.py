@@ -1,0 +1,74 @@
+"""On a release that lacks a hook, the line still bounds the bill, and says what is lost."""
+
+import json
+import re
+
+import agents.run
+import pytest
+
+import loopbound
+from loopbound import Budget
+from loopbound.adapter import HookMissing
+from loopbound.testing import never_finishes
+from loopbound_openai_agents import BudgetHooks
+from tests.renamed import run_with_renamed
+
+LOST = {
+    "_FunctionToolBatchExecutor": "Function tools are not counted",
+    "tool_actions": "Shell, patch, custom and computer tools are not counted",
+    "maybe_invoke_function_tool_failure_error_function": "Some failures of tools look like results",
+    "run_loop": "Usage is not split by agent",
+    "DEFAULT_MAX_TURNS": "default of max_turns stays in force",
+    "_select_function_tool_runs_for_resume": "Only state.approve and state.reject",
+    "start_streaming": "opens on the event loop",
+    "_mark_error_to_drain_stream_events": "before its last events",
+}
+PROGRAM = """
+import asyncio, json
+from agents import Agent, Runner, function_tool
+from loopbound import Budget, BudgetExceeded
+from loopbound.adapter import HookMissing
+from loopbound_openai_agents import BudgetHooks
+
+@function_tool
+async def search(query: str) -> str:
+    return f"found {query}"
+
+async def run(stream, **bounds):
+    agent, hooks = Agent("researcher", model="gpt-4o", tools=[search]), BudgetHooks(Budget(**bounds))
+    try:
+        if stream:
+            [event async for event in Runner.run_streamed(agent, "Go.", hooks=hooks).stream_events()]
+        else:
+            await Runner.run(agent, "Go.", hooks=hooks)
+    except BudgetExceeded as stop:
+        return stop.outcome.stop.bound, stop.outcome.warnings
+    except HookMissing as error:
+        return str(error)
+
+async def main():
+    return [await run(stream, **{bound: 3}) for bound in ("model_calls", "tool_calls") for stream in (0, 1)]
+
+print(json.dumps(asyncio.run(main())))
+"""
+
+
+def test_with_every_optional_hook_gone_the_bill_is_still_bounded(provider, tmp_path):
+    provider.script = never_finishes()
+    result = run_with_renamed("agents", LOST, PROGRAM, tmp_path)
+    plain, streamed, *needing_tools = json.loads(result.stdout)
+    assert (provider.bill.calls, plain[0], streamed[0]) == (3 + 3, "model_calls", "model_calls")
+    for lost in LOST.values():
+        assert lost in " ".join(plain[1]) and lost in " ".join(streamed[1])
+        assert len(re.findall(f"UserWarning: .*{lost}", result.stderr)) == 1, (
+            "each outcome has the warning, and the process hears it once"
+        )
+    assert all(error.startswith("Budget(tool_calls=...) cannot be kept") for error in needing_tools)
+
+
+@pytest.mark.parametrize("name", ["run", "run_streamed"])
+def test_with_no_way_to_open_a_run_the_error_names_what_is_missing(monkeypatch, name):
+    loopbound.unpatch()
+    monkeypatch.delattr(agents.run.AgentRunner, name)
+    with pytest.raises(HookMissing, match=f"AgentRunner.{name}"):
+        BudgetHooks(Budget())

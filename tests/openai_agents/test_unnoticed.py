@@ -1,0 +1,145 @@
+"""Until a bound is reached, the SDK does what it does without loopbound."""
+
+import asyncio
+from unittest import mock
+
+import pytest
+from agents import (
+    Agent,
+    GuardrailFunctionOutput,
+    InputGuardrailTripwireTriggered,
+    MaxTurnsExceeded,
+    Runner,
+    RunState,
+    UserError,
+    function_tool,
+    input_guardrail,
+)
+from openai import BadRequestError
+
+from loopbound import Budget, current_run
+from loopbound.testing import Reply, ToolCall, finishes, never_finishes
+from loopbound_openai_agents import BudgetHooks
+from tests.openai_agents.kit import Scripted, agent_on, arun, call, run, search_tool, stopped, streamed_or_not
+
+
+@streamed_or_not
+def test_a_model_whose_method_is_set_on_the_object_is_counted(stream):
+    model = Scripted([call("search", n, query=f"q{n}")] for n in range(9))
+    name = "stream_response" if stream else "get_response"
+    with mock.patch.object(model, name, wraps=getattr(model, name)) as spy:
+        agent = Agent("researcher", model=model, tools=[search_tool()])
+        outcome = stopped(agent, hooks=BudgetHooks(Budget(model_calls=3)), stream=stream).outcome
+        assert getattr(model, name) is spy
+    assert spy.call_count == outcome.usage.model_calls == 3
+
+
+def test_the_sdk_still_counts_a_chat_streams_usage(provider):
+    """Many servers report usage unasked, so loopbound must not take it out for having asked too."""
+    result = run(agent_on(provider, api="chat"), hooks=BudgetHooks(Budget()), stream=True)
+    assert result.context_wrapper.usage.total_tokens == provider.bill.tokens > 0
+
+
+def test_a_tools_error_that_cannot_be_printed_goes_to_the_model(provider):
+    class Unprintable(Exception):
+        def __str__(self):
+            raise TypeError("no text")
+
+    async def search(query: str) -> str:
+        raise Unprintable
+
+    provider.script, hooks = finishes(after=1), BudgetHooks(Budget())
+    agent = agent_on(provider, tools=[function_tool(search)])
+    try:
+        run(agent)
+    except UserError:
+        pytest.skip("this release of the SDK fails on such an error by itself")
+    assert run(agent, hooks=hooks).final_output == "Done."
+    assert (hooks.outcome.status, provider.bill.calls) == ("complete", 2 + 2)
+
+
+@pytest.mark.parametrize("limit", ["max_turns", "model_calls"])
+def test_a_tripwire_that_comes_after_a_streams_limit_is_still_raised(provider, limit):
+    out_of_turns = asyncio.Event()
+
+    @input_guardrail
+    async def screen(context, agent, given):
+        while not (out_of_turns.is_set() or current_run().stop):
+            await asyncio.sleep(0.01)
+        return GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    provider.script = never_finishes()
+    options = {"max_turns": 1, "error_handlers": {"max_turns": lambda data: out_of_turns.set()}}
+    hooks = BudgetHooks(Budget(model_calls=5 if limit == "max_turns" else 0))
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        run(agent_on(provider, input_guardrails=[screen]), hooks=hooks, stream=True, **options)
+    assert hooks.outcome.status != "complete"
+
+
+@streamed_or_not
+@pytest.mark.parametrize("saved_when", ["in the tool", "after the failure"])
+def test_a_state_whose_resume_failed_keeps_a_limit(provider, stream, saved_when):
+    saved = {}
+
+    @function_tool(needs_approval=True)
+    async def pay() -> str:
+        saved["in the tool"] = state.to_json()
+        return "paid"
+
+    agent, hooks = agent_on(provider, tools=[search_tool(), pay]), BudgetHooks(Budget())
+    provider.script = [Reply(calls=[ToolCall("pay", {})]), Reply(status=400)]
+    state = run(agent, hooks=hooks, stream=stream).to_state()
+    state.approve(*state.get_interruptions())
+    with pytest.raises(BadRequestError):
+        run(agent, state, hooks=hooks, stream=stream)
+    saved["after the failure"] = state.to_json()
+    assert saved[saved_when]["max_turns"] == 1 + 10
+
+
+def test_a_stream_that_is_saved_midway_keeps_a_limit(provider):
+    async def save_midway():
+        result = Runner.run_streamed(agent, "Go.", hooks=BudgetHooks(Budget()))
+        async for event in result.stream_events():
+            if getattr(event, "name", None) == "tool_output":
+                limits.append(result.to_state().to_json()["max_turns"])
+                result.cancel("after_turn")
+        return await RunState.from_json(agent, result.to_state().to_json())
+
+    provider.script, agent, limits = never_finishes(), agent_on(provider), []
+    state = asyncio.run(save_midway())
+    assert None not in limits
+    before = provider.bill.calls
+    with pytest.raises(MaxTurnsExceeded):
+        run(agent, state)
+    assert provider.bill.calls == before + 10
+
+
+@pytest.mark.skipif(
+    not hasattr(RunState, "get_blocked_tool_approval_call_id"), reason="the SDK blocks no calls"
+)
+@pytest.mark.parametrize("depth", [0, 1, 2, 3])
+def test_an_approved_call_that_is_cancelled_midway_stays_blocked(provider, depth):
+    started, hooks = asyncio.Event(), BudgetHooks(Budget())
+
+    @function_tool(needs_approval=True)
+    async def charge(query: str) -> str:
+        started.set()
+        await asyncio.sleep(60)
+
+    async def cancel_midway(agent):
+        state = (await arun(agent, hooks=hooks)).to_state()
+        state.approve(*state.get_interruptions())
+        result = Runner.run_streamed(agent, state, hooks=hooks)
+        await started.wait()
+        result.cancel()
+        async for _ in result.stream_events():
+            pass
+        await asyncio.sleep(0.1)  # the agents inside unwind after the stream has ended
+        return result.to_state()
+
+    provider.script, agent = finishes(after=1), agent_on(provider, tools=[charge])
+    for level in range(depth):
+        agent = agent_on(provider, f"manager_{level}", tools=[agent.as_tool(f"ask_{level}", "Hand over.")])
+    state = asyncio.run(cancel_midway(agent))
+    assert state.get_blocked_tool_approval_call_id(*state.get_interruptions())
+    assert (hooks.outcome.status, provider.bill.calls) == ("cancelled", depth + 1)
