@@ -19,7 +19,7 @@ class Part(NamedTuple):
     """What the framework's oldest release needs in order to work, beyond what it declares."""
 
 
-CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "recorded", "testing"]
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "testing"]
 PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
     "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
@@ -98,7 +98,18 @@ def agents_sdk_tests(session: nox.Session) -> None:
     session.run("python", "tests/sdk_suite/compare.py", folder, *session.posargs)
 
 
-BENCHMARKS = ["overhead", "scale", "deadline", "peers", "loops", "stores", "cli", "clients", "service"]
+BENCHMARKS = [
+    "recorded",
+    "overhead",
+    "scale",
+    "deadline",
+    "peers",
+    "loops",
+    "stores",
+    "cli",
+    "clients",
+    "service",
+]
 
 
 @nox.session(default=False)

@@ -10,7 +10,7 @@ import pytest
 import loopbound
 from loopbound import Budget
 from loopbound.testing import Reply, context_window, drips, fails, hangs, verbose
-from tests.clients.kit import CLIENTS, CONVERSE, PRICES
+from tests.clients.kit import CLAUDE, CLIENTS, CONVERSE, PRICES
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
@@ -100,6 +100,18 @@ class TestLongRepliesAndCounts:
 
         assert (outcome.value, outcome.usage.model_calls) == ("Done.", 1)
         assert [request.api for request in provider.other_requests] == ["count_tokens"]
+
+
+@pytest.mark.parametrize("name", ["boto3-converse", "boto3-invoke", "aiobotocore", "anthropic-bedrock"])
+def test_a_cheaper_model_in_a_signed_path(provider, name):
+    provider.script = verbose(1000)
+    cheaper = "global.anthropic.claude-haiku-4-5-20251001-v1:0"
+    budget = Budget(usd="0.20", cheaper_models={CLAUDE: cheaper}, repeats=None)
+
+    outcome = budget.run(lambda: [CLIENTS[name].ask(provider) for _ in range(14)])
+
+    assert [provider.requests[0].model, provider.requests[-1].model] == [CLAUDE, cheaper]
+    assert (outcome.status, outcome.usage.usd, provider.bill.failed) == ("complete", provider.bill.usd, 0)
 
 
 def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):
