@@ -2,6 +2,7 @@
 
 from loopbound.adapter.context import (
     capture,
+    in_a_run,
     interruptible,
     labelled,
     own_remaining,
@@ -14,7 +15,7 @@ from loopbound.api.model_step import ModelStep
 from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
-from loopbound.patching.optional import optional, when_imported
+from loopbound.patching.optional import find, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch, replace, require
 from loopbound.state.scope import setting
 
@@ -30,6 +31,8 @@ __all__ = [
     "capture",
     "decision_from",
     "each_step",
+    "find",
+    "in_a_run",
     "interruptible",
     "is_refusal",
     "labelled",

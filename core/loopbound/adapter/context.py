@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar
 
 from loopbound.admission.escalation import clocks_stopped
 from loopbound.admission.interrupt import abandonable
@@ -14,6 +15,16 @@ from loopbound.state.scope import Within, call_within, current
 from loopbound.values.outcome import Remaining
 
 T = TypeVar("T")
+
+
+def in_a_run(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrapper for `patch` that is passed over outside a run."""
+
+    @wraps(wrapper)
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs) if current() else original(*args, **kwargs)
+
+    return call
 
 
 def labelled(label: str) -> Within:

@@ -117,6 +117,10 @@ class Invocation(Lifetime):
         """Like `decision=`, for a framework that shows a person's answer only once the run is open."""
         await adrive(answer_open_question(self._scope.run, decision))
 
+    def resume(self, key: str, decision: Decision | bool | None = None) -> None:
+        """Give `resumes` and `decision` just before opening, where they must first be read from a store."""
+        self._resumes, self._answer = key, self._answer if decision is None else decision
+
     def framework_limit(self, detail: str, limit: float | None = None) -> None:
         """Record that the framework's own limit ended the work."""
         self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))

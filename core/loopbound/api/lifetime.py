@@ -158,7 +158,7 @@ class Lifetime:
         except Refused as refusal:
             raise BudgetExceeded(report.stopped_outcome(run, refusal.stopped)) from None
 
-    def stream(self, items: Iterable[T]) -> Generator[T, None, None]:
+    def stream(self, items: Iterable[T] | Callable[[], Iterable[T]]) -> Generator[T, None, None]:
         """The run opens at the first step. The reader's own code, between steps, is outside it."""
         run = self.open()._scope.run
         try:
@@ -170,7 +170,9 @@ class Lifetime:
             raise
         self.close(**self._ended(run.work.value, None))
 
-    async def astream(self, items: AsyncIterable[T]) -> AsyncGenerator[T, None]:
+    async def astream(
+        self, items: AsyncIterable[T] | Callable[[], AsyncIterable[T]]
+    ) -> AsyncGenerator[T, None]:
         """Like `stream`. If `aopen` has been called already, the items are the rest of that run."""
         run = (self if hasattr(self, "_scope") else await self.aopen())._scope.run
         try:

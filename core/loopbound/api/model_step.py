@@ -24,17 +24,24 @@ class ModelStep:
     """A model call as a framework sees it. If it sends a request while `active`, it counts once.
 
     Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`.
-    `prompt` is any value that shows the input; it is looked at only if nothing reaches the wire.
+    `prompt` is any value that shows the input; it is looked at only if nothing reaches the wire. So is the
+    reply: `read` turns the framework's own into one that loopbound can read, or into None for a cache hit.
     `reads_usage` leaves a stream's usage in it, for a framework that counts usage which it did not ask for.
     """
 
     def __init__(
-        self, model: str = "", prompt: object = None, *, offers_tools: bool = True, reads_usage: bool = False
+        self,
+        model: str = "",
+        prompt: object = None,
+        *,
+        offers_tools: bool = True,
+        reads_usage: bool = False,
+        read: Callable[[Any], object] | None = None,
     ) -> None:
         scope = current()
         if scope is None and strict.on:
             raise RuntimeError(strict.DETAIL)
-        self._prompt = prompt
+        self._prompt, self._read = prompt, read
         self._call = OffWireCall(scope, model, offers_tools=offers_tools) if scope else None
         if self._call:
             self._call.reads_usage = reads_usage
@@ -61,8 +68,10 @@ class ModelStep:
         if error:
             never_left = is_refusal(error) and not call.run.is_aborted()
             yield from call.settle(None) if never_left else call.failed(error)
+        elif cached or (self._read and (reply := self._read(reply)) is None):
+            yield from call.cached()
         else:
-            yield from call.cached() if cached else call.finish(read_value(reply), self._prompt)
+            yield from call.finish(read_value(reply), self._prompt)
 
     def admit(self) -> None:
         drive(self._admit(is_async=False))

@@ -10,10 +10,10 @@ Enter = Callable[[], AbstractContextManager[Any]]
 _END: Any = object()
 
 
-def each_step(items: Iterable[T], enter: Enter) -> Generator[T, None, None]:
-    """Closing is a step too."""
+def each_step(items: Iterable[T] | Callable[[], Iterable[T]], enter: Enter) -> Generator[T, None, None]:
+    """Closing is a step too, and so is the call of `items` if that is a function which makes them."""
     with enter():
-        steps = iter(items)
+        steps = iter(items if isinstance(items, Iterable) else items())
     try:
         while True:
             with enter():
@@ -27,9 +27,11 @@ def each_step(items: Iterable[T], enter: Enter) -> Generator[T, None, None]:
                 steps.close()
 
 
-async def aeach_step(items: AsyncIterable[T], enter: Enter) -> AsyncGenerator[T, None]:
+async def aeach_step(
+    items: AsyncIterable[T] | Callable[[], AsyncIterable[T]], enter: Enter
+) -> AsyncGenerator[T, None]:
     with enter():
-        steps = aiter(items)
+        steps = aiter(items if isinstance(items, AsyncIterable) else items())
     try:
         while True:
             with enter():

@@ -47,6 +47,7 @@ class ToolStep:
     Use `call` or `acall`, which keep the deadline; from hooks, use `admit`, `active` and `finish`.
     An exception in `pauses` is the framework's own pause: the call neither counts nor fails.
     `approved` says that a person has approved this very call through the framework.
+    `read` turns the framework's own result into the one by which errors and loops are recognised.
     """
 
     def __init__(
@@ -57,9 +58,10 @@ class ToolStep:
         is_error: Callable[[Any], bool] | None = None,
         pauses: tuple[type[BaseException], ...] = (),
         approved: bool = False,
+        read: Callable[[Any], object] | None = None,
     ) -> None:
         scope = current()
-        self._name, self._pauses = name, pauses
+        self._name, self._pauses, self._read = name, pauses, read
         self._call = ToolCall(scope, name, arguments, is_error) if scope else None
         if self._call:
             self._call.approved_by_framework = approved
@@ -84,6 +86,8 @@ class ToolStep:
     def _finish(self, result: object, error: BaseException | None) -> Routine[Refusal | None]:
         if not (call := self._call):
             return None
+        if self._read and not error:
+            result = self._read(result)
         try:
             yield from call.paused() if isinstance(error, self._pauses) else call.finish(result, error)
         except Refused:  # the verifier was interrupted

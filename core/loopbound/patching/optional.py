@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Collection
 from functools import cache, partial
+from typing import Any
 
 from loopbound.patching.registry import HookMissing, is_installed, once
 
@@ -40,6 +41,16 @@ def optional(
     `hard=False` says that calls may then spend unseen.
     """
     return lambda install: Optional(install, lost, needed_by, hard)
+
+
+def find(name: str, default: object = ()) -> Any:
+    """The object at "module:path", which only some releases have. `()` is false, and matches no class."""
+    from pkgutil import resolve_name
+
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError):
+        return default
 
 
 def when_imported(module: str, install: Install) -> None:
