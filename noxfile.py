@@ -86,6 +86,13 @@ def installs(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 
 
+@nox.session(default=False, name="langgraph-server")
+def langgraph_server(session: nox.Session) -> None:
+    """A stopped graph as the clients of `langgraph dev` see it."""
+    session.install("-e", ".[langgraph]", "--group=test", "--group=langgraph-server")
+    session.run("pytest", "-q", "tests/langgraph/test_server.py", *session.posargs)
+
+
 @nox.session(default=False, name="agents-sdk-tests")
 def agents_sdk_tests(session: nox.Session) -> None:
     """Run the Agents SDK's own tests under a roomy budget, and print those that fail only with loopbound."""

@@ -88,12 +88,19 @@ def ambient() -> Mapping[str, Any]:
     return var_child_runnable_config.get() or {}
 
 
-def marked(runnable: Any, config: Mapping[str, Any], mark: Joined) -> dict[str, Any]:
+def marked(runnable: Any, config: Mapping[str, Any], mark: Joined) -> tuple[Any, dict[str, Any]]:
+    """Add `mark` to the callbacks that are in force. A call's own may replace all the others."""
     callbacks = config.get("callbacks")
-    if callbacks is None and not isinstance(runnable, Pregel):  # a graph adds the ambient ones itself
+    if callbacks is None and isinstance(runnable, Pregel) and handlers(runnable.config):
+        return runnable.with_config(callbacks=[mark]), dict(config)
+    if callbacks is None:
         callbacks = ambient().get("callbacks")
     if not isinstance(callbacks, BaseCallbackManager):
-        return {**config, "callbacks": [*(callbacks or ()), mark]}
+        return runnable, {**config, "callbacks": [*(callbacks or ()), mark]}
     callbacks = callbacks.copy()
     callbacks.add_handler(mark)
-    return {**config, "callbacks": callbacks}
+    return runnable, {**config, "callbacks": callbacks}
+
+
+def without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}

@@ -4,57 +4,37 @@ A callback alone could not hold a run: it cannot end a hung call, and what it se
 """
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import Runnable
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from loopbound import current_run
-from loopbound.adapter import Adapter, capture, once, patch, require
-from loopbound_langgraph import _calls, _config, _limits
-from loopbound_langgraph._graphs import END, astream_graph, stream_graph
+from loopbound.adapter import aeach_step, capture, each_step, once, patch_family
+from loopbound_langgraph import _config, _limits, _models, _nodes, _streams
+from loopbound_langgraph._graphs import astream_graph, stream_graph
 from loopbound_langgraph._invocation import Bounded, Call, watch_work
-from loopbound_langgraph._models import astream_model, stream_model
 from loopbound_langgraph._place import PLACE, Place, at
 
-Block = Callable[[], AbstractContextManager[None]]
-_SHAPES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("invoke", "batch"), _calls.call),
-    **dict.fromkeys(("ainvoke", "abatch"), _calls.acall),
-    **dict.fromkeys(("stream", "transform", "batch_as_completed", "stream_events"), _calls.stream),
-    **dict.fromkeys(("astream", "atransform", "abatch_as_completed", "astream_events"), _calls.astream),
-}
+_WHOLE = ("invoke", "batch")
+_STREAMED = ("stream", "transform", "batch_as_completed", "stream_events")
+_METHODS = [prefix + name for name in _WHOLE + _STREAMED for prefix in ("", "a")]
 
 
 def watch_runnables() -> None:
-    require(Runnable, *_SHAPES)
-    patch(Runnable, "__init_subclass__", _init_subclass)
-    classes: list[type] = [Runnable]
-    for each in classes:
-        _watch(each)
-        classes += type.__subclasses__(each)
-
-
-def _init_subclass(original: Callable[..., None], new: type, /, **kwargs: Any) -> None:
-    original(new, **kwargs)
-    _watch(new)
-
-
-def _watch(owner: type) -> None:
-    for name in _SHAPES.keys() & vars(owner).keys():
-        if inspect.isfunction(vars(owner)[name]):
-            patch(owner, name, partial(_enter, name))
+    wrappers = {name: partial(_enter, name) for name in _METHODS if hasattr(Runnable, name)}
+    patch_family(Runnable, wrappers, each_override=True)
 
 
 def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
     config = args[1] if len(args) > 1 else kwargs.get("config")
     configs = config if isinstance(config, list | tuple) else [config]
-    place, shape = PLACE.get(), _SHAPES[method]
-    again = partial(_enter, method, original, runnable, *args, **kwargs)
+    place = PLACE.get()
 
     marks = [
         each for one in configs[:1] for each in _config.handlers(one) if isinstance(each, _config.Joined)
@@ -62,13 +42,17 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
     if marks and marks[-1].place.adapters[-1] not in place.adapters:  # a thread dropped the context
         found = marks[-1].place._replace(graphs=None, answer=None)
         found = found._replace(adapters=(*place.adapters, *found.adapters))
-        return _within(shape, partial(_back, found, capture() if current_run() else marks[-1].rejoin), again)
+        block = partial(_back, found, capture() if current_run() else marks[-1].rejoin)
+        return _within(method, block, partial(_enter, method, original, runnable, *args, **kwargs))
 
     _config.refuse_keyword(method, kwargs.get("callbacks"))
     new = [it for one in configs for it in _config.adapters_of(runnable, one) if it not in place.adapters]
-    if new and kwargs.get("version") != "v3":
+    ends = isinstance(runnable, CompiledStateGraph) and "batch" not in method
+    ends = ends and any(getattr(it, "on_stop", None) for it in new)
+    # These calls lead to the graph's stream, where the run then opens and an ending can be shown.
+    if new and kwargs.get("version") != "v3" and not (ends and not method.endswith("stream")):
         if isinstance(config, Mapping | None):
-            return _start(new[0], method, original, runnable, args, kwargs)
+            return _start(new[0], ends, method, original, runnable, args, kwargs)
         if method in ("batch", "abatch") and original is not inspect.unwrap(getattr(Runnable, method)):
             return getattr(Runnable, method)(runnable, *args, **kwargs)  # one config, and one run, for each
 
@@ -79,93 +63,54 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
     if place.enforces:
         runnable = _limits.without_default_limit(runnable)
         if (own := _limits.with_own_steps(runnable, config)) is not config:
-            if len(args) > 1:
-                args = (args[0], own, *args[2:])
-            else:
-                kwargs["config"] = own
-    result = original(runnable, *args, **kwargs)
-    if method not in ("stream", "astream"):
-        return result
-    if isinstance(runnable, Pregel):
+            args, kwargs = (
+                ((args[0], own, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"config": own})
+            )
+    result = original(_nodes.abandonable(runnable) if method == "ainvoke" else runnable, *args, **kwargs)
+    if method.endswith("stream") and isinstance(runnable, Pregel):
         result = (stream_graph if method == "stream" else astream_graph)(run, runnable, result)
-    elif isinstance(runnable, BaseChatModel | BaseLLM):
-        prompt = args[0] if args else kwargs.get("input")
-        result = (stream_model if method == "stream" else astream_model)(runnable, prompt, kwargs, result)
+    elif method.endswith("stream") and isinstance(runnable, BaseChatModel | BaseLLM):
+        step = partial(_models.step_for, runnable, args[0] if args else kwargs.get("input"), kwargs)
+        result = (_models.stream_model if method == "stream" else _models.astream_model)(step, result)
     else:
         return result
-    return _within(shape, partial(_back, place, capture()), lambda: result)  # it may be read elsewhere
+    return _within(method, partial(_back, place, capture()), lambda: result)  # it may be read elsewhere
 
 
 def _start(
-    adapter: Adapter,
-    method: str,
-    original: Callable[..., Any],
-    runnable: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    adapter: Any, ends: bool, method: str, original: Any, runnable: Any, args: Any, kwargs: Any
 ) -> Any:
     given = args[0] if args else kwargs.pop("inputs" if "batch" in method else "input")
-    config = args[1] if len(args) > 1 else kwargs.pop("config", None)
+    call = Call(runnable, given, args[1] if args[1:] else kwargs.pop("config", None), kwargs)
+    bounded = Bounded(adapter, call, is_batch=method.endswith("batch"), on_stop=ends and adapter.on_stop)
 
-    def work(call: Call) -> Any:
-        return _enter(method, original, *call, *args[2:], **kwargs)
+    def work() -> Any:
+        return _enter(method, original, *bounded.prepared[:3], *args[2:], **kwargs)
 
-    bounded = Bounded(adapter, Call(runnable, given, config), is_batch=method.endswith("batch"))
-    shape = _SHAPES[method]
-    block = partial(_back, PLACE.get(), capture()) if current_run() else nullcontext
-    return _within(shape, block, lambda: shape(bounded, work))
+    def start() -> Any:
+        if method.removeprefix("a") in _STREAMED:
+            return (_streams.stream if method in _STREAMED else _streams.astream)(bounded, work)
+        return bounded.call(work) if method in _WHOLE else bounded.acall(work)
 
-
-def _back(place: Place, rejoin: Block) -> AbstractContextManager[Any]:
-    stack = ExitStack()
-    stack.enter_context(rejoin())
-    stack.enter_context(at(place))
-    return stack
+    return _within(method, partial(_back, PLACE.get(), capture()) if current_run() else nullcontext, start)
 
 
-def _within(shape: object, block: Block, work: Callable[[], Any]) -> Any:
-    """Do `work`, which has that shape, in `block`. A stream leaves the block at each chunk."""
-    if shape is _calls.stream:
-        return _pull_within(block, work)
-    if shape is _calls.astream:
-        return _apull_within(block, work)
-    if shape is _calls.acall:
-        return _await_within(block, work)
+@contextmanager
+def _back(place: Place, rejoin: Callable[[], Any]) -> Iterator[None]:
+    with rejoin(), at(place):
+        yield
+
+
+def _within(method: str, block: Callable[[], Any], work: Callable[[], Any]) -> Any:
+    """Do `work`, which is a call of that method, in `block`. A stream leaves the block at each chunk."""
+
+    async def awaited() -> Any:
+        with block():
+            return await work()
+
+    if method.removeprefix("a") in _STREAMED:
+        return (each_step if method in _STREAMED else aeach_step)(work, block)
+    if method not in _WHOLE:
+        return awaited()
     with block():
         return work()
-
-
-async def _await_within(block: Block, work: Callable[[], Any]) -> Any:
-    with block():
-        return await work()
-
-
-def _pull_within(block: Block, work: Callable[[], Any]) -> Generator[Any, None, None]:
-    with block():
-        chunks = iter(work())
-    try:
-        while True:
-            with block():
-                chunk = next(chunks, END)
-            if chunk is END:
-                return
-            yield chunk
-    finally:
-        with block():
-            getattr(chunks, "close", tuple)()
-
-
-async def _apull_within(block: Block, work: Callable[[], Any]) -> AsyncGenerator[Any, None]:
-    with block():
-        chunks = aiter(work())
-    try:
-        while True:
-            with block():
-                chunk = await anext(chunks, END)
-            if chunk is END:
-                return
-            yield chunk
-    finally:
-        if hasattr(chunks, "aclose"):
-            with block():
-                await chunks.aclose()

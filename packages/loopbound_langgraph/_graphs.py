@@ -1,35 +1,51 @@
 """Each execution of a graph in a run: its last state, and how it ends after a stop."""
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphDrained, GraphInterrupt
-from langgraph.pregel._io import read_channels
-from langgraph.pregel._loop import PregelLoop
+from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from loopbound import Run
-from loopbound.adapter import patch, raise_if_stopped
-from loopbound_langgraph._limits import LIMIT_ERRORS
+from loopbound import BudgetExceeded, Run
+from loopbound.adapter import aeach_step, each_step, optional, patch, raise_if_stopped, require
+from loopbound_langgraph._nodes import arun_node, run_node
+from loopbound_langgraph._notices import LIMIT_ERRORS
 from loopbound_langgraph._place import PLACE, Frame, at, is_asking
 from loopbound_langgraph._thread import Graph, repair
 
-END: Any = object()
 _THREAD_KEYS = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
 
 
+@optional(
+    "Graphs are not followed: a resume starts a new run, a stop keeps no state and repairs no thread, a hung "
+    "sync node outlasts the deadline, and a native limit's notice passes for an answer"
+)
 def watch_graphs() -> None:
-    patch(PregelLoop, "tick", _tick)
+    from langgraph.pregel import _loop, _runner
+
+    require(_loop.PregelLoop, "tick")  # all three, or none
+    require(_runner, "run_with_retry", "arun_with_retry")
+    patch(_loop.PregelLoop, "tick", _tick)
+    patch(_runner, "run_with_retry", run_node)
+    patch(_runner, "arun_with_retry", arun_node)
 
 
-def _tick(original: Callable[..., bool], loop: PregelLoop, *args: Any, **kwargs: Any) -> bool:
+def _tick(original: Callable[..., bool], loop: Any, *args: Any, **kwargs: Any) -> bool:
     place = PLACE.get()
     if (frame := place.frame) and not frame.loop:
         frame.loop = loop
         if place.node and loop.is_nested:
             place.node.subgraph = frame
     return original(loop, *args, **kwargs)
+
+
+def _state_of(loop: Any) -> Any:
+    keys = loop.output_keys
+    channels = {key: loop.channels[key] for key in ([keys] if isinstance(keys, str) else keys)}
+    values = {key: channel.get() for key, channel in channels.items() if channel.is_available()}
+    return values.get(keys) if isinstance(keys, str) else values
 
 
 class _Execution:
@@ -43,7 +59,7 @@ class _Execution:
         self.is_cut = False
 
     def shows(self, chunk: object) -> bool:
-        """The interrupt that carries a stop is not the consumer's business."""
+        """Hide the empty interrupt by which a stop leaves a node."""
         if not (self.frame.refusal or self.run.stop):
             return True
         data = chunk[-1] if isinstance(chunk, tuple) and chunk else chunk
@@ -56,10 +72,11 @@ class _Execution:
         if not loop:
             return None
         frame.loop, frame.versions = None, loop.checkpoint_previous_versions
-        frame.state = read_channels(loop.channels, loop.output_keys)
+        frame.state = _state_of(loop)
         if self.is_outermost:
             self.run.partial = frame.state
-        is_early = loop.status != "done" and isinstance(error, GraphInterrupt | GraphDrained | None)
+        is_early = loop.status != "done" and isinstance(error, GraphBubbleUp | None)
+        is_early &= not isinstance(error, ParentCommand | BudgetExceeded)
         # A graph with a thread of its own, called from another's node, would keep the question to itself.
         asks = is_asking() and (loop.is_nested or not PLACE.get().frame)
         is_stopped = bool(frame.refusal or self.run.stop) and not asks
@@ -81,14 +98,8 @@ class _Execution:
 def stream_graph(run: Run, graph: Graph, chunks: Generator[Any, None, None]) -> Generator[Any, None, None]:
     this, error = _Execution(run), None
     try:
-        with closing(chunks):
-            while True:
-                with at(this.place):
-                    chunk = next(chunks, END)
-                if chunk is END:
-                    break
-                if this.shows(chunk):
-                    yield chunk
+        with closing(each_step(chunks, partial(at, this.place))) as steps:
+            yield from filter(this.shows, steps)
     except BaseException as caught:
         error = caught
         raise
@@ -99,17 +110,11 @@ def stream_graph(run: Run, graph: Graph, chunks: Generator[Any, None, None]) -> 
         this.raise_if_cut()
 
 
-async def astream_graph(
-    run: Run, graph: Graph, chunks: AsyncGenerator[Any, None]
-) -> AsyncGenerator[Any, None]:
+async def astream_graph(run: Run, graph: Graph, chunks: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
     this, error = _Execution(run), None
     try:
-        async with aclosing(chunks):
-            while True:
-                with at(this.place):
-                    chunk = await anext(chunks, END)
-                if chunk is END:
-                    break
+        async with aclosing(aeach_step(chunks, partial(at, this.place))) as steps:
+            async for chunk in steps:
                 if this.shows(chunk):
                     yield chunk
     except BaseException as caught:

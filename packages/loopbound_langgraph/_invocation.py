@@ -1,53 +1,63 @@
 """One call of a runnable that carries a budget: open its run, and close it on what the call gave."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
-from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand, is_invalid_resume
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand
 from langgraph.pregel import Pregel
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import Command
 
-from loopbound import BudgetExceeded
-from loopbound.adapter import Adapter, Invocation, capture, once
-from loopbound_langgraph import _config, _limits
+from loopbound import BudgetExceeded, Outcome
+from loopbound.adapter import Adapter, Invocation, capture, find, interruptible, once, when_imported
+from loopbound_langgraph import _config, _limits, _notices
 from loopbound_langgraph._graphs import watch_graphs
-from loopbound_langgraph._models import watch_models
-from loopbound_langgraph._nodes import watch_nodes
+from loopbound_langgraph._models import watch_models, whole
 from loopbound_langgraph._place import PLACE, Answer, Frame, at
 from loopbound_langgraph._thread import Graph, pause_key, read_answer
-from loopbound_langgraph._tools import watch_tools
+from loopbound_langgraph._tools import watch_results, watch_tools
+
+_HOOKS = (watch_graphs, watch_models, watch_tools, watch_results)
+_is_invalid_resume = find("langgraph.errors:is_invalid_resume", lambda error: False)
 
 
 def watch_work() -> None:
-    watch_graphs()
-    watch_nodes()
-    watch_models()
-    watch_tools()
+    for install in _HOOKS:
+        install()
+    when_imported(_limits.EXECUTORS, _notices.watch_executors)
 
 
 class Call(NamedTuple):
     runnable: Any
     input: Any
     config: Any
+    options: Mapping[str, Any] = {}
 
 
-class Bounded:
-    """`open`, run `call` while `active`, then `close`, which raises in place of a stopped result."""
+class Bounded(Invocation):
+    """Once it is open, `prepared` is the call to make in place of the one that was `given`."""
 
-    invocation: Invocation
-
-    def __init__(self, adapter: Adapter, call: Call, *, is_batch: bool = False) -> None:
+    def __init__(self, adapter: Adapter, call: Call, *, is_batch: bool = False, on_stop: Any = None) -> None:
         once(watch_work)
-        self.adapter, self.is_batch = adapter, is_batch
-        self.call = call._replace(config=call.config or {})
-        self.configs = [_config.ambient(), *reversed(_config.own_configs(call.runnable)), self.call.config]
+        self.adapter, self.is_batch, self.on_stop = adapter, is_batch, on_stop
+        self.given = self.prepared = call = call._replace(config=call.config or {})
+        self.configs = [_config.ambient(), *reversed(_config.own_configs(call.runnable)), call.config]
         self.config: Any = {key: value for each in self.configs for key, value in each.items()}
         self.config["configurable"] = configurable = _configurable(self.configs)
+        hooks = (*_HOOKS, _notices.watch_executors) if _limits.EXECUTORS in sys.modules else _HOOKS
+        native = partial(_limits.budget_from, call.runnable or {}, call.config)
+        super().__init__(adapter, self.config, native, hooks=hooks)
         self.outer = self.place = PLACE.get()
+        if self.outer.notices is None:
+            self.place = self.place._replace(notices=set())
+        self.versions: Any = {}
         self.graphs: list[Frame] = []
+        self.chunks: list[Any] = []
+        self.held: list[Any] = []
+        """Chunks to show once the run has paused, since a reader who sees the question may resume at once."""
 
         *_, core = _config.layers(call.runnable)
         is_nested, has_thread = "__pregel_task_id" in configurable, "thread_id" in configurable
@@ -59,8 +69,9 @@ class Bounded:
             pause_key, getattr(core, "name", None), len(self.place.adapters), thread_id, namespace
         )
         # A node runs again from its start, with its first input, so inside one any call may be a resume.
-        self.resumes = has_thread and (is_nested or isinstance(call.input, Command | None))
-        is_root = isinstance(core, Pregel) and has_thread and not is_nested
+        self.may_resume = has_thread and (is_nested or isinstance(call.input, Command | None))
+        self.is_graph = isinstance(core, Pregel)
+        is_root = self.is_graph and has_thread and not is_nested
         saver = configurable.get("__pregel_checkpointer", core.checkpointer) if is_root else None
         self.saver = saver if isinstance(saver, BaseCheckpointSaver) else None
         # A second budget on the same call finds the answer already taken from the input.
@@ -69,85 +80,94 @@ class Bounded:
         if not has_answer:
             self.place = self.place._replace(answer=Answer(None, {}) if self.graph else None)
 
-    def open(self) -> None:
-        self._prepare(
-            self.saver.get(self.thread) if self.saver and self.resumes else None,
-            self.graph.get_state(self.config) if self.graph and self.resumes else None,
-        )
-        self.invocation.open()
-        self._equip()
+    def open(self) -> Self:
+        if self.may_resume:
+            checkpoint = self.saver and self.saver.get(self.thread)
+            self._resume(checkpoint, self.graph and self.graph.get_state(self.config))
+        return super().open()._prepare()
 
-    async def aopen(self) -> None:
-        self._prepare(
-            await self.saver.aget(self.thread) if self.saver and self.resumes else None,
-            await self.graph.aget_state(self.config) if self.graph and self.resumes else None,
-        )
-        await self.invocation.aopen()
-        self._equip()
+    async def aopen(self) -> Self:
+        if self.may_resume:
+            checkpoint = self.saver and await self.saver.aget(self.thread)
+            self._resume(checkpoint, self.graph and await self.graph.aget_state(self.config))
+        return (await super().aopen())._prepare()
 
-    def _prepare(self, checkpoint: Checkpoint | None, snapshot: StateSnapshot | None) -> None:
+    def _resume(self, checkpoint: Any, snapshot: Any) -> None:
         self.versions = checkpoint["channel_versions"] if checkpoint else {}
         if snapshot:
-            given, answer = read_answer(self.call.input, snapshot)
-            self.call, self.place = self.call._replace(input=given), self.place._replace(answer=answer)
-        self.invocation = Invocation(
-            self.adapter,
-            self.config,
-            lambda: _limits.budget_from(self.call.runnable or {}, self.call.config),
-            resumes=self.key(self.versions) if self.resumes else None,
-            decision=self.place.answer and self.place.answer.decision,
-        )
+            given, answer = read_answer(self.given.input, snapshot)
+            self.prepared, self.place = self.given._replace(input=given), self.place._replace(answer=answer)
+        self.resume(self.key(self.versions), self.place.answer and self.place.answer.decision)
 
-    def _equip(self) -> None:
-        invocation, runnable = self.invocation, self.call.runnable
-        adapters = (*self.place.adapters, self.adapter)
-        self.place = self.place._replace(adapters=adapters, enforces=invocation.enforces, graphs=self.graphs)
-        with invocation.active():
-            config = _config.marked(runnable, self.call.config, _config.Joined(self.place, capture()))
-        if self.place.enforces and (
-            steps := _limits.steps_for(invocation.run, invocation.budget, self.configs)
-        ):
+    def _prepare(self) -> Self:
+        adapters, call = (*self.place.adapters, self.adapter), self.prepared
+        self.place = self.place._replace(adapters=adapters, enforces=self.enforces, graphs=self.graphs)
+        with self.active():
+            mark = _config.Joined(self.place, capture())
+        runnable, config = _config.marked(call.runnable, call.config, mark)
+        if self.enforces and (steps := _limits.steps_for(self.run, self.budget, self.configs)):
             config["recursion_limit"] = steps
-        self.call = self.call._replace(config=config)
+        self.prepared = call._replace(runnable=runnable, config=config)
+        return self
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        with self.invocation.active(), at(self.place):
+    def active(self, label: str | None = None) -> Iterator[None]:
+        with super().active(label), at(self.place):
             yield
 
-    def close(self, value: Any = None, error: BaseException | None = None) -> None:
-        with self._closing(value, error) as ending:
-            self.invocation.close(**ending)
+    def call(self, work: Callable[[], Any]) -> Any:
+        return super().call(partial(self.within_deadline, work))
 
-    async def aclose(self, value: Any = None, error: BaseException | None = None) -> None:
+    def within_deadline(self, work: Callable[[], Any]) -> Any:
+        """A graph keeps the deadline in each node, so that no checkpoint is written after it has returned."""
+        return work() if self.is_graph else interruptible("The invocation", work)
+
+    def show(self, chunk: Any) -> list[Any]:
+        """Take a stream's next chunk. Returns those that the reader gets now."""
+        self.held.append(chunk)
+        self.chunks.append(None if self.is_graph else chunk)  # a graph's result is its last state
+        if self.saver and self.graphs and self.graphs[-1].is_pausing():
+            return []
+        shown, self.held = self.held, []
+        return shown
+
+    def close(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
         with self._closing(value, error) as ending:
-            await self.invocation.aclose(**ending)
+            super().close(**ending)
+        return self.run.outcome
+
+    async def aclose(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
+        with self._closing(value, error) as ending:
+            await super().aclose(**ending)
+        return self.run.outcome
 
     @contextmanager
     def _closing(self, value: Any, error: BaseException | None) -> Iterator[dict[str, Any]]:
-        invocation = self.invocation
         if self.outer.graphs is not None:
             self.outer.graphs.extend(self.graphs)
+        states = [frame.state for frame in self.graphs]
+        if self.chunks and not error:
+            value = states[-1] if self.is_graph and states else whole(self.chunks)
         results = value if self.is_batch and value else [value]
-        if self.is_batch and (value or self.graphs):
-            invocation.run.partial = value or [frame.state for frame in self.graphs]
+        if self.is_batch and (value or states):
+            self.run.partial = value or states
         is_paused = isinstance(error, GraphInterrupt) or any(frame.paused for frame in self.graphs)
         ending = {"value": value, "error": error, "paused": None}
-        ends = [error] if error else [*results, *(frame.state for frame in self.graphs)]
-        if self.place.enforces and (notice := next(filter(None, map(_limits.notice_in, ends)), None)):
-            invocation.framework_limit(f"Stopped by the framework's own limit: {notice}")
+        notice = _notices.notice_in([error] if error else [*results, *states], self.place.notices or ())
+        if self.place.enforces and notice:
+            self.framework_limit(f"Stopped by the framework's own limit: {notice}")
             ending["error"] = None
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
-        elif is_paused or (error and is_invalid_resume(error)):
+        elif is_paused or (error and _is_invalid_resume(error)):
             reached = self.graphs[-1].versions if self.saver and self.graphs else None
             ending |= {"error": None, "paused": self.key(reached or self.versions)}
         try:
             yield ending
         except BudgetExceeded as stop:
             if isinstance(error, GraphRecursionError):
-                raise _limits.OutOfSteps(stop.outcome) from error
-            stops = (BudgetExceeded, *_limits.LIMIT_ERRORS)
+                raise _notices.OutOfSteps(stop.outcome) from error
+            stops = (BudgetExceeded, *_notices.LIMIT_ERRORS)
             if not (self.is_batch and any(isinstance(each, stops) for each in results)):
                 raise
 

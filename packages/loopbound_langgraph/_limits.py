@@ -1,39 +1,27 @@
-"""LangGraph's and LangChain's own limits: what they are set to, and when one has fired."""
+"""LangGraph's and LangChain's own limits: what they are set to, and how a default gives way to a budget."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
+from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware
-from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
-from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.messages import AIMessage
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables.base import RunnableBindingBase
-from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
-from loopbound import Budget, BudgetExceeded, Run
+from loopbound import Budget, Run
 from loopbound.adapter import own_remaining
-from loopbound_langgraph._config import own_configs
+from loopbound_langgraph._config import own_configs, without
 
-LIMIT_ERRORS = (GraphRecursionError, ModelCallLimitExceededError, ToolCallLimitExceededError)
-
-_LANGCHAIN_STEPS, _AGENT_STEPS, _GRAPH_STEPS = 25, 9999, 10007
+EXECUTORS = "langchain_classic.agents.agent"
+"""The module of `AgentExecutor`, whose package need not be installed."""
+_DEFAULT_STEPS = (25, 10_000, 10_007)  # of LangChain, and of LangGraph's releases
 _STEPS_PER_CALL = 100
-_NOTICE = re.compile(
-    r"Sorry, need more steps to process this request\."
-    r"|Model call limits exceeded: (thread|run) limit \(.*\)"
-    r"|(Tool|'[^']+' tool) call limit reached: (thread|run) limit .*"
-    r"|Agent stopped due to (max iterations|iteration limit or time limit)\."
-)
-
-
-class OutOfSteps(BudgetExceeded, GraphRecursionError):
-    """`recursion_limit` ended the run. Code that catches LangGraph's own error still does."""
 
 
 class _OurSteps(int):
@@ -63,8 +51,7 @@ def _limits_of(source: Any) -> Iterator[tuple[str, float | None]]:
         yield from _limits_of(source.bound)
     elif isinstance(source, Pregel):
         yield from _limits_of(source.config or {})
-        for node in source.nodes.values():
-            owner = getattr(getattr(node.bound, "func", None), "__self__", None)
+        for owner in map(middleware_of, source.nodes.values()):
             if isinstance(owner, ModelCallLimitMiddleware):
                 yield from _limits_of(owner)
     elif _is_executor(source):
@@ -74,21 +61,27 @@ def _limits_of(source: Any) -> Iterator[tuple[str, float | None]]:
         raise TypeError(f"budget_from takes configs, runnables and middleware, not {type(source).__name__}.")
 
 
+def middleware_of(node: Any) -> object:
+    """The object whose method a graph's node runs."""
+    return getattr(getattr(node.bound, "func", None), "__self__", None)
+
+
 def _is_executor(runnable: object) -> bool:
-    """`AgentExecutor` lives in a package that need not be installed."""
-    module = sys.modules.get("langchain_classic.agents.agent")
-    return isinstance(runnable, getattr(module, "AgentExecutor", ()))
+    return isinstance(runnable, getattr(sys.modules.get(EXECUTORS), "AgentExecutor", ()))
+
+
+@cache
+def _agent_steps() -> int | None:
+    """The recursion limit that this release's `create_agent` gives every agent."""
+    return (create_agent(FakeListChatModel(responses=[])).config or {}).get("recursion_limit")
 
 
 def _chosen_steps(config: Mapping[str, Any]) -> int | None:
     """The recursion limit, unless it is one that a framework filled in."""
     steps = config.get("recursion_limit")
-    if isinstance(config.get("callbacks"), BaseCallbackManager):  # the config was handed down
-        defaults: tuple[int, ...] = (_LANGCHAIN_STEPS, _AGENT_STEPS)
-    else:
-        is_agent = (config.get("metadata") or {}).get("ls_integration") == "langchain_create_agent"
-        defaults = (_AGENT_STEPS,) * is_agent
-    return steps if type(steps) is int and steps not in defaults else None
+    is_handed_down = isinstance(config.get("callbacks"), BaseCallbackManager)
+    is_chosen = type(steps) is int and steps != _agent_steps()
+    return steps if is_chosen and not (is_handed_down and steps in _DEFAULT_STEPS) else None
 
 
 def _steps_in(configs: list[Mapping[str, Any]]) -> int | None:
@@ -102,7 +95,7 @@ def steps_for(run: Run, budget: Budget, configs: list[Mapping[str, Any]]) -> int
     left = own_remaining(run)
     if left.seconds is not None and ("seconds" in budget.model_fields_set or left.model_calls is None):
         return _OurSteps(2**31 - 1)
-    return _OurSteps(max(_GRAPH_STEPS, _STEPS_PER_CALL * (left.model_calls or 0)))
+    return _OurSteps(max(*_DEFAULT_STEPS, _STEPS_PER_CALL * (left.model_calls or 0)))
 
 
 def with_own_steps(runnable: Any, config: Any) -> Any:
@@ -112,7 +105,7 @@ def with_own_steps(runnable: Any, config: Any) -> Any:
     if (steps := _steps_in(own_configs(runnable))) is not None:
         return {**config, "recursion_limit": steps}
     if isinstance(runnable, PregelProtocol) and not isinstance(runnable, Pregel):
-        return {key: value for key, value in config.items() if key != "recursion_limit"}
+        return without(config, "recursion_limit")
     return config
 
 
@@ -120,16 +113,3 @@ def without_default_limit(runnable: Any) -> Any:
     if _is_executor(runnable) and "max_iterations" not in runnable.model_fields_set:
         return runnable.model_copy(update={"max_iterations": None})
     return runnable
-
-
-def notice_in(result: object) -> str | None:
-    """The error or the notice that a native limit left where the answer should be."""
-    if isinstance(result, LIMIT_ERRORS):
-        return str(result).partition("\n")[0]
-    if not isinstance(result, Mapping):
-        return None
-    text, messages = result.get("output"), result.get("messages")
-    if text is None and messages and isinstance(messages, list):
-        last = messages[-1]
-        text = last.content if isinstance(last, AIMessage) and not last.response_metadata else None
-    return text if isinstance(text, str) and _NOTICE.fullmatch(text) else None

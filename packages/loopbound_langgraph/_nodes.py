@@ -1,7 +1,7 @@
 """Each node of a graph in a run: its label, its deadline, and how a stop leaves it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables.config import run_in_executor
-from langgraph._internal._runnable import RunnableCallable
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel import _runner
 from langgraph.types import PregelExecutableTask, RetryPolicy
 
 from loopbound import BudgetExceeded, Run, current_run
-from loopbound.adapter import Halt, interruptible, is_refusal, labelled, patch
-from loopbound_langgraph._place import PLACE, Frame, Node, among, at, is_asking
+from loopbound.adapter import Halt, interruptible, is_refusal, labelled
+from loopbound_langgraph._notices import note_node
+from loopbound_langgraph._place import PLACE, Frame, Node, among, is_asking, moved
 from loopbound_langgraph._thread import question
 
 _POLL = 0.01
@@ -35,12 +34,6 @@ def _is_stop(error: BaseException) -> bool:
 _NEVER_RETRY_A_STOP = RetryPolicy(retry_on=_is_stop, max_attempts=1)
 
 
-def watch_nodes() -> None:
-    patch(_runner, "run_with_retry", _run_node)
-    patch(_runner, "arun_with_retry", _arun_node)
-    patch(RunnableCallable, "ainvoke", _ainvoke)
-
-
 class _Execution:
     """A stop leaves a node as an interrupt: nothing retries one, and the node's siblings keep their work."""
 
@@ -48,18 +41,16 @@ class _Execution:
         outer = PLACE.get().node
         self.run, self.frame = run, frame
         self.node = Node(f"{outer.label}/{task.name}" if outer else task.name)
+        self.definition = frame.loop.nodes.get(task.name) if frame.loop else None
         policies = task.retry_policy or policies
         self.task = replace(task, retry_policy=(_NEVER_RETRY_A_STOP, *policies)) if policies else task
 
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
-            with (
-                at(PLACE.get()._replace(node=self.node)),
-                labelled(self.node.label),
-                among(self.frame.running, self.node),
-            ):
+            with moved(node=self.node), labelled(self.node.label), among(self.frame.running, self.node):
                 yield
+                note_node(self.task, self.definition, self.node)
         except GraphInterrupt as pause:
             self.frame.interrupted |= bool(pause.args[0])
             if pause.args[0] or not self.run.stop:
@@ -74,11 +65,9 @@ class _Execution:
 
     def may_start(self) -> bool:
         """After a stop only a `ToolNode` starts: it runs no tool, and answers every call."""
-        name, loop = self.task.name, self.frame.loop
-        if not self.run.stop or name == START:
+        if not self.run.stop or self.task.name == START:
             return True
-        node = loop.nodes.get(name) if loop else None
-        return bool(node and isinstance(node.bound, ToolNode)) and not is_asking()
+        return bool(self.definition and isinstance(self.definition.bound, ToolNode)) and not is_asking()
 
     def interrupt(self) -> GraphInterrupt:
         self.frame.results |= self.node.results
@@ -92,9 +81,7 @@ class _Execution:
         return GraphInterrupt([question(request, answer.results | self.node.results)])
 
 
-def _run_node(
-    original: Callable[..., Any], task: PregelExecutableTask, retry_policy: Any, *args: Any, **kwargs: Any
-) -> Any:
+def run_node(original: Any, task: PregelExecutableTask, retry_policy: Any, *args: Any, **kwargs: Any) -> Any:
     if not ((run := current_run()) and (frame := PLACE.get().frame)):
         return original(task, retry_policy, *args, **kwargs)
     this = _Execution(run, frame, task, retry_policy)
@@ -105,13 +92,7 @@ def _run_node(
     raise this.interrupt()
 
 
-async def _arun_node(
-    original: Callable[..., Awaitable[Any]],
-    task: PregelExecutableTask,
-    retry_policy: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+async def arun_node(original: Any, task: Any, retry_policy: Any, *args: Any, **kwargs: Any) -> Any:
     if not ((run := current_run()) and (frame := PLACE.get().frame)):
         return await original(task, retry_policy, *args, **kwargs)
     this = _Execution(run, frame, task, retry_policy)
@@ -124,13 +105,15 @@ async def _arun_node(
     raise this.interrupt()
 
 
-def _ainvoke(original: Callable[..., Any], step: Any, /, *args: Any, **kwargs: Any) -> Any:
+def abandonable(step: Any) -> Any:
     """A sync node that hung on the loop's executor would keep `asyncio.run` from returning."""
-    if (node := PLACE.get().node) and getattr(step.afunc, "func", None) is run_in_executor:
+    if (node := PLACE.get().node) and getattr(
+        getattr(step, "__dict__", {}).get("afunc"), "func", None
+    ) is run_in_executor:
         fn, step = step.func, copy(step)
 
-        def abandonable(*given: Any, **options: Any) -> Any:
-            return interruptible(f'Node "{node.label}"', partial(fn, *given, **options))
+        def work(*args: Any, **kwargs: Any) -> Any:
+            return interruptible(f'Node "{node.label}"', partial(fn, *args, **kwargs))
 
-        step.afunc = partial(run_in_executor, None, abandonable)
-    return original(step, *args, **kwargs)
+        step.afunc = partial(run_in_executor, None, work)
+    return step

@@ -1,17 +1,17 @@
 """Where the running code is: in which invocation, graph and node."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.base import ChannelVersions
-from langgraph.pregel._loop import PregelLoop
 
 from loopbound import Decision, current_run
-from loopbound.adapter import Adapter
+from loopbound.adapter import Adapter, setting
 
 _BREAKPOINTS = ("interrupt_before", "interrupt_after")
 
@@ -20,8 +20,8 @@ _BREAKPOINTS = ("interrupt_before", "interrupt_after")
 class Frame:
     """One execution of a graph."""
 
-    loop: PregelLoop | None = None
-    """Only while it runs: its config leads back here, and the cycle would keep it in memory."""
+    loop: Any = None
+    """LangGraph's loop, while it runs. Its config refers back to this frame, so it is not kept after."""
     refusal: BaseException | None = None
     """What ended a node early. It is raised once the node's siblings have finished."""
     results: dict[str, ToolMessage] = field(default_factory=dict)
@@ -50,6 +50,8 @@ class Node:
     results: dict[str, ToolMessage] = field(default_factory=dict)
     running: set[object] = field(default_factory=set)
     subgraph: Frame | None = None
+    reply: object = None
+    """The last that a model gave it."""
 
 
 class Answer(NamedTuple):
@@ -69,20 +71,18 @@ class Place(NamedTuple):
     """Collects the outermost graphs of the innermost invocation."""
     answer: Answer | None = None
     """Set only where `Command(resume=...)` can answer a question."""
+    notices: set[str] | None = None
+    """Collects the texts that native limits write in place of an answer."""
     frame: Frame | None = None
     node: Node | None = None
 
 
 PLACE: ContextVar[Place] = ContextVar("loopbound_langgraph", default=Place())  # noqa: B039
+at = partial(setting, PLACE)
 
 
-@contextmanager
-def at(place: Place) -> Iterator[None]:
-    token = PLACE.set(place)
-    try:
-        yield
-    finally:
-        PLACE.reset(token)
+def moved(**changes: Any) -> AbstractContextManager[None]:
+    return at(PLACE.get()._replace(**changes))
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def pause_key(name: object, depth: int, thread_id: str, namespace: str, versions
     return "langgraph:" + hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def question(request: ApprovalRequest, results: dict[str, ToolMessage]) -> Interrupt[Any]:
+def question(request: ApprovalRequest, results: dict[str, ToolMessage]) -> "Interrupt[Any]":
     value = {"type": _KIND, **request.model_dump(mode="json")}
     if results:
         value["finished"] = list(results.values())

@@ -1,55 +1,61 @@
 """Put LangChain's tool calls through the run."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, base
 from langgraph.errors import GraphInterrupt, ParentCommand
 
-from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, patch, raise_if_stopped, require
+from loopbound.adapter import Refusal, ToolStep, in_a_run, optional, patch, raise_if_stopped, require, setting
 from loopbound_langgraph._models import stops_bubble_up
 from loopbound_langgraph._place import PLACE, Node, among, is_asking
 
 _CALL: ContextVar["_Call | None"] = ContextVar("loopbound_langgraph_tool", default=None)
 
 
+@optional("Tool calls are not counted or governed", needed_by=("tool_calls", "tools"))
 def watch_tools() -> None:
-    require(BaseTool, "_filter_injected_args")
+    patch(BaseTool, "run", in_a_run(_run))
+    patch(BaseTool, "arun", in_a_run(_arun))
+
+
+@optional("Rules see a tool's result as text, and its injected arguments may hide a loop")
+def watch_results() -> None:
     patch(base, "_format_output", _format_output)
-    patch(BaseTool, "run", _run)
-    patch(BaseTool, "arun", _arun)
+    require(BaseTool, "_filter_injected_args")
 
 
 class _Call:
     def __init__(self, tool: BaseTool, given: object, call_id: str | None) -> None:
         place = PLACE.get()
         self.name, self.id, self.node = tool.name, call_id, place.node or Node("")
-        self.arguments = tool._filter_injected_args(given) if isinstance(given, dict) else given
+        arguments = getattr(tool, "_filter_injected_args", dict)(given) if isinstance(given, dict) else given
+        self.step = partial(ToolStep, self.name, arguments, pauses=(GraphInterrupt,))
         self.output: Any = None
         """What LangChain made of the result. It is there from the start if the call ran before a pause."""
         if place.answer and call_id and (earlier := place.answer.results.get(call_id)):
             self.output = self.node.results[call_id] = earlier  # first, so that a question never misses it
             place.answer.results.pop(call_id, None)
-        self.result: object = None
-        """What the tool itself returned, which is what loops and errors are told by."""
+        self.returned: list[object] = []
+        """What the tool itself returned, by which loops and errors are recognised."""
         self.jump: ParentCommand | None = None
-
-    def step(self) -> ToolStep:
-        return ToolStep(self.name, self.arguments, pauses=(GraphInterrupt,))
 
     @contextmanager
     def body(self) -> Iterator[None]:
-        token = _CALL.set(self)
         try:
-            yield
+            with setting(_CALL, self):
+                yield
         except ParentCommand as jump:  # a handoff, not a failure
-            self.jump, self.result = jump, jump.args[0]
-        finally:
-            _CALL.reset(token)
+            self.jump, self.returned = jump, [jump.args[0]]
+
+    def result(self) -> object:
+        result = self.returned[-1] if self.returned else self.output
+        result = result.content if isinstance(result, ToolMessage) else result
+        return {"error": result or True} if getattr(self.output, "status", None) == "error" else result
 
     def answer(self, result: object) -> Any:
         if isinstance(result, Refusal):
@@ -70,38 +76,30 @@ class _Call:
 
 
 def _format_output(original: Callable[..., Any], content: object, *args: Any, **kwargs: Any) -> Any:
-    output = original(content, *args, **kwargs)
     if call := _CALL.get():
-        result = content.content if isinstance(content, ToolMessage) else content
-        call.result = {"error": result or True} if getattr(output, "status", None) == "error" else result
-    return output
+        call.returned.append(content)
+    return original(content, *args, **kwargs)
 
 
 def _run(original: Callable[..., Any], tool: BaseTool, /, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-    if not current_run():
-        return original(tool, tool_input, *args, **kwargs)
     call = _Call(tool, tool_input, kwargs.get("tool_call_id"))
 
     def body() -> object:
         with call.body():
             call.output = original(tool, tool_input, *args, **kwargs)
-        return call.result
+        return call.result()
 
     with among(call.node.running, call):
         return call.answer(None if call.output else call.step().call(body))
 
 
-async def _arun(
-    original: Callable[..., Awaitable[Any]], tool: BaseTool, /, tool_input: Any, *args: Any, **kwargs: Any
-) -> Any:
-    if not current_run():
-        return await original(tool, tool_input, *args, **kwargs)
+async def _arun(original: Any, tool: BaseTool, /, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
     call = _Call(tool, tool_input, kwargs.get("tool_call_id"))
 
     async def body() -> object:
         with call.body():
             call.output = await original(tool, tool_input, *args, **kwargs)
-        return call.result
+        return call.result()
 
     with among(call.node.running, call):
         return call.answer(None if call.output else await call.step().acall(body))

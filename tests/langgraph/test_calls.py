@@ -1,9 +1,14 @@
 """The one line works in every way of calling, on any runnable, or says that it cannot."""
 
 import contextlib
+import gc
+import inspect
 import subprocess
 import sys
 import threading
+import weakref
+from contextvars import Context
+from uuid import uuid4
 
 import openai
 import pytest
@@ -15,11 +20,10 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import ConfigurableField, Runnable, RunnableLambda
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.func import entrypoint, task
-from langgraph.pregel import _runner
+from langgraph.pregel import Pregel
 
-from loopbound import Budget, BudgetExceeded, current_run, unpatch
-from loopbound.adapter import HookMissing
-from loopbound.testing import answers, finishes, never_finishes, never_parses
+from loopbound import Budget, BudgetExceeded, current_run
+from loopbound.testing import Reply, finishes, never_finishes, never_parses
 from loopbound_langgraph import BudgetCallback, BudgetMiddleware
 from tests.langgraph.kit import (
     TASK,
@@ -119,6 +123,22 @@ list(ChatOpenAI(model="gpt-4o").stream("Go.", {"callbacks": [BudgetCallback(Budg
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert ("BudgetExceeded: Stopped" in done.stderr, provider.bill.calls) == (True, 0)
+
+
+def test_the_wrapped_methods_keep_their_kind_and_keep_no_class_alive():
+    class Step(Runnable):
+        def invoke(self, input, config=None): ...
+
+        def stream(self, input, config=None):
+            yield
+
+    BudgetCallback()
+    assert inspect.isgeneratorfunction(Step.stream) and inspect.isgeneratorfunction(Pregel.stream)
+    assert inspect.isasyncgenfunction(Pregel.astream) and inspect.iscoroutinefunction(Pregel.ainvoke)
+    gone = weakref.ref(Step)
+    del Step
+    gc.collect()
+    assert gone() is None
 
 
 def test_importing_without_langgraph_names_the_extra():
@@ -288,6 +308,35 @@ def test_generate_with_several_prompts_counts_each_once(provider, is_async):
     assert result.llm_output["token_usage"]["total_tokens"] == provider.bill.tokens
 
 
+def test_agenerate_lets_every_prompt_end_before_it_raises(provider):
+    async def several(_):
+        prompts = [[HumanMessage(text)] for text in ("bad", "a", "b")]
+        await chat().agenerate(prompts, callbacks=[tracer], run_id=first)
+
+    provider.script = lambda request: (
+        Reply(status=400) if request.text == "bad" else Reply("Done.", delay=0.3)
+    )
+    tracer, first = RunCollectorCallbackHandler(), uuid4()
+    with pytest.raises(openai.BadRequestError):
+        wait(RunnableLambda(several).ainvoke("", config := line()))
+    assert [run.id == first for run in tracer.traced_runs] == [True, False, False]
+    assert outcome_of(config).usage.usd == provider.bill.usd > 0
+
+
+def test_a_graphs_own_callbacks_and_those_around_it_still_hear_of_it(provider):
+    tracer, bounded = RunCollectorCallbackHandler(), agent(middleware=[BudgetMiddleware(Budget())])
+    bounded.with_config(callbacks=[tracer]).invoke(TASK)
+    RunnableLambda(lambda _: bounded.invoke(TASK)).invoke("", {"callbacks": [tracer]})
+    own, around = tracer.traced_runs
+    assert (own.name, [run.name for run in around.child_runs]) == ("LangGraph", ["LangGraph"])
+
+
+def test_a_models_stream_stays_in_the_run_that_made_it_wherever_it_is_read(provider):
+    with pytest.raises(BudgetExceeded), Budget(model_calls=0).start(), contextlib.suppress(BudgetExceeded):
+        Context().run(list, chat().stream("Go."))
+    assert provider.bill.calls == 0
+
+
 def test_a_bare_run_governs_a_graphs_tools_too(provider):
     provider.script = never_finishes()
     outcome = Budget(tool_calls=2).run(lambda: agent().invoke(TASK))
@@ -307,14 +356,4 @@ def test_a_callback_where_it_could_not_bound_the_work_is_refused(provider):
         agent().invoke(TASK, callbacks=[BudgetCallback(Budget())])
     with pytest.raises(TypeError, match="not an instance"):
         agent().invoke(TASK, {"callbacks": [BudgetCallback]})
-    assert provider.bill.calls == 0
-
-
-def test_a_hook_that_has_moved_is_an_error_and_not_a_run_without_bounds(provider, monkeypatch):
-    provider.script = answers()
-    unpatch()
-    monkeypatch.delattr(_runner, "arun_with_retry")
-    config = line()
-    with pytest.raises(HookMissing, match="arun_with_retry"):
-        agent().invoke(TASK, config)
     assert provider.bill.calls == 0

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 
+import openai
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
@@ -27,7 +28,8 @@ def as_tool(fn):
 class Agent:
     def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
         self.adapter, self.stream = adapter, stream
-        model = ChatOpenAI(model=model, base_url=base_url)
+        own = openai.DefaultAsyncHttpxClient()  # the shared one keeps connections of closed event loops
+        model = ChatOpenAI(model=model, base_url=base_url, http_async_client=own)
         self.graph = create_agent(model, list(map(as_tool, tools)), checkpointer=InMemorySaver())
         self.config = {"callbacks": [adapter] if adapter else [], "configurable": {"thread_id": "1"}}
 

@@ -3,8 +3,14 @@
 from unittest.mock import Mock
 
 import pytest
-from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
-from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
+from langchain.agents.middleware import (
+    ModelCallLimitMiddleware,
+    ToolCallLimitMiddleware,
+    model_call_limit,
+    tool_call_limit,
+)
+from langchain_classic.agents import AgentExecutor, ZeroShotAgent, create_tool_calling_agent
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
@@ -87,6 +93,33 @@ def test_nor_is_it_in_a_batch_that_returns_exceptions(provider):
     provider.script = never_finishes()
     (result,) = LIMITED["recursion_limit"]().batch([TASK], config := line(), return_exceptions=True)
     assert (type(result), outcome_of(config).stop.bound) == (GraphRecursionError, "framework_limit")
+
+
+def test_nor_is_it_in_other_words(provider, monkeypatch):
+    provider.script = never_finishes()
+    monkeypatch.setattr(model_call_limit, "_build_limit_exceeded_message", lambda *_, **__: "Genug.")
+    monkeypatch.setattr(tool_call_limit, "_build_final_ai_message_content", lambda *_, **__: "Assez.")
+    details = [
+        stopped(LIMITED[f"{kind} calls, end"](), TASK, line()).stop.detail for kind in ("model", "tool")
+    ]
+    assert [each.split()[-1] for each in details] == ["Genug.", "Assez."]
+
+
+def test_nor_is_the_answer_that_an_executor_forces_from_the_model(provider):
+    provider.script = ["Action: search\nAction Input: tides", "Final Answer: A guess."]
+    zero_shot = ZeroShotAgent.from_llm_and_tools(chat(), [search])
+    forced = AgentExecutor(
+        agent=zero_shot, tools=[search], max_iterations=1, early_stopping_method="generate"
+    )
+    outcome = stopped(forced, {"input": "Go."}, line())
+    assert (outcome.stop.bound, outcome.stop.detail.endswith("A guess.")) == ("framework_limit", True)
+
+
+@pytest.mark.parametrize("steps", [2, 25], ids=["on the last step", "with steps left"])
+def test_an_answer_that_only_reads_like_a_notice_is_a_success(steps):
+    model = FakeListChatModel(responses=["Sorry, need more steps to process this request."])
+    create_react_agent(model, []).invoke(TASK, config := line() | {"recursion_limit": steps})
+    assert outcome_of(config).status == "complete"
 
 
 def test_a_subgraphs_own_limit_stays_in_force(provider):

@@ -1,0 +1,78 @@
+"""Tell when a native limit has fired.
+
+Some raise an error. The others put a notice where the answer should be: its text is noted when the limit
+writes it, and looked for in the result.
+"""
+
+import sys
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
+from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
+from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
+from langchain_core.messages import AIMessage
+from langgraph.errors import GraphRecursionError
+from langgraph.types import PregelExecutableTask
+
+from loopbound import BudgetExceeded
+from loopbound.adapter import optional, patch_family
+from loopbound_langgraph._limits import EXECUTORS, middleware_of
+from loopbound_langgraph._place import PLACE, Node
+
+LIMIT_ERRORS = (GraphRecursionError, ModelCallLimitExceededError, ToolCallLimitExceededError)
+_LIMITERS = (ModelCallLimitMiddleware, ToolCallLimitMiddleware)
+
+
+class OutOfSteps(BudgetExceeded, GraphRecursionError):
+    """`recursion_limit` ended the run. Code that catches LangGraph's own error still does."""
+
+
+@optional("The notice that an AgentExecutor returns at its limit passes for an answer")
+def watch_executors() -> None:
+    for name in ("BaseSingleActionAgent", "BaseMultiActionAgent"):
+        patch_family(getattr(sys.modules[EXECUTORS], name), {"return_stopped_response": _stopped_response})
+
+
+def _stopped_response(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    finish = original(*args, **kwargs)
+    _note(_answer_in(finish.return_values))
+    return finish
+
+
+def note_node(task: PregelExecutableTask, definition: object, node: Node) -> None:
+    """Note the notice of a node that has just ended its agent on a limit."""
+    writes, state = dict(task.writes), task.input
+    if definition and isinstance(middleware_of(definition), _LIMITERS) and writes.get("jump_to") == "end":
+        _note(_answer_in(writes))
+    elif getattr(node.reply, "tool_calls", None):  # `create_react_agent` drops these when it is out of steps
+        left = (state if isinstance(state, Mapping) else getattr(state, "__dict__", {})).get(
+            "remaining_steps"
+        )
+        if isinstance(left, int) and left < 2:
+            _note(_answer_in(writes))
+
+
+def _note(text: str | None) -> None:
+    if text and (notices := PLACE.get().notices) is not None:
+        notices.add(text)
+
+
+def _answer_in(result: object) -> str | None:
+    if not isinstance(result, Mapping):
+        return None
+    text, messages = result.get("output"), result.get("messages")
+    if text is None and messages and isinstance(messages, list):
+        last = messages[-1]
+        text = last.content if isinstance(last, AIMessage) and not last.tool_calls else None
+    return text if isinstance(text, str) else None
+
+
+def notice_in(results: list[object], notices: Container[object]) -> str | None:
+    """The error or the notice that a native limit left where an answer should be."""
+    for result in results:
+        if isinstance(result, LIMIT_ERRORS):
+            return str(result).partition("\n")[0]
+        if (text := _answer_in(result)) in notices:
+            return text
+    return None
