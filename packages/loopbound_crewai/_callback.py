@@ -3,19 +3,20 @@
 from typing import Any, TypeVar
 
 from crewai import Agent, Crew, Flow
-from crewai.utilities.string_utils import sanitize_tool_name
 
 from loopbound.adapter import Adapter, once
-from loopbound_crewai import _calls, _entries, _people, _work
+from loopbound_crewai import _calls, _entries, _people, _streams, _work
+from loopbound_crewai._kickoff import Attachment
 
 Target = TypeVar("Target", bound=Crew | Flow[Any] | Agent)
 
 
+HOOKS = (*_calls.HOOKS, *_work.HOOKS, _people.install, _streams.check)
+
+
 def install() -> None:
-    _calls.install()
-    _people.install()
-    _work.install()
-    _entries.install()  # last, so that a run is open by the time the others are reached
+    for each in (*HOOKS, _entries.install):  # the last to go in is the first to be reached
+        each()
 
 
 class BudgetCallback(Adapter):
@@ -32,10 +33,10 @@ class BudgetCallback(Adapter):
     def attach(self, target: Target) -> Target:
         """Bound `target` and its copies, in place of any budget that was attached before. Returns it."""
         for name in self.budget.tools if self.budget else ():
-            if name not in ("*", known := sanitize_tool_name(name)):
+            if name not in ("*", known := _calls.known_name(name)):
                 raise ValueError(
                     f"CrewAI calls the tool {name!r} {known!r}. Use that name in Budget(tools=)."
                 )
         once(install)
-        _entries.attach(target, self)
+        _entries.attach(target, Attachment(self, HOOKS))
         return target

@@ -7,66 +7,70 @@ cannot interrupt the call that follows it.
 import threading
 from collections import Counter
 from contextvars import ContextVar
+from pkgutil import resolve_name
 from typing import Any
 
-from crewai.llms.base_llm import BaseLLM
-from crewai.tools import BaseTool
-from crewai.tools.structured_tool import CrewStructuredTool
-from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
-from crewai.utilities.agent_utils import extract_tool_call_info
-from crewai.utilities.string_utils import sanitize_tool_name
+from loopbound.adapter import ModelStep, Refusal, ToolStep, find, in_a_run, optional, patch_family, setting
+from loopbound_crewai._stops import REFUSED, aborting
 
-from loopbound.adapter import ModelStep, Refusal, ToolStep, setting
-from loopbound_crewai._classes import Method, patch_family
-from loopbound_crewai._stops import aborting
-
-REFUSED = {"refused_by": "loopbound"}
-"""The `details` of the failure that stands in for a refused tool's result."""
-
+_ToolFailure = find("crewai.tools.tool_failure:ToolFailure")
+_SANITIZE = "crewai.utilities.string_utils:sanitize_tool_name"
+_read_call = find("crewai.utilities.agent_utils:extract_tool_call_info", lambda call: None)
 _USAGE: ContextVar[Counter[str] | None] = ContextVar("loopbound_crewai_usage", default=None)
 _tracking = threading.RLock()
 
 
-def install() -> None:
-    patch_family(BaseLLM, {"call": _call, "acall": _acall, "_track_token_usage_internal": _track})
-    patch_family(BaseTool, {"run": _run, "arun": _arun})
-    patch_family(CrewStructuredTool, {"invoke": _invoke, "ainvoke": _ainvoke})
+def known_name(name: str) -> str:
+    """A tool's name, as CrewAI gives it to the model."""
+    return str(find(_SANITIZE, str)(name))
 
 
-class _ModelCall:
-    """Keeps the model's answer for CrewAI, and gives the run a reply that it can read."""
+def _patch_in_runs(base: str, **wrappers: Any) -> None:
+    patch_family(resolve_name(base), {name: in_a_run(each) for name, each in wrappers.items()})
 
-    def __init__(self, llm: BaseLLM, messages: object = None, tools: object = None, *_: Any, **__: Any):
-        self.step = ModelStep(llm.model, messages, offers_tools=bool(tools))
-        self.answer: Any = None
-        self.usage: Counter[str] = Counter()
 
-    def keep(self, answer: object) -> dict[str, object]:
-        self.answer = answer
-        found = filter(None, map(extract_tool_call_info, answer)) if isinstance(answer, list) else ()
+@optional("A model that sends no request is not counted, and a stop may be retried", hard=False)
+def _models() -> None:
+    _patch_in_runs("crewai:BaseLLM", call=_call, acall=_acall)
+
+
+@optional("The tokens of a model that sends no request are estimated")
+def _usage() -> None:
+    resolve_name("crewai:BaseLLM.get_token_usage_summary")
+    _patch_in_runs("crewai:BaseLLM", _track_token_usage_internal=_track)
+
+
+@optional("Tool calls are not counted or governed", needed_by=("tool_calls", "tools"))
+def _tools() -> None:
+    resolve_name(_SANITIZE)
+    _patch_in_runs("crewai.tools:BaseTool", run=_run, arun=_arun)
+    _patch_in_runs("crewai.tools.structured_tool:CrewStructuredTool", invoke=_run, ainvoke=_arun)
+
+
+HOOKS = (_models, _usage, _tools)
+
+
+def _model_step(llm: Any, messages: object = None, tools: object = None, *_: Any, **__: Any) -> ModelStep:
+    def read(answer: object) -> dict[str, object]:
+        found = filter(None, map(_read_call, answer)) if isinstance(answer, list) else ()
         calls = [{"id": key, "name": name, "arguments": arguments} for key, name, arguments in found]
         reply: dict[str, object] = {"tool_calls": calls} if calls else {"text": str(answer)}
-        return {**reply, "usage": dict(self.usage)} if self.usage.total() else reply
+        return {**reply, "usage": dict(usage)} if (usage := _USAGE.get()) and usage.total() else reply
+
+    return ModelStep(llm.model, messages, offers_tools=bool(tools), read=read)
 
 
-def _call(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> Any:
-    call = _ModelCall(llm, *args, **kwargs)
-    with aborting(), setting(_USAGE, call.usage):
-        call.step.call(lambda: call.keep(original(llm, *args, **kwargs)))
-    return call.answer
+def _call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with aborting(), setting(_USAGE, Counter()):
+        return _model_step(*args, **kwargs).call(lambda: original(*args, **kwargs))
 
 
-async def _acall(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> Any:
-    async def body() -> object:
-        return call.keep(await original(llm, *args, **kwargs))
-
-    call = _ModelCall(llm, *args, **kwargs)
-    with aborting(), setting(_USAGE, call.usage):
-        await call.step.acall(body)
-    return call.answer
+async def _acall(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with aborting(), setting(_USAGE, Counter()):
+        return await _model_step(*args, **kwargs).acall(lambda: original(*args, **kwargs))
 
 
-def _track(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> None:
+def _track(original: Any, llm: Any, /, *args: Any, **kwargs: Any) -> None:
     """An LLM keeps only totals, which its concurrent calls share. Note what this call adds."""
     with _tracking:
         before = llm.get_token_usage_summary()
@@ -77,45 +81,26 @@ def _track(original: Method, llm: BaseLLM, /, *args: Any, **kwargs: Any) -> None
         usage["output_tokens"] += after.completion_tokens - before.completion_tokens
 
 
-class _ToolCall:
-    """Keeps the tool's result for CrewAI, and shows the run a `ToolFailure` as an error."""
+def _tool_step(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolStep:
+    def read(result: Any) -> object:
+        return {"error": result.as_agent_message()} if isinstance(result, _ToolFailure) else result
 
-    def __init__(self, tool: BaseTool | CrewStructuredTool, arguments: object) -> None:
-        self.step = ToolStep(sanitize_tool_name(tool.name), arguments)
-        self._result: object = None
-
-    def keep(self, result: object) -> object:
-        self._result = result
-        return {"error": result.as_agent_message()} if isinstance(result, ToolFailure) else result
-
-    def answer(self, verdict: object) -> object:
-        if isinstance(verdict, Refusal):
-            return ToolFailure(message=verdict.text, reason=ToolFailureReason.USAGE_LIMIT, details=REFUSED)
-        return self._result
-
-    def make(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        return self.answer(self.step.call(lambda: self.keep(method(*args, **kwargs))))
-
-    async def amake(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        async def body() -> object:
-            return self.keep(await method(*args, **kwargs))
-
-        return self.answer(await self.step.acall(body))
+    if hasattr(tool, "run"):  # a `BaseTool` takes keywords, and a `CrewStructuredTool` one input
+        return ToolStep(known_name(tool.name), [args, kwargs] if args else kwargs, read=read)
+    return ToolStep(known_name(tool.name), args[0] if args else kwargs.get("input"), read=read)
 
 
-def _run(original: Method, tool: BaseTool, /, *args: Any, **kwargs: Any) -> object:
-    return _ToolCall(tool, [args, kwargs] if args else kwargs).make(original, (tool, *args), kwargs)
+def _answer(result: object) -> object:
+    if not isinstance(result, Refusal):
+        return result
+    if not _ToolFailure:  # CrewAI shows the model an error too, and does not cache it
+        raise RuntimeError(result.text)
+    return _ToolFailure(message=result.text, reason="usage_limit", details=REFUSED)
 
 
-async def _arun(original: Method, tool: BaseTool, /, *args: Any, **kwargs: Any) -> object:
-    return await _ToolCall(tool, [args, kwargs] if args else kwargs).amake(original, (tool, *args), kwargs)
+def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> object:
+    return _answer(_tool_step(tool, args, kwargs).call(lambda: original(tool, *args, **kwargs)))
 
 
-def _invoke(original: Method, tool: CrewStructuredTool, /, input: Any, *args: Any, **kwargs: Any) -> object:
-    return _ToolCall(tool, input).make(original, (tool, input, *args), kwargs)
-
-
-async def _ainvoke(
-    original: Method, tool: CrewStructuredTool, /, input: Any, *args: Any, **kwargs: Any
-) -> object:
-    return await _ToolCall(tool, input).amake(original, (tool, input, *args), kwargs)
+async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> object:
+    return _answer(await _tool_step(tool, args, kwargs).acall(lambda: original(tool, *args, **kwargs)))

@@ -2,19 +2,17 @@
 
 import inspect
 from collections.abc import Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 from crewai import Agent, Crew, Flow
-from crewai.agents.agent_builder.base_agent import BaseAgent
-from crewai.state.checkpoint_config import CheckpointConfig
-from crewai.utilities.agent_utils import is_inside_event_loop
 
-from loopbound.adapter import Adapter, patch
-from loopbound_crewai._classes import Method, definer
-from loopbound_crewai._kickoff import Attachment, Kickoff
+from loopbound.adapter import HookMissing, find, patch, patch_family, require
+from loopbound_crewai._kickoff import PLACE, Attachment, Kickoff, is_in_a_loop
 from loopbound_crewai._native import is_set
-from loopbound_crewai._streams import READING, Reading, streams_in
+from loopbound_crewai._streams import Reading, check, streams_in
 
 _KICKOFFS = ("kickoff", "kickoff_async", "akickoff")
 _FOR_EACH = ("kickoff_for_each", "kickoff_for_each_async", "akickoff_for_each")
@@ -25,17 +23,27 @@ ENTRIES: dict[type, tuple[str, ...]] = {
     Flow: (*_KICKOFFS, *_RESUMES, *_STREAMS),
     Agent: (*_KICKOFFS, "execute_task", "aexecute_task"),
 }
-_SLOT = "_loopbound"  # among pydantic's private attributes, which are copied and never serialised
+_SLOT = "_loopbound"
 
 
 def install() -> None:
     for cls, names in ENTRIES.items():
-        _cover(cls, names)
+        require(cls, "kickoff")
+        patch_family(cls, {name: partial(_enter, name) for name in names if hasattr(cls, name)})
     patch(Crew, "copy", _copy)
-    patch(BaseAgent, "copy", _copy)
+    patch(Agent, "copy", _copy)
+    if not find("crewai.task:contextvars"):
+        patch(ThreadPoolExecutor, "submit", _submit)
 
 
-def attach(target: Any, adapter: Adapter) -> None:
+def _submit(original: Any, pool: object, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """CrewAI 1.10 gives its pools' workers none of the caller's context."""
+    return original(
+        pool, partial(copy_context().run, work) if PLACE.get().kickoffs else work, *args, **kwargs
+    )
+
+
+def attach(target: Any, attachment: Attachment) -> None:
     names = next((names for cls, names in ENTRIES.items() if isinstance(target, cls)), None)
     if names is None:
         given = f"the class {target.__name__}" if isinstance(target, type) else type(target).__name__
@@ -47,92 +55,65 @@ def attach(target: Any, adapter: Adapter) -> None:
             f"This {type(target).__name__} has its own {replaced[0]}, as an Agent with a2a= does, which "
             "would start no run. Attach a Crew or a Flow that holds it, or call it inside budget.start()."
         )
-    _cover(type(target), names)
-    target.__pydantic_private__[_SLOT] = Attachment(adapter)
+    _private(target)[_SLOT] = attachment
 
 
-def _attachment(target: Any) -> Attachment | None:
-    attachment: Attachment | None = (target.__pydantic_private__ or {}).get(_SLOT)
-    return attachment
+def _private(target: Any) -> Any:
+    """Pydantic's private attributes are copied and never serialised. An older Flow is a plain object."""
+    private = getattr(target, "__pydantic_private__", None)
+    return vars(target) if private is None else private
 
 
-def _copy(original: Method, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _copy(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     copy = original(source, *args, **kwargs)
-    if attachment := _attachment(source):
-        copy.__pydantic_private__[_SLOT] = attachment
-    if isinstance(source, BaseAgent) and not is_set(source, "max_iter"):
+    if attachment := _private(source).get(_SLOT):
+        _private(copy)[_SLOT] = attachment
+    if isinstance(source, Agent) and not is_set(source, "max_iter"):
         copy.model_fields_set.discard("max_iter")  # CrewAI passes every field to the copy
     return copy
 
 
-def _cover(cls: type, names: tuple[str, ...]) -> None:
-    for name in names:
-        owner = definer(cls, name)
-        patch(owner, name, _entry(name, is_async=inspect.iscoroutinefunction(getattr(owner, name))))
+def _enter(name: str, original: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    work = partial(original, target, *args, **kwargs)
+    if (attachment := _private(target).get(_SLOT)) is None:
+        return work()
+    # A checkpoint brings its own `stream`, so then only the result tells.
+    restores = any(getattr(it, "restore_from", None) for it in (*args, *kwargs.values()))
+    streams = name in _STREAMS or (name in _KICKOFFS + _FOR_EACH and getattr(target, "stream", False))
+    only_makes_streams = streams and not restores
+    # In an event loop, Agent.kickoff returns a coroutine.
+    is_async = inspect.iscoroutinefunction(original) or (
+        name == "kickoff" and isinstance(target, Agent) and is_in_a_loop()
+    )
+    if attachment in PLACE.get().entered:
+        reading = None if only_makes_streams else PLACE.get().reading
+        return (reading.afeed if is_async else reading.feed)(work) if reading else work()
+    if streams and name in _FOR_EACH and not check():
+        raise HookMissing(f"Each input's stream would get a budget of its own. {check.missing}")
 
+    def new_kickoff() -> Kickoff:
+        given = inspect.signature(original).bind(target, *args, **kwargs).arguments
+        inputs = next((given[key] for key in ("inputs", "messages", "task") if key in given), None)
+        inputs = dict(target.state) if name in _RESUMES else {} if inputs is None else inputs
+        count = len(inputs) if name in _FOR_EACH and isinstance(inputs, Sized) else 1
+        return Kickoff(attachment, target, inputs, count, name in _RESUMES)
 
-def _entry(name: str, *, is_async: bool) -> Method:
-    def enter(original: Method, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (attachment := _attachment(target)) is None:
-            return original(target, *args, **kwargs)
-        call = _Call(attachment, name, original, target, args, kwargs)
-        # In an event loop, Agent.kickoff returns a coroutine.
-        is_coroutine = name == "kickoff" and isinstance(target, Agent) and is_inside_event_loop()
-        return call.amake() if is_async or is_coroutine else call.make()
-
-    return enter
-
-
-class _Call:
-    def __init__(
-        self,
-        attachment: Attachment,
-        name: str,
-        original: Method,
-        target: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
-        self._attachment, self._name, self._target = attachment, name, target
-        self._work = partial(original, target, *args, **kwargs)
-        self._given = inspect.signature(original).bind(target, *args, **kwargs).arguments
-        streams = name in _STREAMS or (name in _KICKOFFS + _FOR_EACH and getattr(target, "stream", False))
-        # A checkpoint brings its own `stream`, so only the result tells.
-        restores = any(
-            isinstance(it, CheckpointConfig) and it.restore_from for it in (*args, *kwargs.values())
-        )
-        self._only_makes_streams = streams and not restores
-
-    def _kickoff(self) -> Kickoff:
-        inputs = next(
-            (self._given[key] for key in ("inputs", "messages", "task") if key in self._given), None
-        )
-        if resumes := self._name in _RESUMES:
-            inputs = dict(self._target.state)
-        count = len(inputs) if self._name in _FOR_EACH and isinstance(inputs, Sized) else 1
-        subject = {} if inputs is None else inputs
-        return Kickoff(self._attachment, self._target, subject, count=count, resumes=resumes)
-
-    def _followed(self, result: object) -> object:
-        if streams := streams_in(result):
-            Reading(self._kickoff(), streams)
+    def followed(result: object) -> object:
+        if found := streams_in(result):
+            Reading(new_kickoff(), found)
         return result
 
-    def _reading(self) -> Reading | None:
-        return None if self._only_makes_streams else READING.get()
+    async def amake() -> object:
+        with attachment.entered():
+            if only_makes_streams:
+                return followed(await work())
+            kickoff = new_kickoff()
+            return followed(await kickoff.acall(partial(kickoff.ato_its_end, work)))
 
-    def make(self) -> object:
-        if self._attachment.is_entered():
-            reading = self._reading()
-            return reading.feed(self._work) if reading else self._work()
-        with self._attachment.entered():
-            result = self._work() if self._only_makes_streams else self._kickoff().call(self._work)
-        return self._followed(result)
-
-    async def amake(self) -> object:
-        if self._attachment.is_entered():
-            reading = self._reading()
-            return await (reading.afeed(self._work) if reading else self._work())
-        with self._attachment.entered():
-            result = await (self._work() if self._only_makes_streams else self._kickoff().acall(self._work))
-        return self._followed(result)
+    if is_async:
+        return amake()
+    with attachment.entered():
+        if only_makes_streams:
+            return followed(work())
+        kickoff = new_kickoff()
+        return followed(kickoff.call(partial(kickoff.to_its_end, work)))

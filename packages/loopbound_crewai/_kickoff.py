@@ -2,158 +2,150 @@
 
 import asyncio
 import copy
-import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
-from crewai import Agent, Crew, Flow, TaskOutput
-from crewai.flow.async_feedback import HumanFeedbackPending
-from crewai.tools.tool_failure import ToolExecutionFailedError
+from crewai import Flow, TaskOutput
 
-from loopbound.adapter import Adapter, Invocation, interruptible, own_remaining, setting
-from loopbound_crewai._calls import REFUSED
+from loopbound import Outcome
+from loopbound.adapter import Adapter, Invocation, find, interruptible, own_remaining, setting
 from loopbound_crewai._native import budget_from, is_set, lifted
+from loopbound_crewai._stops import REFUSED, raised_by, tidy_events
 
 T = TypeVar("T")
-_CYCLE = "times in this flow execution"  # how CrewAI words max_method_calls
-_REJECTED = re.compile(r"(Task failed guardrail (\d+ )?|Agent's guardrail failed )validation after")
+_Pending = find("crewai.flow.async_feedback:HumanFeedbackPending")
+_ToolFailed = find("crewai.tools.tool_failure:ToolExecutionFailedError")
 
-KICKOFFS: ContextVar[tuple["Kickoff", ...]] = ContextVar("loopbound_crewai", default=())
-"""The kickoffs that the running code is in, outermost first."""
-_ENTERED: ContextVar[tuple["Attachment", ...]] = ContextVar("loopbound_crewai_entered", default=())
+
+class Place(NamedTuple):
+    """Where the running code is."""
+
+    kickoffs: tuple["Kickoff", ...] = ()
+    """Outermost first."""
+    entered: tuple["Attachment", ...] = ()
+    """CrewAI's forms of kickoff call each other, and only the first starts a run."""
+    reading: Any = None
+    """The `Reading` of a stream, until the thread or task that feeds it calls the plain kickoff."""
+
+
+PLACE: ContextVar[Place] = ContextVar("loopbound_crewai", default=Place())  # noqa: B039
+
+
+def moved(**changes: Any) -> AbstractContextManager[None]:
+    return setting(PLACE, PLACE.get()._replace(**changes))
 
 
 def enforcing() -> "Kickoff | None":
     """The innermost kickoff. In shadow mode there is none: CrewAI's own limits are all that end a run."""
-    kickoffs = KICKOFFS.get()
-    return kickoffs[-1] if kickoffs and kickoffs[-1].invocation.enforces else None
+    kickoffs = PLACE.get().kickoffs
+    return kickoffs[-1] if kickoffs and kickoffs[-1].enforces else None
+
+
+def is_in_a_loop() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
 
 
 class Attachment:
     """Ties an object, and every copy of it, to an adapter."""
 
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
+    def __init__(self, adapter: Adapter, hooks: tuple[Any, ...]) -> None:
+        self.adapter, self.hooks = adapter, hooks
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def entered(self) -> AbstractContextManager[None]:
-        """CrewAI's forms of kickoff call each other, and only the first starts a run."""
-        return setting(_ENTERED, (*_ENTERED.get(), self))
-
-    def is_entered(self) -> bool:
-        return self in _ENTERED.get()
+        return moved(entered=(*PLACE.get().entered, self))
 
 
-class Kickoff:
+class Kickoff(Invocation):
     def __init__(
-        self,
-        attachment: Attachment,
-        target: Crew | Flow[Any] | Agent,
-        inputs: object,
-        *,
-        count: int = 1,
-        resumes: bool = False,
+        self, attachment: Attachment, target: Any, inputs: object, count: int, resumes: bool
     ) -> None:
         self.attachment, self.target = attachment, target
-        self.invocation = Invocation(
-            attachment.adapter,
-            inputs,
-            lambda: budget_from(target, kickoffs=count),
-            resumes=self._pause_key() if resumes else None,
-        )
+        native, key = partial(budget_from, target, kickoffs=count), self._pause_key() if resumes else None
+        super().__init__(attachment.adapter, inputs, native, resumes=key, hooks=attachment.hooks)
         self.finished: list[TaskOutput] = []
-        self.running: set[Future[None]] = set()
-        self.ended = False
+        self._running: list[Future[None]] = []
+        self.has_ended = False
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        with self.invocation.active(), self.attachment.entered(), setting(KICKOFFS, (*KICKOFFS.get(), self)):
+    def active(self, label: str | None = None) -> Iterator[None]:
+        with super().active(label), self.attachment.entered(), moved(kickoffs=(*PLACE.get().kickoffs, self)):
             yield
 
-    def call(self, work: Callable[[], T]) -> T:
-        self.invocation.open()
-        try:
-            with self.active():
-                value = interruptible("The kickoff", lambda: self.to_its_end(work))
-        except BaseException as error:
-            self.close(error=error)
-            raise
-        self.close(value)
-        return value
+    def follow(self, task: Future[Any]) -> None:
+        """Keep the output of a task that runs beside others."""
 
-    async def acall(self, work: Callable[[], Awaitable[T]]) -> T:
-        await self.invocation.aopen()
-        try:
-            with self.active():
-                value = await self.invocation.until_deadline(self.ato_its_end(work))
-        except BaseException as error:
-            await self.aclose(error=error)
-            raise
-        await self.aclose(value)
-        return value
+        def keep(_: object) -> None:
+            if not (task.cancelled() or task.exception()) and task.result():
+                self.finished.append(task.result())
+            kept.set_result(None)
+
+        self._running.append(kept := Future[None]())
+        kept.set_running_or_notify_cancel()
+        task.add_done_callback(keep)
 
     def to_its_end(self, work: Callable[[], T]) -> T:
         """CrewAI leaves a failed task's siblings running. Wait for them, to keep what they were paid for."""
-        try:
-            with self.room():
-                return work()
-        except Exception:
-            if self.invocation.run.stop:
-                wait(self.running.copy(), own_remaining(self.invocation.run).seconds)
-            raise
+
+        def whole() -> T:
+            try:
+                with self._room(), tidy_events():
+                    return work()
+            finally:
+                if self.run.stop:
+                    wait(self._running, own_remaining(self.run).seconds)
+
+        return interruptible("The kickoff", whole)
 
     async def ato_its_end(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            with self.room():
+            with self._room(), tidy_events():
                 return await work()
         except Exception:
-            if self.invocation.run.stop and (running := self.running.copy()):
-                await asyncio.wait(map(asyncio.wrap_future, running))
+            if self.run.stop and self._running:
+                await asyncio.wait(map(asyncio.wrap_future, self._running))
             raise
 
-    def room(self) -> AbstractContextManager[None]:
+    def _room(self) -> AbstractContextManager[None]:
         """Raise a Flow's default limit above the budget. It still ends a cycle that calls no model."""
-        flow = self.target
-        if not (isinstance(flow, Flow) and self.invocation.enforces) or is_set(flow, "max_method_calls"):
+        flow, calls = self.target, own_remaining(self.run).model_calls
+        if not (hasattr(flow, "max_method_calls") and self.enforces) or is_set(flow, "max_method_calls"):
             return nullcontext()
-        calls = own_remaining(self.invocation.run).model_calls
         return lifted(flow, max_method_calls=sys.maxsize if calls is None else flow.max_method_calls + calls)
 
-    def close(self, value: object = None, *, error: BaseException | None = None) -> None:
-        self.invocation.close(value, **self._ending(value, error))
+    def close(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
+        return super().close(value, **self._ending(value, error))
 
-    async def aclose(self, value: object = None, *, error: BaseException | None = None) -> None:
-        await self.invocation.aclose(value, **self._ending(value, error))
+    async def aclose(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
+        return await super().aclose(value, **self._ending(value, error))
 
     def _ending(self, value: object, error: BaseException | None) -> dict[str, Any]:
-        self.ended = True
-        run, target = self.invocation.run, self.target
-        partial = {"tasks": list(self.finished), "steps": run.partial}
+        self.has_ended = True
+        run, target = self.run, self.target
+        work = {"tasks": list(self.finished), "steps": run.partial}
         if isinstance(target, Flow):
-            partial |= {"state": copy.copy(target.state), "outputs": target.method_outputs}
-            if isinstance(error, RecursionError) and _CYCLE in str(error) and self.invocation.enforces:
-                self.invocation.framework_limit(f"The Flow's own limit ended it: {error}")
+            work |= {"state": copy.copy(target.state), "outputs": target.method_outputs}
+            if isinstance(error, RecursionError) and raised_by(error, "crewai.flow") and self.enforces:
+                self.framework_limit(f"The Flow's own limit ended it: {error}")
                 error = None
-        if run.stop and _follows_from_a_stop(error):
-            error = None
-        run.partial = partial
-        return {
-            "error": error,
-            "paused": self._pause_key() if isinstance(value, HumanFeedbackPending) else None,
-        }
+        run.partial, paused = work, self._pause_key() if isinstance(value, _Pending) else None
+        return {"error": None if run.stop and _follows_from_a_stop(error) else error, "paused": paused}
 
     def _pause_key(self) -> str | None:
         return f"crewai:{self.target.flow_id}" if isinstance(self.target, Flow) else None
 
 
-def _follows_from_a_stop(error: BaseException | None) -> bool:
+def _follows_from_a_stop(error: Any) -> bool:
     """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
-    if isinstance(error, ToolExecutionFailedError):
-        return error.record.failure.details == REFUSED
-    return bool(_REJECTED.match(str(error)))
+    if isinstance(error, _ToolFailed):
+        return bool(error.record.failure.details == REFUSED)
+    return raised_by(error, "crewai.task", "crewai.agent.")

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from crewai import Agent, Crew, Flow, Process
-from crewai.agents.agent_builder.base_agent import BaseAgent
 from pydantic import BaseModel
 
 from loopbound import Budget
@@ -18,8 +17,8 @@ def is_set(owner: BaseModel, limit: str) -> bool:
 @contextmanager
 def lifted(owner: BaseModel, **limits: int) -> Iterator[None]:
     """Change limits for a block, without pydantic's taking them for set by the user."""
-    before = {name: getattr(owner, name) for name in limits}
-    vars(owner).update(limits)
+    before = {name: getattr(owner, name) for name in limits if hasattr(owner, name)}
+    vars(owner).update({name: limits[name] for name in before})
     try:
         yield
     finally:
@@ -42,7 +41,7 @@ def budget_from(target: Crew | Flow[Any] | Agent, *, kickoffs: int = 1) -> Budge
     return Budget(**limits)
 
 
-def _candidates(target: object) -> list[list[BaseAgent]]:
+def _candidates(target: object) -> list[list[Any]]:
     """For each task, the agents whose limits may apply to it."""
     if isinstance(target, Agent):
         return [[target]]

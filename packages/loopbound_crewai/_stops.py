@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from crewai.hooks.dispatch import HookAborted
+from traceback import walk_tb
 
 from loopbound import BudgetExceeded, current_run
-from loopbound.adapter import Halt, is_refusal
+from loopbound.adapter import Halt, find, is_refusal
+
+REFUSED = {"refused_by": "loopbound"}
+"""The `details` of the failure that stands in for a refused tool's result."""
+# A release without it tries a stopped task again, and is refused again.
+_Aborted = find("crewai.hooks.dispatch:HookAborted", type("Aborted", (Exception,), {}))
+_events = find("crewai.events.event_context")
 
 
 @contextmanager
@@ -16,11 +21,28 @@ def aborting(*also: type[Halt]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        if isinstance(error, HookAborted) or not is_refusal(error) or _is_of_an_inner_run(error):
+        if isinstance(error, _Aborted) or not is_refusal(error) or _is_of_an_inner_run(error):
             raise
-        raise HookAborted(str(error), source="loopbound") from error
+        raise _Aborted(str(error)) from error
+
+
+@contextmanager
+def tidy_events() -> Iterator[None]:
+    """Close the event scopes that a stop leaves open. At 100 of them, an older CrewAI refuses all work."""
+    parent = _events and _events.get_current_parent_id()
+    try:
+        yield
+    finally:
+        while _events and _events.get_current_parent_id() not in (parent, None):
+            _events.pop_event_scope()
 
 
 def _is_of_an_inner_run(error: BaseException) -> bool:
     run = current_run()
     return isinstance(error, BudgetExceeded) and run is not None and error.outcome.run_id != run.run_id
+
+
+def raised_by(error: BaseException | None, *packages: str) -> bool:
+    """Whether the code of these packages raised `error` itself. CrewAI's limits raise built-in exceptions."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)] if error else []
+    return bool(frames) and frames[-1].f_globals.get("__name__", "").startswith(packages)

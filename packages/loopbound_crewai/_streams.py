@@ -2,97 +2,78 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar
-
-from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
+from pkgutil import resolve_name
+from typing import Any
 
 from loopbound import BudgetExceeded
-from loopbound.adapter import Halt, interruptible, require, setting
-from loopbound_crewai._kickoff import Kickoff
+from loopbound.adapter import Halt, aeach_step, each_step, optional, require
+from loopbound_crewai._kickoff import Kickoff, moved
 from loopbound_crewai._stops import aborting
 
-T = TypeVar("T")
-_END: Any = object()
+_ITERATORS = ("_sync_iterator", "_async_iterator")
 
-READING: ContextVar["Reading | None"] = ContextVar("loopbound_crewai_reading", default=None)
-"""Set until CrewAI's own thread or task, which feeds the stream, calls the plain kickoff."""
+
+@optional("A reader who leaves a stream does not end its run")
+def check() -> None:
+    """Without these, the thread or task that feeds a stream opens the run."""
+    require(resolve_name("crewai.types.streaming:CrewStreamingOutput")(), *_ITERATORS)
 
 
 def streams_in(result: object) -> list[Any]:
     items = result if isinstance(result, list) else [result]
-    return [each for each in items if isinstance(each, StreamingOutputBase | StreamSessionBase)]
+    return [each for each in items if all(name in getattr(each, "__dict__", ()) for name in _ITERATORS)]
 
 
 class Reading:
     """Makes one run of the reading of a stream, or of all those from a `kickoff_for_each`."""
 
     def __init__(self, kickoff: Kickoff, streams: list[Any]) -> None:
-        self._kickoff = kickoff
-        self._unread = len(streams)
-        self._is_open = False
+        self._kickoff, self._unread, self._is_open = kickoff, len(streams), False
         self._results: list[object] = []
         for stream in streams:
-            require(stream, "_sync_iterator", "_async_iterator")
-            if stream._sync_iterator is not None:
-                stream._sync_iterator = self._chunks(stream._sync_iterator)
-            if stream._async_iterator is not None:
-                stream._async_iterator = self._achunks(stream._async_iterator)
+            stream._sync_iterator = stream._sync_iterator and self._chunks(stream._sync_iterator)
+            stream._async_iterator = stream._async_iterator and self._achunks(stream._async_iterator)
 
-    def feed(self, work: Callable[[], T]) -> T:
-        with setting(READING, None), aborting(Halt):
-            result = interruptible("The kickoff", lambda: self._kickoff.to_its_end(work))
-        self._results.append(result)
+    @contextmanager
+    def _feeding(self) -> Iterator[list[object]]:
+        with moved(reading=None), aborting(Halt):
+            yield self._results
+        self._kickoff.run.value = self._results[0] if len(self._results) == 1 else self._results
+
+    def feed(self, work: Callable[[], object]) -> object:
+        with self._feeding() as results:
+            results.append(result := self._kickoff.to_its_end(work))
         return result
 
-    async def afeed(self, work: Callable[[], Awaitable[T]]) -> T:
-        with setting(READING, None), aborting(Halt):
-            result = await self._kickoff.ato_its_end(work)
-        self._results.append(result)
+    async def afeed(self, work: Callable[[], Awaitable[object]]) -> object:
+        with self._feeding() as results:
+            results.append(result := await self._kickoff.ato_its_end(work))
         return result
-
-    def _value(self) -> object:
-        return self._results[0] if len(self._results) == 1 else self._results
 
     @contextmanager
     def _active(self) -> Iterator[None]:
-        with self._kickoff.active(), setting(READING, self):
+        with self._kickoff.active(), moved(reading=self):
             yield
 
+    # Closing a source waits for the crew. So the run is not given the source to close, and ends first.
     def _chunks(self, source: Generator[Any, None, None]) -> Generator[Any, None, None]:
         kickoff = self._kickoff
-        if kickoff.ended:
-            raise BudgetExceeded(kickoff.invocation.run.outcome)
+        if kickoff.has_ended:
+            raise BudgetExceeded(kickoff.run.outcome)
         if not self._is_open:
-            self._is_open = True
-            kickoff.invocation.open()
-        with closing(source):  # that waits for the crew, so a reader who leaves ends the run first
+            self._is_open = bool(kickoff.open())
+        with closing(source):
             try:
-                while (chunk := self._pull(source)) is not _END:
-                    yield chunk
+                yield from each_step((chunk for chunk in source), self._active)
             except BaseException as error:
                 kickoff.close(error=error)
                 raise
         self._unread -= 1
-        if not self._unread or kickoff.invocation.run.stop:
-            kickoff.close(self._value())
-
-    def _pull(self, source: Generator[Any, None, None]) -> Any:
-        with self._active():
-            return next(source, _END)
+        if not self._unread or kickoff.run.stop:
+            kickoff.close(kickoff.run.value)
 
     async def _achunks(self, source: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
-        kickoff = self._kickoff
-        await kickoff.invocation.aopen()
-        async with aclosing(source):
-            try:
-                while (chunk := await self._apull(source)) is not _END:
-                    yield chunk
-            except BaseException as error:
-                await kickoff.aclose(error=error)
-                raise
-        await kickoff.aclose(self._value())
-
-    async def _apull(self, source: AsyncGenerator[Any, None]) -> Any:
-        with self._active():
-            return await self._kickoff.invocation.until_deadline(anext(source, _END))
+        steps = aeach_step((chunk async for chunk in source), lambda: moved(reading=self))
+        async with aclosing(source), aclosing(self._kickoff.astream(steps)) as chunks:
+            async for chunk in chunks:
+                yield chunk

@@ -4,68 +4,95 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from pkgutil import resolve_name
 from typing import Any
 
-from crewai import Agent, Flow, Task, TaskOutput
-from crewai.agents import agent_executor, step_executor
-from crewai.agents.agent_executor import AgentExecutor
-from crewai.utilities.agent_utils import is_inside_event_loop
+from crewai import Agent, Flow, Task
 
-from loopbound import current_run
-from loopbound.adapter import Halt, labelled, patch, raise_if_stopped
-from loopbound_crewai._classes import Method
-from loopbound_crewai._kickoff import KICKOFFS, enforcing
+from loopbound.adapter import Halt, find, in_a_run, labelled, optional, patch, raise_if_stopped
+from loopbound_crewai._kickoff import PLACE, enforcing, is_in_a_loop
 from loopbound_crewai._native import is_set, lifted
-from loopbound_crewai._stops import aborting
+from loopbound_crewai._stops import aborting, raised_by
 
 
-def install() -> None:
-    patch(Task, "_execute_core", _task)  # execute_async reaches no public method on its thread
-    patch(Task, "aexecute_sync", _atask)
-    patch(Agent, "execute_task", _timed)
-    patch(Agent, "aexecute_task", _atimed)
-    patch(AgentExecutor, "invoke", _loop)
-    patch(AgentExecutor, "invoke_async", _aloop)
+@optional("A stop keeps no finished task, and usage is not split by task")
+def _tasks() -> None:
+    patch(Task, "execute_sync", in_a_run(_task))
+    patch(Task, "aexecute_sync", in_a_run(_atask))
+    patch(Task, "execute_async", in_a_run(_task_on_a_thread))
+
+
+@optional("An agent's own limits stay as they are, and a forced answer passes for a success")
+def _agents() -> None:
+    for module in filter(None, map(find, ("crewai.agents.agent_executor", "crewai.agents.step_executor"))):
+        if hasattr(module, "check_repeated_tool_call"):
+            patch(module, "check_repeated_tool_call", _repeated)
+    _around(Agent, ("execute_task", "aexecute_task"), _time_limit)
+    _around(resolve_name("crewai.agent.core:AgentExecutor"), ("invoke", "invoke_async"), _iteration_limit)
+    if older := find("crewai.agents.crew_agent_executor:CrewAgentExecutor"):
+        _around(older, ("invoke", "ainvoke"), _iteration_limit)
+
+
+@optional("A Flow's methods may start after a stop, and usage is not split by method")
+def _flows() -> None:
     patch(Flow, "_execute_method", _method)
-    for module in (agent_executor, step_executor):
-        patch(module, "check_repeated_tool_call", _repeated)
+
+
+HOOKS = (_tasks, _agents, _flows)
+
+
+def _around(owner: type, names: tuple[str, str], block: Any) -> None:
+    """In a run, put the calls of these methods inside `block(self)`."""
+
+    def call(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # In an event loop, an executor that is a Flow only returns the coroutine of its async method.
+        with nullcontext() if isinstance(self, Flow) and is_in_a_loop() else block(self):
+            return original(self, *args, **kwargs)
+
+    async def acall(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with block(self):
+            return await original(self, *args, **kwargs)
+
+    patch(owner, names[0], in_a_run(call))
+    patch(owner, names[1], in_a_run(acall))
 
 
 @contextmanager
-def _one_task(task: Task, agent: Any = None, *_: Any, **__: Any) -> Iterator[None]:
-    kickoffs, done = KICKOFFS.get(), Future[None]()
-    done.set_running_or_notify_cancel()
-    for kickoff in kickoffs:
-        kickoff.running.add(done)
-    try:
-        # Nothing wakes whoever waits for an async task that `Halt` has killed.
-        with aborting(Halt), labelled(getattr(agent or task.agent, "role", "")):
-            raise_if_stopped()
-            yield
-    finally:
-        done.set_result(None)
-        for kickoff in kickoffs:
-            kickoff.running.discard(done)
+def _starting(task: Task, agent: Any = None, *_: Any, **__: Any) -> Iterator[None]:
+    with aborting(Halt), labelled(getattr(agent or task.agent, "role", "")):
+        raise_if_stopped()
+        yield
 
 
-def _keep(output: TaskOutput) -> TaskOutput:
-    for kickoff in KICKOFFS.get():
-        kickoff.finished.append(output)
+def _follow(output: Future[Any]) -> Future[Any]:
+    for kickoff in PLACE.get().kickoffs:
+        kickoff.follow(output)
     return output
 
 
-def _task(original: Method, /, *args: Any, **kwargs: Any) -> Any:
-    if not current_run():
-        return original(*args, **kwargs)
-    with _one_task(*args, **kwargs):
-        return _keep(original(*args, **kwargs))
+def _task(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _starting(*args, **kwargs):
+        return _kept(original(*args, **kwargs))
 
 
-async def _atask(original: Method, /, *args: Any, **kwargs: Any) -> Any:
-    if not current_run():
-        return await original(*args, **kwargs)
-    with _one_task(*args, **kwargs):
-        return _keep(await original(*args, **kwargs))
+async def _atask(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    ended = _follow(Future())
+    try:
+        with _starting(*args, **kwargs):
+            return _kept(await original(*args, **kwargs))
+    finally:
+        ended.set_result(None)
+
+
+def _task_on_a_thread(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _starting(*args, **kwargs):
+        return _follow(original(*args, **kwargs))
+
+
+def _kept(output: Any) -> Any:
+    for kickoff in PLACE.get().kickoffs:
+        kickoff.finished.append(output)
+    return output
 
 
 @contextmanager
@@ -74,60 +101,40 @@ def _time_limit(agent: Agent) -> Iterator[None]:
     try:
         yield
     except TimeoutError as error:
-        if not ((kickoff := enforcing()) and "max_execution_time" in str(error)):
+        if not ((kickoff := enforcing()) and raised_by(error, "crewai.agent.")):
             raise
         seconds = agent.max_execution_time
         detail = f'Agent "{agent.role}" reached its max_execution_time of {seconds} s.'
-        kickoff.invocation.framework_limit(detail, seconds)
-        kickoff.invocation.run.cancel()
+        kickoff.framework_limit(detail, seconds)
+        kickoff.run.cancel()
         with aborting():
             raise_if_stopped()
         raise
 
 
-def _timed(original: Method, agent: Agent, /, *args: Any, **kwargs: Any) -> Any:
-    with _time_limit(agent):
-        return original(agent, *args, **kwargs)
-
-
-async def _atimed(original: Method, agent: Agent, /, *args: Any, **kwargs: Any) -> Any:
-    with _time_limit(agent):
-        return await original(agent, *args, **kwargs)
-
-
 @contextmanager
-def _iteration_limit(executor: AgentExecutor) -> Iterator[None]:
+def _iteration_limit(executor: Any) -> Iterator[None]:
     agent: Any = executor.agent
     kickoff, limit = enforcing(), executor.max_iter
     lifts = kickoff and not is_set(agent, "max_iter")
     room = lifted(executor, max_iter=sys.maxsize, max_method_calls=sys.maxsize) if lifts else nullcontext()
     with room, labelled(agent.role):
         yield
-    if kickoff and not lifts and executor.state.iterations >= limit:
+    # The older executor, which is no Flow, counts the answer as a turn too.
+    turns = executor.state.iterations if isinstance(executor, Flow) else executor.iterations - 1
+    if kickoff and not lifts and turns >= limit:
         detail = f'Agent "{agent.role}" reached its max_iter of {limit}, and CrewAI forced an answer from it.'
-        kickoff.invocation.framework_limit(detail, limit)
+        kickoff.framework_limit(detail, limit)
 
 
-def _loop(original: Method, executor: AgentExecutor, /, *args: Any, **kwargs: Any) -> Any:
-    if not current_run() or is_inside_event_loop():  # there it returns invoke_async's coroutine
-        return original(executor, *args, **kwargs)
-    with _iteration_limit(executor):
-        return original(executor, *args, **kwargs)
-
-
-async def _aloop(original: Method, executor: AgentExecutor, /, *args: Any, **kwargs: Any) -> Any:
-    with _iteration_limit(executor) if current_run() else nullcontext():
-        return await original(executor, *args, **kwargs)
-
-
-async def _method(original: Method, flow: Flow[Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if not any(kickoff.target is flow for kickoff in KICKOFFS.get()):
+async def _method(original: Any, flow: Flow[Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not any(kickoff.target is flow for kickoff in PLACE.get().kickoffs):
         return await original(flow, name, *args, **kwargs)
     raise_if_stopped()
     with labelled(str(name)):
         return await original(flow, name, *args, **kwargs)
 
 
-def _repeated(original: Method, /, *args: Any, **kwargs: Any) -> Any:
+def _repeated(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """CrewAI's fixed rule would force an answer on a polling tool. The budget's `repeats` takes its place."""
     return "" if enforcing() else original(*args, **kwargs)

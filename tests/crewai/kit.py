@@ -1,12 +1,26 @@
 """Small crews on the scripted provider."""
 
 import time
+from pkgutil import resolve_name
 
 import pytest
 from crewai import LLM, Agent, Crew, Task
 from crewai.tools import tool
 
 from loopbound import BudgetExceeded
+
+OLDER_EXECUTOR = Agent.model_fields["executor_class"].default.__name__ == "CrewAgentExecutor"
+starts_afresh = pytest.mark.skipif(
+    OLDER_EXECUTOR, reason="this release of CrewAI keeps an agent's messages and turns from task to task"
+)
+
+
+def needs(name):
+    """The object of that name, such as "crewai:Crew". The test is skipped on a release that lacks it."""
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError):
+        pytest.skip(f"this release of CrewAI has no {name}")
 
 
 @tool

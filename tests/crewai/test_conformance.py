@@ -10,6 +10,8 @@ class OneTaskCrew:
     def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
         llm = kit.llm(model=f"openai/{model}", base_url=base_url)
         agent = kit.agent(llm=llm, tools=[tool(each) for each in tools])
+        for each in agent.tools:
+            each.cache_function = lambda *_: False  # older releases cache every result, also of a poll
         self.crew, self.stream = kit.crew(kit.task("{prompt}", agent), stream=stream), stream
         if adapter:
             adapter.attach(self.crew)

@@ -4,14 +4,11 @@ import subprocess
 import sys
 
 import pytest
-from crewai import Agent, BaseLLM, Crew, Flow, Task
-from crewai.agents import agent_executor
-from crewai.flow.runtime import Flow as RuntimeFlow
+from crewai import Agent, Crew, Flow
 from crewai.tools import BaseTool, tool
 
 import loopbound
 from loopbound import Budget
-from loopbound.adapter import HookMissing
 from loopbound.testing import finishes
 from loopbound_crewai import BudgetCallback, _calls
 from tests.crewai.kit import agent, crew, task
@@ -44,24 +41,6 @@ def test_a_bug_in_the_adapter_runs_no_tool(provider, monkeypatch):
     assert "a bug in the adapter" in provider.requests[1].tool_results[0]
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"),
-    [
-        (Crew, "akickoff"),
-        (RuntimeFlow, "_execute_method"),
-        (Task, "_execute_core"),
-        (BaseLLM, "_track_token_usage_internal"),
-        (BaseTool, "run"),
-        (agent_executor, "check_repeated_tool_call"),
-    ],
-)
-def test_a_method_that_has_moved_is_a_clear_error(monkeypatch, owner, name):
-    loopbound.unpatch()
-    monkeypatch.delattr(owner, name)
-    with pytest.raises(HookMissing, match=name):
-        BudgetCallback(Budget())
-
-
 def test_the_patches_can_be_taken_out():
     loopbound.unpatch()
     before = Crew.kickoff, Agent.execute_task, BaseTool.run
@@ -92,8 +71,8 @@ def test_what_cannot_be_bounded_is_refused(provider):
     ],
 )
 def test_passing_it_as_one_of_crewais_callbacks_is_an_error(provider, place):
-    with pytest.raises(ValueError, match="callable"):
-        place(BudgetCallback(Budget()))
+    with pytest.raises((ValueError, TypeError), match="callable"):
+        place(BudgetCallback(Budget())).kickoff()
 
 
 def test_importing_it_without_crewai_names_the_extra():

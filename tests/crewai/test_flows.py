@@ -14,7 +14,7 @@ from crewai.flow.persistence import SQLiteFlowPersistence
 from loopbound import Budget, current_run
 from loopbound.testing import never_finishes
 from loopbound_crewai import BudgetCallback
-from tests.crewai.kit import crew, finished, llm, stopped, task
+from tests.crewai.kit import crew, finished, llm, needs, stopped, task
 
 
 class Article(Flow):
@@ -55,14 +55,14 @@ class Reviewed(Flow):
 
 
 async def aread(flow):
-    return [frame async for frame in flow.astream()]
+    return [frame async for frame in needs("crewai:Flow.astream")(flow)]
 
 
 FORMS = {
     "kickoff": lambda flow: flow.kickoff(),
     "kickoff_async": lambda flow: asyncio.run(flow.kickoff_async()),
     "akickoff": lambda flow: asyncio.run(flow.akickoff()),
-    "stream_events": lambda flow: list(flow.stream_events()),
+    "stream_events": lambda flow: list(needs("crewai:Flow.stream_events")(flow)),
     "astream": lambda flow: asyncio.run(aread(flow)),
     "stream=True": lambda flow: list(flow.kickoff()),
 }
@@ -157,8 +157,20 @@ def test_the_deadline_ends_a_hung_method(provider, form):
 
 
 def test_max_method_calls_gives_way_unless_it_is_set(provider):
+    if not hasattr(Cycle(), "max_method_calls"):
+        pytest.skip("this release of CrewAI keeps max_method_calls private")
     flow = BudgetCallback(Budget(model_calls=120)).attach(Cycle(suppress_flow_events=True))
     assert flow.kickoff({"until": 110}) == "done"
+
+
+def test_max_method_calls_is_a_stop_but_a_methods_own_recursion_is_not(provider):
+    class Bottomless(Flow):
+        @start()
+        def descend(self):
+            raise RecursionError("It has been called 3 times in this flow execution.")
+
+    with pytest.raises(RecursionError):
+        BudgetCallback(Budget()).attach(Bottomless()).kickoff()
     limited = BudgetCallback(Budget()).attach(Cycle(max_method_calls=3))
     assert stopped(provider, lambda: limited.kickoff({"until": 110})).stop.bound == "framework_limit"
 
@@ -176,7 +188,8 @@ def test_human_feedback_pauses_the_run_and_resuming_continues_it(provider, tmp_p
     time.sleep(0.3)
     flow = second.attach(Reviewed.from_pending(pending.context.flow_id, saved))
     if calls == 3:
-        assert len(flow.resume("Fine.")) == 2
+        flow.resume("Fine.")
+        assert len(flow.method_outputs[-1]) == 2
     else:
         stopped(provider, lambda: asyncio.run(flow.resume_async("Fine.")))
     assert (second.outcome.run_id, second.outcome.usage.model_calls) == (first.outcome.run_id, calls)

@@ -6,13 +6,14 @@ import itertools
 import time
 
 import pytest
-from crewai import CheckpointConfig, Crew
+from crewai import Crew
 from crewai.events import crewai_event_bus
+from crewai.events.event_context import get_current_parent_id
 
 from loopbound import Budget, BudgetExceeded, current_run
 from loopbound.testing import Reply, answers, finishes, never_finishes
 from loopbound_crewai import BudgetCallback
-from tests.crewai.kit import agent, crew, finished, llm, stopped, task
+from tests.crewai.kit import agent, crew, finished, llm, needs, stopped, task
 
 THREE = [{"topic": n} for n in range(3)]
 
@@ -70,7 +71,7 @@ def test_every_kickoff_of_a_crew_is_one_run(provider, form, stream):
     assert len({event.run_id for event in events}) == 1
 
     provider.reset()
-    provider.script = finishes(after=2)
+    provider.script = never_finishes()
     assert stopped(provider, lambda: start(bounded)).stop.bound == "model_calls"
     assert provider.bill.calls == calls
     assert current_run() is None
@@ -118,6 +119,7 @@ def test_a_kickoff_from_a_checkpoint_is_bounded(provider, tmp_path):
     def two_tasks(**options):
         return crew(task("First.", agent("a", tools=[])), task("Second.", agent("b", tools=[])), **options)
 
+    CheckpointConfig = needs("crewai:CheckpointConfig")
     crewai_event_bus.reset_runtime_state()  # it holds earlier tests' agents, whose tools cannot be saved
     BudgetCallback(Budget()).attach(two_tasks(checkpoint=CheckpointConfig(location=str(tmp_path)))).kickoff()
     crewai_event_bus.flush()
@@ -182,6 +184,7 @@ def test_a_stream_is_not_started_until_it_is_read_and_leaves_no_run_in_the_reade
 
 
 def test_a_reader_who_leaves_a_stream_cancels_the_run(provider):
+    needs("crewai.types.streaming:CrewStreamingOutput.close")
     provider.script = never_finishes()
     callback = BudgetCallback(Budget(model_calls=200))
     stream = callback.attach(crew(stream=True)).kickoff()
@@ -198,3 +201,9 @@ def test_the_streams_after_a_stopped_one_raise_too(provider):
         with pytest.raises(BudgetExceeded):
             list(stream)
     assert provider.bill.calls == 2
+
+
+def test_a_stop_leaves_none_of_crewais_event_scopes_open(provider):
+    before = get_current_parent_id()
+    stopped(provider, BudgetCallback(Budget(model_calls=0)).attach(crew()).kickoff)
+    assert get_current_parent_id() == before

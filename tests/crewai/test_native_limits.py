@@ -1,15 +1,16 @@
 """CrewAI's own limits stay in force where the user set them, and give way where not."""
 
 import asyncio
+import inspect
 import time
 
 import pytest
-from crewai import Crew, Process, Task
+from crewai import Agent, Crew, Process, Task
 
 from loopbound import Budget
 from loopbound.testing import finishes, hangs, never_finishes, repeats
 from loopbound_crewai import BudgetCallback, budget_from
-from tests.crewai.kit import agent, crew, finished, llm, stopped, task
+from tests.crewai.kit import agent, crew, finished, llm, starts_afresh, stopped, task
 
 both_ways = pytest.mark.parametrize(
     "start", [lambda it: it.kickoff(), lambda it: asyncio.run(it.akickoff())], ids=["sync", "async"]
@@ -52,6 +53,7 @@ def test_the_default_max_iter_gives_way_in_the_copies_of_for_each(provider):
     assert (output.raw, provider.bill.calls) == ("Done.", 28)
 
 
+@starts_afresh
 def test_the_default_max_iter_is_back_once_the_run_is_over(provider):
     researcher = agent()
     BudgetCallback(Budget()).attach(crew(task(by=researcher))).kickoff()
@@ -71,6 +73,8 @@ def test_shadow_mode_leaves_crewais_own_endings_as_they_are(provider):
 @both_ways
 @pytest.mark.parametrize("script", [never_finishes, hangs])
 def test_nothing_is_spent_after_max_execution_time(provider, start, script):
+    if "shutdown(wait=False" not in inspect.getsource(Agent):
+        pytest.skip("this release of CrewAI reports max_execution_time only once the agent has finished")
     provider.script = script()
     budget = Budget(model_calls=None, tokens=None, usd=None)
     bounded = BudgetCallback(budget).attach(crew(task(by=agent(max_execution_time=1))))
@@ -86,6 +90,7 @@ def test_nothing_is_spent_after_max_execution_time(provider, start, script):
     assert outcome.usage.seconds < 8
 
 
+@starts_afresh
 def test_with_no_budget_max_iter_is_the_real_limit(provider):
     provider.script = finishes(after=1)
     failing = task(by=agent(max_iter=5), guardrail=lambda output: (False, "Try again."))

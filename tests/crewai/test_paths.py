@@ -6,15 +6,13 @@ import json
 
 import openai
 import pytest
-from crewai import BaseLLM, PlanningConfig
-from crewai.hooks.dispatch import InterceptionPoint, clear_all, scoped_hooks
+from crewai import BaseLLM
 from crewai.tools import BaseTool, tool
-from crewai.tools.tool_failure import ToolFailure
 
 from loopbound import Breaker, Budget, ToolRule
-from loopbound.testing import Reply, finishes, never_finishes, never_parses
+from loopbound.testing import Reply, ToolCall, finishes, never_finishes, never_parses
 from loopbound_crewai import BudgetCallback
-from tests.crewai.kit import agent, crew, llm, stopped, task
+from tests.crewai.kit import agent, crew, llm, needs, stopped, task
 
 
 def fake_model():
@@ -69,8 +67,10 @@ def test_a_tool_cap_holds_for_a_model_that_calls_tools_in_text(provider):
     ids=["anthropic", "responses"],
 )
 def test_other_apis_are_bounded(provider, options):
-    provider.script = never_finishes()
-    bounded = BudgetCallback(Budget(model_calls=3)).attach(crew(task(by=agent(llm=llm(**options)))))
+    provider.script, model = never_finishes(), llm(**options)
+    bounded = BudgetCallback(Budget(model_calls=3)).attach(
+        crew(*[task(by=agent(llm=model)) for _ in range(4)])
+    )
     outcome = stopped(provider, bounded.kickoff)
     assert (provider.bill.calls, outcome.usage.usd) == (3, provider.bill.usd)
 
@@ -89,7 +89,7 @@ def test_the_steps_of_an_agents_plan_are_bounded(provider):
     steps = [{"step_number": n, "description": f"Search {n}.", "depends_on": []} for n in (1, 2)]
     plan = json.dumps({"plan": "Search twice.", "steps": steps, "ready": True})
     provider.script = lambda request: never_finishes()(request) if "search" in request.tools else plan
-    planner = agent(planning_config=PlanningConfig())
+    planner = agent(planning_config=needs("crewai:PlanningConfig")())
     outcome = stopped(provider, BudgetCallback(Budget(model_calls=6)).attach(crew(task(by=planner))).kickoff)
     assert (provider.bill.calls, outcome.stop.bound) == (6, "model_calls")
     assert outcome.usage.tool_calls
@@ -124,18 +124,15 @@ def test_the_users_callbacks_and_hooks_still_run(provider):
     def note(name):
         return lambda value: seen.append(name) or (value if name in ("before", "after") else None)
 
-    points = (
-        InterceptionPoint.PRE_MODEL_CALL,
-        InterceptionPoint.PRE_TOOL_CALL,
-        InterceptionPoint.POST_TOOL_CALL,
-    )
+    hooks = needs("crewai.hooks.dispatch")
+    points = [hooks.InterceptionPoint[name] for name in ("PRE_MODEL_CALL", "PRE_TOOL_CALL", "POST_TOOL_CALL")]
     noisy = crew(
         task(by=agent(step_callback=note("step")), callback=note("task")),
         task_callback=note("any task"),
         before_kickoff_callbacks=[note("before")],
         after_kickoff_callbacks=[note("after")],
     )
-    with scoped_hooks({point: [note(point.value)] for point in points}):
+    with hooks.scoped_hooks({point: [note(point.value)] for point in points}):
         noisy.kickoff()
         without, seen[:] = list(seen), []
         BudgetCallback(Budget(seconds=60)).attach(noisy).kickoff()
@@ -146,8 +143,9 @@ def test_the_users_callbacks_and_hooks_still_run(provider):
 def test_clearing_or_hiding_crewais_hooks_does_not_lift_the_bounds(provider):
     provider.script = never_finishes()
     bounded = BudgetCallback(Budget(tool_calls=2)).attach(crew())
-    clear_all()
-    with scoped_hooks():
+    hooks = needs("crewai.hooks.dispatch")
+    hooks.clear_all()
+    with hooks.scoped_hooks():
         assert stopped(provider, bounded.kickoff).stop.bound == "tool_calls"
     assert provider.bill.calls == 3
 
@@ -175,6 +173,8 @@ def test_a_tool_class_that_overrides_run_counts_once_under_the_name_the_model_se
 
 
 def test_a_tool_failure_counts_as_an_error(provider):
+    ToolFailure = needs("crewai.tools.tool_failure:ToolFailure")
+
     @tool
     def search(query: str) -> ToolFailure:
         """Search for something."""
@@ -203,12 +203,12 @@ def test_a_wrap_up_that_a_guardrail_rejects_is_still_a_stop(provider, owner):
 
 
 def test_a_refusal_is_not_cached_as_the_tools_result(provider):
-    provider.script = finishes(after=1)
+    provider.script = [Reply(calls=[ToolCall("search", {"query": "tides"})]), "Done."]
     cached = crew(cache=True)
     stopped(provider, BudgetCallback(Budget(tool_calls=0)).attach(cached).kickoff)
     provider.reset()
     BudgetCallback(Budget()).attach(cached).kickoff()
-    assert provider.requests[-1].tool_results[0].startswith("found ")
+    assert provider.requests[-1].tool_results[-1].startswith("found ")
 
 
 def test_a_callbacks_own_exception_passes_through(provider):

@@ -2,11 +2,13 @@ import pytest
 
 from benchmarks.runaways.crewai import SCENARIOS
 from loopbound import Budget
-from tests.crewai.kit import stopped
+from tests.crewai.kit import OLDER_EXECUTOR, stopped
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_budget_of_ten_is_a_bill_of_ten(provider, name):
+    if name == "always 429" and OLDER_EXECUTOR:
+        pytest.skip("this release of CrewAI gives up after nine requests")
     outcome = stopped(provider, lambda: SCENARIOS[name](provider, Budget(model_calls=10, repeats=None)))
     assert (provider.bill.calls, outcome.usage.model_calls) == (10, 10)
     assert (outcome.status, outcome.stop.bound) == ("incomplete", "model_calls")

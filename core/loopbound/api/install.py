@@ -1,8 +1,11 @@
 """The patches that the core itself needs, and what a run is told of a hook that is missing."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from loopbound.admission.refusal import Halt
@@ -14,6 +17,7 @@ from loopbound.state.scope import call_within, current
 from loopbound.transports import clients, httpx, strict
 
 _CREWAI = "crewai.task"
+_CREWAI_WORKERS = (_CREWAI, "crewai.crew", "crewai.flow.")  # its other threads outlive a kickoff
 _said_aloud: set[str] = set()
 
 
@@ -62,7 +66,16 @@ def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **k
 
 @optional("A crew may wait for ever for an async task that ignores a stop")
 def _crewai() -> None:
+    if not hasattr(sys.modules[_CREWAI], "contextvars"):
+        patch(threading.Thread, "__init__", _new_thread)
     patch(sys.modules[_CREWAI].Task, "_execute_task_async", _wake_the_crew)
+
+
+def _new_thread(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """CrewAI 1.10 starts async tasks and streams on bare threads, where they would spend outside the run."""
+    if current() and str(getattr(kwargs.get("target"), "__module__", "")).startswith(_CREWAI_WORKERS):
+        kwargs["target"] = partial(copy_context().run, kwargs["target"])
+    original(*args, **kwargs)
 
 
 def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
