@@ -26,7 +26,7 @@ def serve(pipe: Connection) -> None:
 
     def script(request: Request) -> Reply:
         if request.stream:
-            return Reply("word " * 2000, chunks=2000)
+            return Reply("".join(f"{n:04} " for n in range(2000)), chunks=2000)
         return Reply(f"Answer {request.number}.")
 
     with Provider(script, cutoff=10**9) as provider:

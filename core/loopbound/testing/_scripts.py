@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from ._prompt import BYTES_PER_TOKEN, count_tokens
 from ._schema import sample
@@ -53,7 +54,7 @@ def verbose(tokens: int | None = None) -> ScriptFunction:
         wanted = max(request.max_output, request.cap or 0) if tokens is None else tokens
         step = _step(request)
         room = wanted - sum(count_tokens(call.name + json.dumps(call.arguments)) for call in step.calls)
-        text = f"Step {request.number}: " + "and so on " * wanted
+        text = f"Step {request.number}: " + _filler(wanted)
         return Reply(text[: max(room, 0) * BYTES_PER_TOKEN], step.calls, output_tokens=wanted)
 
     return script
@@ -90,6 +91,12 @@ def fails(status: int = 500, *, retry_after: float = 0.001) -> ScriptFunction:
 def no_usage() -> ScriptFunction:
     """Never finish, and never report usage. The bill still counts it."""
     return lambda request: replace(_step(request), usage=False)
+
+
+@lru_cache(8)
+def _filler(tokens: int) -> str:
+    """At least this many tokens. It counts, since a stream that repeats itself is stopped as a loop."""
+    return "".join(f"and so on {n} " for n in range(tokens // 2))
 
 
 def _step(request: Request, calls: int = 1) -> Reply:
