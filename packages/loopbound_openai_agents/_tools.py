@@ -16,6 +16,7 @@ from typing import Any
 
 import agents.tool
 from agents import FunctionTool, FunctionToolResult, RunContextWrapper, ToolApprovalItem
+from agents.agent_tool_state import peek_agent_tool_run_result
 from agents.run_internal import tool_execution
 from agents.tool import ToolOriginType, get_function_tool_origin
 
@@ -106,7 +107,9 @@ async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **option
         call.began = True
         with setting(_CALL, call):
             call.result = await original(batch, **options)
-        if not state.in_post_invoke_phase:  # a guardrail rejected it, or an agent inside it has paused
+        inner = peek_agent_tool_run_result(state.tool_run.tool_call, scope_id=batch.tool_state_scope_id)
+        # A guardrail rejected the call, or an agent inside it has paused.
+        if not state.in_post_invoke_phase or getattr(inner, "interruptions", None):
             call.error = NotRun()
         elif id(state.tool_run) in not_output:
             call.error = call.error or Failed(call.result)
