@@ -23,13 +23,11 @@ class Chat:
         """The participants and managers whose work was refused or interrupted."""
         self.manager: Any = None
         self.limit: _limits.Limit | None = None
-        self._has_ended = False
 
-    def note_ending(self) -> None:
-        """Note whether a limit of AutoGen's is ending the team. Each ending resets the condition."""
-        if self._has_ended:
+    def note_ending(self, being_reset: object) -> None:
+        """Note whether a limit of AutoGen's is ending the team. Each ending resets the team's condition."""
+        if not any(being_reset is each for each in _limits.parts(self.team)):
             return
-        self._has_ended = True
         if conditions := _limits.fired(self.team):
             self.limit = _limits.as_limit(conditions)
         elif self.manager and self.manager._current_turn >= (self.manager._max_turns or float("inf")):

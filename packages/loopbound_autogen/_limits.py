@@ -38,7 +38,7 @@ def budget_from(source: BaseGroupChat | TerminationCondition, **fields: Any) -> 
     if not isinstance(source, BaseGroupChat):
         raise TypeError(f"budget_from takes a team or a termination condition, not {type(source).__name__}.")
     turns = None if has_default_turns(source) else getattr(source, "_max_turns", None)
-    found = [*map(_limits, _parts(source)), {"model_calls": turns} if turns else {}]
+    found = [*map(_limits, parts(source)), {"model_calls": turns} if turns else {}]
     return Budget(**_lowest(found) | fields)
 
 
@@ -49,7 +49,7 @@ def _limits(condition: TerminationCondition) -> dict[str, Any]:
             return {bound: config[name] for bound, name in names.items() if config.get(name) is not None}
     if not isinstance(condition, OrTerminationCondition | AndTerminationCondition):
         return {}
-    found = [_limits(part) for part in _parts(condition) if not isinstance(part, Adapter)]
+    found = [_limits(part) for part in parts(condition) if not isinstance(part, Adapter)]
     if isinstance(condition, OrTerminationCondition):
         return _lowest(found)
     # Under &, a limit ends nothing until all the other parts agree.
@@ -61,7 +61,7 @@ def _lowest(found: list[dict[str, Any]]) -> dict[str, Any]:
     return {bound: min(each[bound] for each in found if bound in each) for part in found for bound in part}
 
 
-def _parts(holder: BaseGroupChat | TerminationCondition) -> Iterator[TerminationCondition]:
+def parts(holder: BaseGroupChat | TerminationCondition) -> Iterator[TerminationCondition]:
     """The conditions that a team or a joined condition holds."""
     for value in vars(holder).values():
         for each in value if isinstance(value, list | tuple) else (value,):
@@ -72,11 +72,11 @@ def _parts(holder: BaseGroupChat | TerminationCondition) -> Iterator[Termination
 def adapters_in(team: BaseGroupChat) -> list[Adapter]:
     """Each BudgetTermination in the team's condition, once."""
     found: dict[int, TerminationCondition] = {}
-    pending = list(_parts(team))
+    pending = list(parts(team))
     while pending:
         if id(each := pending.pop()) not in found:
             found[id(each)] = each
-            pending += _parts(each)
+            pending += parts(each)
     return [each for each in found.values() if isinstance(each, Adapter)]
 
 
@@ -85,7 +85,7 @@ def fired(holder: BaseGroupChat | TerminationCondition) -> list[TerminationCondi
     if isinstance(holder, TerminationCondition) and not holder.terminated:
         return []
     if isinstance(holder, BaseGroupChat | OrTerminationCondition | AndTerminationCondition):
-        return [each for part in _parts(holder) for each in fired(part)]
+        return [each for part in parts(holder) for each in fired(part)]
     return [holder]
 
 

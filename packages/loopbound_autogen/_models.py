@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from typing import Any, cast
+from typing import Any
 
 from autogen_core.models import ChatCompletionClient, CreateResult
 
 from loopbound import current_run
-from loopbound.adapter import ModelStep, is_refusal, patch_family, raise_if_stopped
+from loopbound.adapter import ModelStep, aeach_step, is_refusal, patch_family, raise_if_stopped
 
 
 def install() -> None:
@@ -44,13 +44,7 @@ def _create_stream(
                 await _settle_if_cached(step, client, chunk)
                 yield chunk
 
-    async def counted() -> AsyncIterator[Any]:
-        with _stop_first():
-            async with aclosing(cast(AsyncGenerator[Any, None], step.astream(chunks(), _reply))) as stream:
-                async for chunk in stream:
-                    yield chunk
-
-    return counted()
+    return aeach_step(step.astream(chunks(), _reply), _stop_first)
 
 
 @contextmanager

@@ -18,6 +18,8 @@ from loopbound_autogen import _limits, _optional
 from loopbound_autogen._chat import CHAT, CHATS, Chat
 from loopbound_autogen._relay import Emit, relay
 
+Stream = AsyncGenerator[Any, None]
+
 _pause_keys: WeakKeyDictionary[BaseGroupChat, dict[int, str]] = WeakKeyDictionary()
 """What `team.run()` with no task resumes: a key for each of the team's budgets that is paused."""
 
@@ -40,26 +42,18 @@ def install() -> None:
 
 async def _reset(original: Callable[..., Awaitable[None]], condition: object, /) -> None:
     if chat := CHAT.get():
-        chat.note_ending()
+        chat.note_ending(condition)
     await original(condition)
 
 
-def _run_stream(
-    original: Callable[..., AsyncGenerator[Any, None]], team: BaseGroupChat, /, **options: Any
-) -> AsyncGenerator[Any, None]:
-    async def stream() -> AsyncGenerator[Any, None]:  # it joins the run that is open at its first step
-        adapters = _limits.adapters_in(team)
-        is_bounded = adapters or current_run()
-        messages = (
-            relay(_TeamRun(team, adapters, options, original).run)
-            if is_bounded
-            else original(team, **options)
-        )
-        async with aclosing(messages):
-            async for message in messages:
-                yield message
-
-    return stream()
+async def _run_stream(original: Callable[..., Stream], team: BaseGroupChat, /, **options: Any) -> Stream:
+    if (adapters := _limits.adapters_in(team)) or current_run():
+        stream = relay(_TeamRun(team, adapters, options, original).run)
+    else:
+        stream = original(team, **options)
+    async with aclosing(stream):
+        async for message in stream:
+            yield message
 
 
 class _TeamInvocation(Invocation):
@@ -71,13 +65,7 @@ class _TeamInvocation(Invocation):
 class _TeamRun:
     """One call of `run_stream`. A team with no BudgetTermination joins the run that it is in."""
 
-    def __init__(
-        self,
-        team: BaseGroupChat,
-        adapters: list[Adapter],
-        options: dict[str, Any],
-        original: Callable[..., AsyncGenerator[Any, None]],
-    ) -> None:
+    def __init__(self, team: BaseGroupChat, adapters: list[Adapter], options: Any, original: Any) -> None:
         self._team, self._adapters = team, adapters
         self._call = TeamCall(team, options.get("task"))
         self._token: CancellationToken = options.get("cancellation_token") or CancellationToken()
@@ -151,7 +139,7 @@ class _TeamRun:
             await asyncio.gather(reading, return_exceptions=True)
             raise
         except RuntimeError:
-            if not _optional.turns():  # a refused turn has then failed the team
+            if not _optional.TURNS():  # a refused turn has then failed the team
                 raise_if_stopped()
             raise
         finally:

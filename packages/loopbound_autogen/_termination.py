@@ -1,15 +1,15 @@
 """The termination condition that users add."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self, Unpack
 
 from autogen_agentchat.base import TerminatedException, TerminationCondition
 from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage, StopMessage
 from autogen_core import Component, MessageHandlerContext
 
-from loopbound import Budget, Cap, Decision
-from loopbound.adapter import Adapter, once
+from loopbound import Budget
+from loopbound.adapter import Adapter, AdapterOptions, once
 from loopbound_autogen._chat import CHAT, Chat
 from loopbound_autogen._config import BudgetTerminationConfig, dump, load
 from loopbound_autogen._teams import install
@@ -19,27 +19,15 @@ class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminati
     """Ends a team's run at a loopbound budget, inside a turn as well as between turns.
 
     Each `run` or `run_stream` of a team is a new run, so teams can share one of these. With no budget
-    it joins the run that is open, or else makes the team's own limits real. The options are values, or
-    functions of an object that has the `team` and its `task`.
+    it joins the run that is open, or else makes the team's own limits real. `tenant`, `caps`, `run_id`,
+    `task` and `decision` are values, or functions of an object that has the `team` and its `task`.
     """
 
     component_config_schema = BudgetTerminationConfig
     component_provider_override = "loopbound_autogen.BudgetTermination"
 
-    def __init__(
-        self,
-        budget: Budget | None = None,
-        *,
-        tenant: str | Callable[[Any], str | None] | None = None,
-        caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
-        run_id: str | Callable[[Any], str | None] | None = None,
-        task: str | Callable[[Any], str | None] | None = None,
-        decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
-    ) -> None:
-        caps = caps if callable(caps) else [caps] if isinstance(caps, Cap) else list(caps)
-        self._given: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
-        self._given["decision"] = decision
-        super().__init__(budget, **self._given)
+    def __init__(self, budget: Budget | None = None, **options: Unpack[AdapterOptions]) -> None:
+        super().__init__(budget, **options)
         once(install)
 
     @property
@@ -57,7 +45,7 @@ class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminati
 
     async def reset(self) -> None:
         if chat := CHAT.get():
-            chat.note_ending()
+            chat.note_ending(self)
             chat.fired.discard(self)
 
     def _chat(self) -> Chat:
@@ -71,7 +59,7 @@ class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminati
         )
 
     def _to_config(self) -> BudgetTerminationConfig:
-        return dump(self.budget, self._given)
+        return dump(self.budget, self._options)
 
     @classmethod
     def _from_config(cls, config: BudgetTerminationConfig) -> Self:

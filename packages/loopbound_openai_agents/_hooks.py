@@ -1,46 +1,40 @@
 """The object that a user passes to the runner."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from agents import Agent, AgentHookContext, ModelResponse, RunContextWrapper, Tool, UserError
 from agents.lifecycle import RunHooksBase
 
-from loopbound import Budget, Cap, Decision
-from loopbound.adapter import Adapter, once
+from loopbound import Budget, Decision
+from loopbound.adapter import Adapter, AdapterOptions, once
 from loopbound_openai_agents import _max_turns, _pauses, _runner
 from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
 
 Context = RunContextWrapper[Any]
+Hooks = RunHooksBase[Any, Agent[Any]]
 
 
-class BudgetHooks(RunHooksBase[Any, Agent[Any]], Adapter):
+class BudgetHooks(Hooks, Adapter):
     """Put each `Runner.run`, `run_sync` or `run_streamed` that is given these hooks under `budget`.
 
-    `hooks` are your own run hooks, which are still called. The other options are values, or functions
-    of the runner's call, which has `.agent`, `.input` and `.context`.
+    `hooks` are your own run hooks, which are still called. `tenant`, `caps`, `run_id`, `task` and `decision`
+    are values, or functions of the runner's call, which has `.agent`, `.input` and `.context`.
     """
 
     def __init__(
-        self,
-        budget: Budget | None = None,
-        *,
-        hooks: RunHooksBase[Any, Agent[Any]] | None = None,
-        tenant: str | Callable[[Any], str | None] | None = None,
-        caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
-        run_id: str | Callable[[Any], str | None] | None = None,
-        task: str | Callable[[Any], str | None] | None = None,
-        decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
+        self, budget: Budget | None = None, *, hooks: Hooks | None = None, **options: Unpack[AdapterOptions]
     ) -> None:
         if hooks is not None and not isinstance(hooks, RunHooksBase):
             raise TypeError(f"hooks must be RunHooks, not {type(hooks).__name__}.")
+        decision = options.get("decision")
 
         def decide(call: RunnerCall) -> Decision | bool | None:
             given = decision(call) if callable(decision) else decision
             return _pauses.decision_in(call.input) if given is None else given
 
-        Adapter.__init__(self, budget, tenant=tenant, caps=caps, run_id=run_id, task=task, decision=decide)
-        self._hooks: RunHooksBase[Any, Agent[Any]] = RunHooksBase() if hooks is None else hooks
+        options["decision"] = decide
+        Adapter.__init__(self, budget, **options)
+        self._hooks: Hooks = RunHooksBase() if hooks is None else hooks
         once(_runner.install)  # the runner has to notice these hooks before it calls any of them
 
     def _frame(self) -> Frame:

@@ -1,14 +1,14 @@
 """Put each model call through the run, so that a model that sends no request is counted too."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
-from typing import Any, cast
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, nullcontext
+from typing import Any
 
 from agents import Agent, Model, ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
 from agents.run_internal import run_loop
 
 from loopbound import current_run
-from loopbound.adapter import ModelStep, is_refusal, labelled, patch
+from loopbound.adapter import ModelStep, aeach_step, is_refusal, labelled, patch
 from loopbound_openai_agents._errors import refusals_for_the_runner
 from loopbound_openai_agents._frame import FRAME, Frame
 
@@ -57,21 +57,14 @@ class _CountedModel:
             await self._step(args, kwargs).acall(ask)
         return responses[0]
 
-    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async def events() -> AsyncIterator[Any]:  # a model may begin its work when it is called
-            stream = self._model.stream_response(*args, **kwargs)
-            try:
+            stream = aeach_step(self._model.stream_response(*args, **kwargs), nullcontext)
+            async with aclosing(stream):
                 async for event in stream:
                     yield event
-            finally:
-                if hasattr(stream, "aclose"):
-                    await stream.aclose()
 
-        counted = cast(AsyncGenerator[Any], self._step(args, kwargs).astream(events(), _last_reply))
-        with refusals_for_the_runner():
-            async with aclosing(counted):
-                async for event in counted:
-                    yield event
+        return aeach_step(self._step(args, kwargs).astream(events(), _last_reply), refusals_for_the_runner)
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelStep:
         given, name = dict(zip(_PARAMETERS, args, strict=False)) | kwargs, getattr(self._model, "model", "")

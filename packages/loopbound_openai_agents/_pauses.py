@@ -2,20 +2,22 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agents import AgentsException, RunState, ToolApprovalItem
+from agents import AgentsException, RunState, ToolApprovalItem, __version__
 
 from loopbound import Decision, current_run
-from loopbound.adapter import decision_from, patch, require
+from loopbound.adapter import HookMissing, decision_from, patch, require
 
 
 def install() -> None:
     from agents.run_internal import tool_execution, turn_resolution
 
-    require(RunState, "_context")
+    if tuple(map(int, re.findall(r"\d+", __version__))) < (0, 19, 3):
+        raise HookMissing("before 0.19.3 the Agents SDK pauses again on any call that it has no answer for.")
     require(tool_execution, "function_needs_approval")
     patch(turn_resolution, "_select_function_tool_runs_for_resume", _select)
 

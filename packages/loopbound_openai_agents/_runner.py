@@ -1,19 +1,21 @@
 """Open a run around each call of the runner that has `BudgetHooks`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import agents.run
-from agents import Agent, RunContextWrapper, RunResult, RunResultStreaming, RunState
+from agents import Agent, RunContextWrapper, RunState
 
 from loopbound import current_run
 from loopbound.adapter import Adapter, patch, require, setting
 from loopbound_openai_agents import _max_turns, _streams
 from loopbound_openai_agents._ending import RunnerInvocation, bounded
 from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
-from loopbound_openai_agents._optional import HOOKS, STREAMS
+from loopbound_openai_agents._optional import HOOKS, RESUMES, STREAMS
 from loopbound_openai_agents._pauses import pause_key
+
+Method = Callable[..., Any]
 
 
 def install() -> None:
@@ -44,18 +46,12 @@ def _new_frame(agent: Agent[Any], given: Any, options: dict[str, Any]) -> Frame 
         RunnerCall(agent, given, context.context),
         native=lambda: _max_turns.budget_from(None if frame.has_default_turns else frame.max_turns),
         resumes=pause_key(state.get_interruptions()) if state else None,
-        hooks=HOOKS,
+        hooks=[*HOOKS, RESUMES] if state else HOOKS,
     )
     return frame
 
 
-async def _run(
-    original: Callable[..., Awaitable[RunResult]],
-    runner: object,
-    starting_agent: Any,
-    input: Any,
-    **options: Any,
-) -> object:
+async def _run(original: Method, runner: object, starting_agent: Any, input: Any, **options: Any) -> Any:
     if not (frame := _new_frame(starting_agent, input, options)):
         with setting(FRAME, None):
             return await original(runner, starting_agent, input, **options)
@@ -69,13 +65,7 @@ async def _run(
     return frame.result
 
 
-def _run_streamed(
-    original: Callable[..., RunResultStreaming],
-    runner: object,
-    starting_agent: Any,
-    input: Any,
-    **options: Any,
-) -> RunResultStreaming:
+def _run_streamed(original: Method, runner: object, starting_agent: Any, input: Any, **options: Any) -> Any:
     frame = _new_frame(starting_agent, input, options)
     start = partial(original, runner, starting_agent, input, **options)
     with setting(FRAME, frame):  # the stream's task takes a copy

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
 from autogen_agentchat.base import Team, TerminationCondition
 from autogen_agentchat.conditions import (
     FunctionalTermination,
@@ -146,6 +146,16 @@ async def test_a_limit_is_known_by_its_state_and_not_by_its_words(provider):
     provider.script = ["APPROVED"]
     await solo(client_of(provider), Quoting("APPROVED") | limit).run(task="Go.")
     assert limit.outcome.status == "complete"
+
+
+@on_a_loop
+async def test_an_inner_teams_ending_does_not_hide_the_outer_teams_limit(provider):
+    provider.script, limit, client = never_finishes(), BudgetTermination(Budget()), client_of(provider)
+    society = SocietyOfMindAgent("society", solo(client, MaxMessageTermination(2)), client)
+    await RoundRobinGroupChat([society], termination_condition=limit | MaxMessageTermination(3)).run(
+        task="Go."
+    )
+    assert (limit.outcome.stop.bound, limit.outcome.stop.limit) == ("framework_limit", 3)
 
 
 @on_a_loop

@@ -96,8 +96,12 @@ def test_all_extras_but_one_resolve_together(environment, left_out):
     environment.install("uv", "wheel", extras, options="--dry-run")
 
 
-def test_the_extras_that_conflict_are_refused(environment):
-    error = environment.install("uv", "wheel", "crewai,openai-agents", options="--dry-run", succeeds=False)
+def test_crewai_and_the_agents_sdk_resolve_together_only_with_an_older_sdk(environment):
+    extras = "crewai,openai-agents"
+    environment.install("uv", "wheel", extras, options="--dry-run")
+
+    newest = "--dry-run 'openai-agents>=0.22.3'"
+    error = environment.install("uv", "wheel", extras, options=newest, succeeds=False)
 
     assert "No solution" in error and "openai" in error
 

@@ -11,6 +11,7 @@ from agents import Agent, MaxTurnsExceeded, RunState, SQLiteSession
 from loopbound import Budget, Decision, ToolRule, open_store
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
 from loopbound_openai_agents import BudgetHooks
+from loopbound_openai_agents._optional import RESUMES
 from tests.openai_agents.kit import (
     Scripted,
     agent_on,
@@ -163,6 +164,8 @@ def test_a_state_that_nobody_answered_pauses_again(provider, asker):
 
 
 def test_an_operators_answer_in_the_store_lets_the_state_go_on(provider, tmp_path):
+    if not RESUMES():
+        pytest.skip(RESUMES.missing)
     provider.script, queries, url = searches("a"), [], f"sqlite:///{tmp_path}/ledger.db"
     agent = agent_on(provider, tools=[search_tool(queries)])
     hooks = BudgetHooks(Budget(tools=ASK_FIRST.tools, store=url))

@@ -5,12 +5,15 @@ import re
 
 import agents.run
 import pytest
+from agents.run_internal import tool_execution
 
 import loopbound
-from loopbound import Budget
+from loopbound import Budget, ToolRule
 from loopbound.adapter import HookMissing
-from loopbound.testing import never_finishes
+from loopbound.testing import finishes, never_finishes
 from loopbound_openai_agents import BudgetHooks
+from loopbound_openai_agents._optional import RESUMES
+from tests.openai_agents.kit import agent_on, run
 from tests.renamed import run_with_renamed
 
 LOST = {
@@ -19,7 +22,6 @@ LOST = {
     "maybe_invoke_function_tool_failure_error_function": "Some failures of tools look like results",
     "run_loop": "Usage is not split by agent",
     "DEFAULT_MAX_TURNS": "default of max_turns stays in force",
-    "_select_function_tool_runs_for_resume": "Only state.approve and state.reject",
     "start_streaming": "opens on the event loop",
     "_mark_error_to_drain_stream_events": "before its last events",
 }
@@ -64,6 +66,22 @@ def test_with_every_optional_hook_gone_the_bill_is_still_bounded(provider, tmp_p
             "each outcome has the warning, and the process hears it once"
         )
     assert all(error.startswith("Budget(tool_calls=...) cannot be kept") for error in needing_tools)
+
+
+@pytest.mark.filterwarnings("ignore:.*A hook is missing")
+def test_without_the_hook_for_resumes_only_a_resumed_run_is_warned(provider, monkeypatch, request):
+    loopbound.unpatch()
+    request.addfinalizer(loopbound.unpatch)
+    monkeypatch.delattr(tool_execution, "function_needs_approval")
+    provider.script, hooks = finishes(after=1), BudgetHooks(Budget(tools={"*": ToolRule(approve=True)}))
+    assert not RESUMES()
+    monkeypatch.undo()  # the SDK needs it itself
+    agent = agent_on(provider)
+    state = run(agent, hooks=hooks).to_state()
+    assert not hooks.outcome.warnings
+    state.approve(*state.get_interruptions())
+    assert run(agent, state, hooks=hooks).final_output == "Done."
+    assert "Only state.approve and state.reject" in hooks.outcome.warnings[0]
 
 
 @pytest.mark.parametrize("name", ["run", "run_streamed"])

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from unittest.mock import Mock
 
+import agents.tool
 import pytest
 from agents import (
     Agent,
@@ -98,6 +99,12 @@ def test_a_failing_shell_opens_its_breaker(tmp_path):
     assert (stopped(agent, hooks=BudgetHooks(budget)).outcome.stop.bound, ran.call_count) == ("breaker", 2)
 
 
+needs_marked_timeouts = pytest.mark.skipif(
+    not hasattr(agents.tool, "_invoke_function_tool_with_metadata"),
+    reason="this release of the SDK gives a timeout's message as an ordinary result",
+)
+
+
 def broken(query: str) -> str:
     """Search for something."""
     raise ConnectionError("the backend is down")
@@ -113,7 +120,7 @@ async def slow(query: str) -> str:
     [
         function_tool(broken),
         function_tool(broken, failure_error_function=lambda context, error: "Try later."),
-        function_tool(slow, timeout=0.01),
+        pytest.param(function_tool(slow, timeout=0.01), marks=needs_marked_timeouts),
     ],
     ids=["default_message", "own_message", "timeout"],
 )

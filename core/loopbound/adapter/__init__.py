@@ -9,7 +9,7 @@ from loopbound.adapter.context import (
     raise_if_stopped,
     waiting_for_a_person,
 )
-from loopbound.adapter.invocation import Adapter, Invocation, decision_from
+from loopbound.adapter.invocation import Adapter, AdapterOptions, Invocation, decision_from
 from loopbound.admission.refusal import Halt, is_refusal
 from loopbound.api.model_step import ModelStep
 from loopbound.api.steps import aeach_step, each_step, while_running
@@ -21,6 +21,7 @@ from loopbound.state.scope import setting
 
 __all__ = [
     "Adapter",
+    "AdapterOptions",
     "Halt",
     "HookMissing",
     "Invocation",

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from loopbound.admission.actions import store_failed
 from loopbound.admission.effects import Routine, StoreCall, adrive, in_store
@@ -25,6 +25,16 @@ def decision_from(approvals: Iterable[bool]) -> Decision | None:
     if not (answers := list(approvals)):
         return None
     return Decision.grant() if all(answers) else Decision.redirect("A person rejected this tool call.")
+
+
+class AdapterOptions(TypedDict, total=False):
+    """The keyword arguments of `Adapter`, for a subclass that passes them on."""
+
+    tenant: str | Callable[[Any], str | None] | None
+    caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]]
+    run_id: str | Callable[[Any], str | None] | None
+    task: str | Callable[[Any], str | None] | None
+    decision: Decision | bool | Callable[[Any], Decision | bool | None] | None
 
 
 class Adapter:
