@@ -1,0 +1,48 @@
+"""Agent Framework's own limits, which are in a chat client's `function_invocation_configuration`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from agent_framework import DEFAULT_MAX_ITERATIONS, FunctionInvocationConfiguration
+
+from loopbound import Budget
+
+_BOUNDS = {
+    "max_iterations": "model_calls",
+    "max_function_calls": "tool_calls",
+    "max_duration_seconds": "seconds",
+}
+
+
+def budget_from(limits: FunctionInvocationConfiguration, **fields: Any) -> Budget:
+    """The budget in which a client's `limits` count all that is billed. `fields` add to or replace them."""
+    return Budget(**{_BOUNDS[name]: limit for name, limit in _set_in(limits).items()} | fields)
+
+
+def _set_in(limits: FunctionInvocationConfiguration) -> dict[str, Any]:
+    found = {name: limit for name in _BOUNDS if (limit := limits.get(name)) is not None}
+    if found.get("max_iterations") in (DEFAULT_MAX_ITERATIONS, sys.maxsize):
+        del found["max_iterations"]
+    return found
+
+
+def described(limits: FunctionInvocationConfiguration) -> str:
+    errors = "max_consecutive_errors_per_request"
+    named = " or ".join(
+        f"{name}={limit}" for name, limit in (_set_in(limits) | {errors: limits.get(errors)}).items()
+    )
+    return f"Agent Framework switched the tools off, at {named}. Raise it, or leave it to the budget."
+
+
+@contextmanager
+def default_lifted(limits: FunctionInvocationConfiguration) -> Iterator[None]:
+    """Other agents share the client, so never wait inside this block."""
+    if is_default := limits.get("max_iterations") == DEFAULT_MAX_ITERATIONS:
+        limits["max_iterations"] = sys.maxsize
+    try:
+        yield
+    finally:
+        if is_default and limits["max_iterations"] == sys.maxsize:
+            limits["max_iterations"] = DEFAULT_MAX_ITERATIONS

@@ -1,0 +1,58 @@
+"""Put each model request through the run, so that a model which uses no HTTP client counts too."""
+
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from pydantic_ai import ModelMessage, ModelResponse, ModelSettings, RunContext
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
+from pydantic_ai.models.wrapper import WrapperModel
+
+from loopbound.adapter import ModelStep
+
+
+class BoundedModel(WrapperModel):
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        replies: list[ModelResponse] = []
+
+        async def ask() -> object:
+            replies.append(await self.wrapped.request(messages, model_settings, model_request_parameters))
+            return _plain(replies[0])
+
+        await self._step(messages, model_request_parameters).acall(ask)
+        return replies[0]
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        step = self._step(messages, model_request_parameters)
+        opening = self.wrapped.request_stream(messages, model_settings, model_request_parameters, run_context)
+        await step.aadmit()
+        try:
+            async with AsyncExitStack() as stack:
+                with step.active():
+                    stream = await stack.enter_async_context(opening)
+                yield stream
+        except BaseException as error:
+            await step.afinish(error=error)
+            raise
+        await step.afinish(_plain(stream.get()))
+
+    def _step(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> ModelStep:
+        return ModelStep(self.model_name, messages, offers_tools=bool(parameters.function_tools))
+
+
+def _plain(reply: ModelResponse) -> dict[str, Any]:
+    usage = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
+    calls = [{"name": call.tool_name, "args": call.args} for call in reply.tool_calls]
+    return {"text": reply.text or "", "tool_calls": calls, "usage": usage if any(usage.values()) else {}}

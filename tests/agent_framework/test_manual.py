@@ -1,0 +1,3 @@
+from tests.pages import pages_of
+
+test_the_manuals_code_runs = pages_of("agent_framework")

@@ -1,0 +1,30 @@
+"""What a framework's runaways and its example must show."""
+
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from loopbound import Budget, BudgetExceeded
+from tests.pages import ROOT
+
+
+def assert_the_budget_holds_where_the_native_limit_does_not(scenario, provider, native_error=()):
+    with suppress(native_error):
+        scenario(provider, None)
+    assert provider.bill.calls > 10
+    provider.reset()
+    with pytest.raises(BudgetExceeded) as caught:
+        scenario(provider, Budget(model_calls=10, repeats=None))
+    assert (provider.bill.calls, caught.value.outcome.stop.bound) == (10, "model_calls")
+
+
+def printed_by(example):
+    command = [sys.executable, ROOT / "examples" / example]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def import_error_without(framework, adapter):
+    command = [sys.executable, "-c", f"import sys; sys.modules[{framework!r}] = None; import {adapter}"]
+    return subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
