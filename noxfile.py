@@ -29,6 +29,8 @@ PARTS = {
     ),
     "crewai": Part("loopbound_crewai", ["crewai"], "crewai", ["crewai"]),
     "autogen": Part("loopbound_autogen", ["autogen"], "autogen", []),
+    "agent-framework": Part("loopbound_agent_framework", ["agent_framework"], "agent-framework", []),
+    "pydantic-ai": Part("loopbound_pydantic_ai", ["pydantic_ai"], "pydantic-ai", ["pydantic-ai"]),
 }
 each_part = nox.parametrize("part", list(PARTS), ids=list(PARTS))
 FRAMEWORKS = [name for name in PARTS if name not in ("core", "clients")]

@@ -1,6 +1,6 @@
 """Bill each of a framework's runaways under its own limit of 10, and under loopbound's.
 
-    python -m benchmarks.runaway_table langgraph|openai_agents|crewai|autogen
+    python -m benchmarks.runaway_table langgraph|openai_agents|crewai|autogen|agent_framework|pydantic_ai
 
 Exits with 1 unless the provider billed exactly 10 calls under loopbound in every scenario.
 """

@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FRAMEWORKS = ("langgraph", "openai_agents", "crewai", "autogen")
+FRAMEWORKS = ("langgraph", "openai_agents", "crewai", "autogen", "agent_framework", "pydantic_ai")
 
 
 def blocks(page, language):

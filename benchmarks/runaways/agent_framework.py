@@ -1,4 +1,4 @@
-"""Agent Framework runaways: under `max_iterations=10` with no budget, and otherwise under the one line too."""
+"""Agent Framework runaways: under `max_iterations=10` with no budget, and otherwise with the one line."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,9 @@ async def search(query: str) -> str:
     return f"Nothing yet for {query}."
 
 
-def play(script: Any, provider: Provider, budget: Budget | None, *, depth: int = 0, stream: bool = False) -> object:
+def play(
+    script: Any, provider: Provider, budget: Budget | None, *, depth: int = 0, stream: bool = False
+) -> object:
     async def main() -> object:
         client = OpenAIChatCompletionClient(model="gpt-4o", base_url=provider.base_url, api_key="unused")
         client.function_invocation_configuration["max_iterations"] = 10

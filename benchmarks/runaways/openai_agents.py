@@ -20,6 +20,7 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
+from benchmarks.runaways._scripts import succeeds_every
 from loopbound import Budget
 from loopbound.testing import Provider, Reply, Request, never_finishes
 from loopbound_openai_agents import BudgetHooks
@@ -131,15 +132,6 @@ def agent_in_tool_guardrail(provider: Provider, budget: Budget | None) -> object
 
     provider.script = never_finishes()
     return run(agent(provider, tools=[function_tool(search, tool_input_guardrails=[screen])]), budget)
-
-
-def succeeds_every(attempts: int) -> Callable[[Request], Reply | str]:
-    def script(request: Request) -> Reply | str:
-        if request.number % attempts:
-            return Reply("Try again.", status=500, headers={"retry-after-ms": "1"})
-        return never_finishes()(request)
-
-    return script
 
 
 def sdk_retries(provider: Provider, budget: Budget | None) -> object:

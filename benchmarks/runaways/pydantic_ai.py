@@ -41,7 +41,9 @@ def play(script: Any, tool: Callable[[Any], Any], provider: Provider, budget: Bu
     async def main() -> object:
         async with AsyncOpenAI(base_url=provider.base_url, api_key="unused") as client:
             model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client))
-            agent = Agent(model, tools=[tool(model)], capabilities=[BudgetCapability(budget)] if budget else [])
+            agent = Agent(
+                model, tools=[tool(model)], capabilities=[BudgetCapability(budget)] if budget else []
+            )
             return await agent.run("Write the report.", usage_limits=LIMITS)
 
     provider.script = script
@@ -51,6 +53,8 @@ def play(script: Any, tool: Callable[[Any], Any], provider: Provider, budget: Bu
 SCENARIOS: dict[str, Callable[[Provider, Budget | None], object]] = {
     "tool loop": partial(play, never_finishes(), lambda _: search),
     "an agent in a tool": partial(play, never_finishes(), partial(delegating, shares_usage=False)),
-    "5 parallel agents that share usage": partial(play, never_finishes(5), partial(delegating, shares_usage=True)),
+    "5 parallel agents that share usage": partial(
+        play, never_finishes(5), partial(delegating, shares_usage=True)
+    ),
     "SDK retries": partial(play, succeeds_every(3), lambda _: search),
 }

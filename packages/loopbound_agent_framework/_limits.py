@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agent_framework import DEFAULT_MAX_ITERATIONS, FunctionInvocationConfiguration
+from agent_framework import FunctionInvocationConfiguration, normalize_function_invocation_configuration
 
 from loopbound import Budget
 
+_DEFAULT = normalize_function_invocation_configuration(None)["max_iterations"]
 _BOUNDS = {
     "max_iterations": "model_calls",
     "max_function_calls": "tool_calls",
@@ -23,7 +24,7 @@ def budget_from(limits: FunctionInvocationConfiguration, **fields: Any) -> Budge
 
 def _set_in(limits: FunctionInvocationConfiguration) -> dict[str, Any]:
     found = {name: limit for name in _BOUNDS if (limit := limits.get(name)) is not None}
-    if found.get("max_iterations") in (DEFAULT_MAX_ITERATIONS, sys.maxsize):
+    if found.get("max_iterations") in (_DEFAULT, sys.maxsize):
         del found["max_iterations"]
     return found
 
@@ -39,10 +40,10 @@ def described(limits: FunctionInvocationConfiguration) -> str:
 @contextmanager
 def default_lifted(limits: FunctionInvocationConfiguration) -> Iterator[None]:
     """Other agents share the client, so never wait inside this block."""
-    if is_default := limits.get("max_iterations") == DEFAULT_MAX_ITERATIONS:
+    if is_default := limits.get("max_iterations") == _DEFAULT:
         limits["max_iterations"] = sys.maxsize
     try:
         yield
     finally:
         if is_default and limits["max_iterations"] == sys.maxsize:
-            limits["max_iterations"] = DEFAULT_MAX_ITERATIONS
+            limits["max_iterations"] = _DEFAULT

@@ -10,6 +10,7 @@ from agent_framework import (
     AgentMiddleware,
     AgentResponse,
     AgentResponseUpdate,
+    FunctionInvocationConfiguration,
     MiddlewareTermination,
     ResponseStream,
 )
@@ -17,7 +18,7 @@ from agent_framework import (
 from loopbound import BudgetExceeded
 from loopbound.adapter import Adapter, Invocation, decision_from, while_running
 from loopbound_agent_framework._limits import budget_from, default_lifted, described
-from loopbound_agent_framework._models import ModelCalls
+from loopbound_agent_framework._models import UNSENT, ModelCalls
 from loopbound_agent_framework._tools import ToolCalls
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ class BudgetMiddleware(Adapter, AgentMiddleware):
 class _AgentRun(Invocation):
     def __init__(self, adapter: Adapter, context: AgentContext) -> None:
         client = getattr(context.agent, "client", None)
-        self._limits: Any = getattr(client, "function_invocation_configuration", {})
+        self._limits = getattr(client, "function_invocation_configuration", FunctionInvocationConfiguration())
         self._context, self._label = context, context.agent.name or "agent"
         self._response: AgentResponse[Any] | None = None
         self._keeps_native_ending = False
@@ -54,6 +55,8 @@ class _AgentRun(Invocation):
         resumes = self._key if answers or any(item.type == "function_result" for item in given) else None
         native = partial(budget_from, self._limits)
         super().__init__(adapter, context, native, resumes=resumes, decision=decision_from(answers.values()))
+        if context.session and not depth:
+            context.messages = [*context.session.state.get(UNSENT, ()), *context.messages]
         self._models = ModelCalls(self, depth)
         tools = ToolCalls({call for call, approved in answers.items() if approved})
         others = [each for each in others if not isinstance(each, ModelCalls | ToolCalls)]

@@ -21,8 +21,8 @@ from loopbound.adapter import Invocation, ModelStep, is_refusal
 from loopbound_agent_framework._tools import leavable
 
 Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
-_UNSENT = "loopbound_unsent"
-"""In a session's state: tool results that a conversation on the server has yet to get."""
+UNSENT = "loopbound_unsent"
+"""In a session's state: tool results that reach the history only with the next model call."""
 
 
 class ModelCalls(ChatMiddleware):
@@ -37,11 +37,6 @@ class ModelCalls(ChatMiddleware):
         self.tools_were_off = bool(tools) and options.get("tool_choice") == "none"
         if self._invocation.has_set_deadline:
             self._tools = tools[:] = [tool if tool in self._tools else leavable(tool) for tool in tools]
-        if context.session and options.get("conversation_id"):
-            context.messages = [
-                *map(Message.from_dict, context.session.state.pop(_UNSENT, ())),
-                *context.messages,
-            ]
         model = options.get("model") or getattr(context.client, "model", None) or ""
         step = ModelStep(model, context.messages, offers_tools=bool(tools))
         if context.stream:
@@ -51,6 +46,7 @@ class ModelCalls(ChatMiddleware):
 
         async def ask() -> object:
             await call_next()
+            _sent(context)
             return _plain(cast(ChatResponse[Any], context.result))
 
         try:
@@ -72,6 +68,7 @@ class ModelCalls(ChatMiddleware):
                     async for update in steps:
                         asks_for_tools |= any(item.type == "function_call" for item in update.contents)
                         yield update
+                _sent(context)
             except Exception as error:
                 if asks_for_tools:  # half a tool call must not be saved
                     raise
@@ -87,10 +84,13 @@ class ModelCalls(ChatMiddleware):
             raise error
         self.tools_were_off = False
         if context.session and (context.options or {}).get("conversation_id"):
-            context.session.state[_UNSENT] = [
-                each.to_dict() for each in context.messages if each.role == "tool"
-            ]
+            context.session.state[UNSENT] = [each for each in context.messages if each.role == "tool"]
         return ChatResponse(messages=[])
+
+
+def _sent(context: ChatContext) -> None:
+    if context.session:
+        context.session.state.pop(UNSENT, None)
 
 
 def _plain(reply: ChatResponse[Any]) -> dict[str, Any]:

@@ -74,8 +74,12 @@ class BoundedRun(AbstractCapability[Any]):
             await self._close(result.output)
             return result
 
+    # Only an error from one of these two hooks can take the place of the run's own.
+    async def after_run(self, ctx: Context, *, result: Result) -> Result:
+        await self._close(result.output)
+        return result
+
     async def on_run_error(self, ctx: Context, *, error: BaseException) -> Result:
-        """Only an error that is raised here takes the place of the run's own."""
         await self._close(error=error)
         raise error
 
@@ -89,7 +93,8 @@ class BoundedRun(AbstractCapability[Any]):
         # What Pydantic AI makes of a reply that the budget cut short, or of a pause that it cannot return.
         is_from_stop = run.stop and isinstance(error, UnexpectedModelBehavior | UserError)
         paused = pause_key(self._messages, self._depth) if isinstance(value, DeferredToolRequests) else None
-        run.partial = repair_messages(self._messages, repair_last_response=not run.request)
+        history = [message for message in self._messages if message.parts]  # an error can leave an empty one
+        run.partial = repair_messages(history, repair_last_response=not run.request)
         try:
             await invocation.aclose(value, error=None if is_native or is_from_stop else error, paused=paused)
         except BudgetExceeded as stop:

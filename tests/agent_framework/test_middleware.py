@@ -69,7 +69,9 @@ def through_json(session):
 
 
 def answer(response, approved):
-    return Message("user", [each.to_function_approval_response(approved) for each in response.user_input_requests])
+    return Message(
+        "user", [each.to_function_approval_response(approved) for each in response.user_input_requests]
+    )
 
 
 @pytest.mark.parametrize("row", ["tool loop", "streaming", "as_tool", "SDK retries"])
@@ -88,7 +90,9 @@ def test_with_no_budget_the_clients_limits_bound_the_bill(provider, client, sear
 
 
 @streamed_or_not
-def test_the_default_gives_way_to_a_budget_and_holds_for_others_on_the_client(provider, client, search, wait, stream):
+def test_the_default_gives_way_to_a_budget_and_holds_for_others_on_the_client(
+    provider, client, search, wait, stream
+):
     class Slow(ContextProvider):
         async def before_run(self, **_):
             await asyncio.sleep(0.05)
@@ -106,7 +110,9 @@ def test_the_default_gives_way_to_a_budget_and_holds_for_others_on_the_client(pr
 
 
 @streamed_or_not
-@pytest.mark.parametrize("name", ["max_iterations", "max_function_calls", "max_consecutive_errors_per_request"])
+@pytest.mark.parametrize(
+    "name", ["max_iterations", "max_function_calls", "max_consecutive_errors_per_request"]
+)
 def test_a_native_limit_that_fires_never_looks_complete(provider, client, wait, name, stream):
     def search(query: str) -> str:
         raise ValueError(query)
@@ -131,17 +137,23 @@ def test_tools_that_the_user_switched_off_are_no_limit(provider, client, search,
 @streamed_or_not
 @pytest.mark.parametrize("bound", ["model_calls", "tool_calls"])
 @pytest.mark.parametrize("history", ["local", "on the server", "saved after each call"])
-def test_a_session_goes_on_after_a_stop_with_every_call_answered(provider, client, search, wait, history, bound, stream):
+def test_a_session_goes_on_after_a_stop_with_every_call_answered(
+    provider, client, search, wait, history, bound, stream
+):
     provider.script = finishes(after=4)
     client = OpenAIChatClient(model="gpt-4o") if history == "on the server" else client
     each_call = history == "saved after each call"
     agent = Agent(client, tools=[search], require_per_service_call_history_persistence=each_call)
     session = agent.create_session()
-    outcome = wait(stopped(agent, session=session, stream=stream, middleware=[BudgetMiddleware(Budget(**{bound: 2}))]))
+    outcome = wait(
+        stopped(agent, session=session, stream=stream, middleware=[BudgetMiddleware(Budget(**{bound: 2}))])
+    )
     assert_equals_bill(outcome.usage, provider.bill)
     kinds = [item.type for message in outcome.partial for item in message.contents]
     assert kinds.count("function_call") == kinds.count("function_result") == provider.bill.calls
-    again = respond(agent, "Go on.", session=through_json(session), stream=stream, middleware=[BudgetMiddleware()])
+    again = respond(
+        agent, "Go on.", session=through_json(session), stream=stream, middleware=[BudgetMiddleware()]
+    )
     assert wait(again).text == "Done."
     assert (provider.bill.calls, len(provider.requests[-1].tool_results)) == (5, 4)
 
@@ -154,7 +166,9 @@ def test_the_deadline_leaves_the_work_in_the_session(provider, client, wait, str
 
     provider.script = never_finishes()
     agent, session = Agent(client, tools=[search]), AgentSession()
-    outcome = wait(stopped(agent, session=session, stream=stream, middleware=[BudgetMiddleware(Budget(seconds=2))]))
+    outcome = wait(
+        stopped(agent, session=session, stream=stream, middleware=[BudgetMiddleware(Budget(seconds=2))])
+    )
     provider.script = answers("Done.")
     wait(respond(agent, "Go on.", session=session))
     first, second = provider.requests[-1].tool_results
@@ -165,7 +179,9 @@ def test_the_deadline_leaves_the_work_in_the_session(provider, client, wait, str
 @streamed_or_not
 @pytest.mark.parametrize("asked_by", ["the tool", "the budget"])
 @pytest.mark.parametrize("approved", [True, False])
-def test_an_approval_continues_the_same_run(provider, client, search, ran, wait, tmp_path, asked_by, approved, stream):
+def test_an_approval_continues_the_same_run(
+    provider, client, search, ran, wait, tmp_path, asked_by, approved, stream
+):
     def start():
         rules = {"search": ToolRule(approve=True)} if asked_by == "the budget" else {}
         limit = BudgetMiddleware(Budget(tools=rules, store=f"sqlite:///{tmp_path}/ledger.db"))
@@ -177,7 +193,10 @@ def test_an_approval_continues_the_same_run(provider, client, search, ran, wait,
     response = wait(respond(agent, session=session, stream=stream))
     assert (first.outcome.status, ran) == ("paused", [])
     second, agent = start()
-    assert wait(respond(agent, answer(response, approved), session=through_json(session), stream=stream)).text == "Done."
+    assert (
+        wait(respond(agent, answer(response, approved), session=through_json(session), stream=stream)).text
+        == "Done."
+    )
     outcome = second.outcome
     assert (outcome.run_id, outcome.status, len(ran)) == (first.outcome.run_id, "complete", approved)
     assert (outcome.usage.model_calls, outcome.usage.tool_calls) == (2, approved)
@@ -212,15 +231,19 @@ def test_with_no_session_a_pause_is_raised(provider, client, search, wait):
 def test_a_sub_agent_that_joins_is_named_and_governed(provider, client, search, ran, wait):
     provider.script = never_finishes()
     helper = Agent(client, name="helper", tools=[search], middleware=[BudgetMiddleware()])
-    limit = BudgetMiddleware(Budget(tools={"search": ToolRule(calls=3)}), tenant=lambda context: context.agent.name)
+    limit = BudgetMiddleware(
+        Budget(tools={"search": ToolRule(calls=3)}), run_id=lambda context: f"job-of-{context.agent.name}"
+    )
     outcome = wait(stopped(Agent(client, name="lead", tools=[helper.as_tool()], middleware=[limit])))
-    assert (len(ran), outcome.stop.bound, outcome.tenant) == (3, "tools", "lead")
+    assert (len(ran), outcome.stop.bound, outcome.run_id) == (3, "tools", "job-of-lead")
     assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {"lead": 1, "helper": 4}
 
 
 def test_a_sub_agents_own_stop_is_its_tools_error(provider, client, search, wait):
     provider.script = lambda request: finishes(after=1 if "Lead." in request.text else 9)(request)
-    helper = Agent(client, name="helper", tools=[search], middleware=[BudgetMiddleware(Budget(model_calls=2))])
+    helper = Agent(
+        client, name="helper", tools=[search], middleware=[BudgetMiddleware(Budget(model_calls=2))]
+    )
     limit = BudgetMiddleware(Budget())
     assert wait(respond(Agent(client, tools=[helper.as_tool()], middleware=[limit]), "Lead.")).text == "Done."
     assert (provider.bill.calls, limit.outcome.status) == (4, "complete")
@@ -233,13 +256,19 @@ def test_a_budget_on_the_agent_and_one_on_the_run_both_hold_and_count_once(provi
     for calls, billed in [(2, 2), (9, 4)]:
         provider.reset()
         assert wait(stopped(agent, middleware=[BudgetMiddleware(Budget(model_calls=calls))])).partial
-        assert (provider.bill.calls, own.outcome.usage.model_calls, own.outcome.usage.tool_calls) == (billed,) * 3
+        assert (provider.bill.calls, own.outcome.usage.model_calls, own.outcome.usage.tool_calls) == (
+            billed,
+        ) * 3
 
 
 def test_a_workflow_with_a_cycle_ends_at_its_budget(provider, client, wait):
     provider.script = never_finishes()
-    writer, critic = (Agent(client, name=name, middleware=[BudgetMiddleware()]) for name in ("writer", "critic"))
-    workflow = WorkflowBuilder(start_executor=writer).add_edge(writer, critic).add_edge(critic, writer).build()
+    writer, critic = (
+        Agent(client, name=name, middleware=[BudgetMiddleware()]) for name in ("writer", "critic")
+    )
+    workflow = (
+        WorkflowBuilder(start_executor=writer).add_edge(writer, critic).add_edge(critic, writer).build()
+    )
     outcome = wait(Budget(model_calls=6).arun(lambda: workflow.run("Go.")))
     assert (provider.bill.calls, outcome.stop.bound) == (6, "model_calls")
     assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {"writer": 3, "critic": 3}
@@ -263,7 +292,9 @@ def test_a_client_that_sends_no_request_is_counted(search, ran, wait):
             usage = {"input_token_count": 7, "output_token_count": 3}
             return ChatResponse(messages=[Message("assistant", [call])], usage_details=usage)
 
-    outcome = wait(stopped(Agent(Offline(), tools=[search], middleware=[BudgetMiddleware(Budget(model_calls=3))])))
+    outcome = wait(
+        stopped(Agent(Offline(), tools=[search], middleware=[BudgetMiddleware(Budget(model_calls=3))]))
+    )
     assert (len(ran), outcome.usage.tokens, outcome.hard) == (3, 30, False)
 
 

@@ -16,8 +16,11 @@ WAYS = {
     "openai-agents": ("pip", "wheel"),
     "crewai": ("uv", "sdist"),
     "autogen": ("pip", "git"),
+    "agent-framework": ("uv", "wheel"),
+    "pydantic-ai": ("uv", "folder"),
 }
 FOREIGN = {"agents", "anthropic", "autogen_core", "crewai", "google", "langchain_core", "langgraph", "openai"}
+FOREIGN |= {"agent_framework", "pydantic_ai"}
 BOUNDED = """
 from loopbound import Budget, bounded_model
 
@@ -89,9 +92,9 @@ def test_uv_runs_an_example_straight_from_the_clone(environment):
     assert shows_the_bound(output), output
 
 
-@pytest.mark.parametrize("left_out", ["crewai", "openai-agents"])
-def test_all_extras_but_one_resolve_together(environment, left_out):
-    extras = ",".join(set(PROJECT["optional-dependencies"]) - {left_out})
+@pytest.mark.parametrize("left_out", [{"crewai"}, {"openai-agents", "pydantic-ai"}], ids=["without", "with"])
+def test_the_extras_that_do_not_conflict_with_crewai_resolve_together(environment, left_out):
+    extras = ",".join(set(PROJECT["optional-dependencies"]) - left_out)
 
     environment.install("uv", "wheel", extras, options="--dry-run")
 
@@ -102,6 +105,12 @@ def test_crewai_and_the_agents_sdk_resolve_together_only_with_an_older_sdk(envir
 
     newest = "--dry-run 'openai-agents>=0.22.3'"
     error = environment.install("uv", "wheel", extras, options=newest, succeeds=False)
+
+    assert "No solution" in error and "openai" in error
+
+
+def test_crewai_and_pydantic_ai_are_refused_together(environment):
+    error = environment.install("uv", "wheel", "crewai,pydantic-ai", options="--dry-run", succeeds=False)
 
     assert "No solution" in error and "openai" in error
 

@@ -55,7 +55,9 @@ def stopped(agent, *prompt, **options):
 
 @pytest.mark.parametrize("row", ["an agent in a tool", "5 parallel agents that share usage", "SDK retries"])
 def test_a_runaway_that_passes_a_request_limit_of_ten_makes_ten_calls(provider, row):
-    runaways.assert_the_budget_holds_where_the_native_limit_does_not(SCENARIOS[row], provider, UsageLimitExceeded)
+    runaways.assert_the_budget_holds_where_the_native_limit_does_not(
+        SCENARIOS[row], provider, UsageLimitExceeded
+    )
 
 
 def test_with_no_budget_the_usage_limits_bound_the_bill(provider, search):
@@ -65,7 +67,10 @@ def test_with_no_budget_the_usage_limits_bound_the_bill(provider, search):
     assert provider.bill.calls == 2
     provider.reset()
     provider.script = verbose(tokens=300)
-    assert stopped(agent, "Go.", usage_limits=UsageLimits(output_tokens_limit=1000)).stop.bound == "output_tokens"
+    assert (
+        stopped(agent, "Go.", usage_limits=UsageLimits(output_tokens_limit=1000)).stop.bound
+        == "output_tokens"
+    )
     assert 500 < provider.bill.output_tokens <= 1000
 
 
@@ -87,7 +92,10 @@ def test_each_usage_limit_has_its_bound():
 @pytest.mark.filterwarnings("error::pydantic_ai.exceptions.RequestLimitApproachingWarning")
 def test_the_default_of_fifty_requests_gives_way_to_a_roomier_budget(provider, search):
     provider.script = finishes(after=52)
-    agent, limits = Agent(CHAT, tools=[search], capabilities=[BudgetCapability(Budget(model_calls=60))]), UsageLimits()
+    agent, limits = (
+        Agent(CHAT, tools=[search], capabilities=[BudgetCapability(Budget(model_calls=60))]),
+        UsageLimits(),
+    )
     assert agent.run_sync("Go.").output == "Done."
     provider.script = answers("Done.")
     agent.run_sync("Go.", usage_limits=limits)
@@ -99,9 +107,15 @@ def test_a_usage_limit_that_is_set_stays_in_force_and_never_looks_complete(provi
     provider.script = never_finishes()
     limit = BudgetCapability(Budget(model_calls=20, on_limit=action))
     with pytest.raises(UsageLimitExceeded, match="request_limit of 3") as caught:
-        Agent(CHAT, tools=[search], capabilities=[limit]).run_sync("Go.", usage_limits=UsageLimits(request_limit=3))
+        Agent(CHAT, tools=[search], capabilities=[limit]).run_sync(
+            "Go.", usage_limits=UsageLimits(request_limit=3)
+        )
     assert isinstance(caught.value, BudgetExceeded) == (action == "stop")
-    assert (provider.bill.calls, limit.outcome.status, limit.outcome.stop.bound) == (3, "incomplete", "framework_limit")
+    assert (provider.bill.calls, limit.outcome.status, limit.outcome.stop.bound) == (
+        3,
+        "incomplete",
+        "framework_limit",
+    )
 
 
 @pytest.mark.parametrize("model", [CHAT, "openai-responses:gpt-4o", "anthropic:claude-sonnet-5"])
@@ -219,9 +233,13 @@ def test_a_sub_agent_that_joins_is_named_governed_and_not_held_to_a_default(prov
     async def ask(ctx: RunContext[str], query: str) -> str:
         return (await helper.run(query, usage=ctx.usage)).output
 
-    limit = BudgetCapability(Budget(model_calls=100, tools={"search": ToolRule(calls=52)}), tenant=lambda ctx: ctx.deps)
-    outcome = stopped(Agent(CHAT, name="lead", deps_type=str, tools=[ask], capabilities=[limit]), "Go.", deps="acme")
-    assert (len(ran), outcome.stop.bound, outcome.tenant) == (52, "tools", "acme")
+    limit = BudgetCapability(
+        Budget(model_calls=100, tools={"search": ToolRule(calls=52)}), run_id=lambda ctx: ctx.deps
+    )
+    outcome = stopped(
+        Agent(CHAT, name="lead", deps_type=str, tools=[ask], capabilities=[limit]), "Go.", deps="job-7"
+    )
+    assert (len(ran), outcome.stop.bound, outcome.run_id) == (52, "tools", "job-7")
     assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {"lead": 1, "helper": 53}
 
 
@@ -232,7 +250,9 @@ def test_a_budget_on_the_agent_and_one_on_the_run_both_hold_and_count_once(provi
     for calls, billed in [(2, 2), (9, 4)]:
         provider.reset()
         stopped(agent, "Go.", capabilities=[BudgetCapability(Budget(model_calls=calls))])
-        assert (provider.bill.calls, own.outcome.usage.model_calls, own.outcome.usage.tool_calls) == (billed,) * 3
+        assert (provider.bill.calls, own.outcome.usage.model_calls, own.outcome.usage.tool_calls) == (
+            billed,
+        ) * 3
 
 
 def test_neither_a_fallback_model_nor_a_recovering_capability_hides_a_stop(provider, search):
@@ -242,7 +262,10 @@ def test_neither_a_fallback_model_nor_a_recovering_capability_hides_a_stop(provi
 
     provider.script = never_finishes()
     capabilities = [Recovers(), BudgetCapability(Budget(model_calls=3))]
-    outcome = stopped(Agent(FallbackModel(CHAT, "openai-chat:gpt-4o-mini"), tools=[search], capabilities=capabilities), "Go.")
+    outcome = stopped(
+        Agent(FallbackModel(CHAT, "openai-chat:gpt-4o-mini"), tools=[search], capabilities=capabilities),
+        "Go.",
+    )
     assert (provider.bill.calls, outcome.stop.bound) == (3, "model_calls")
 
 
@@ -281,4 +304,6 @@ def test_the_example_prints_both_bills():
 
 
 def test_a_missing_framework_names_the_extra():
-    assert "pip install 'loopbound[pydantic-ai]'" in runaways.import_error_without("pydantic_ai", "loopbound_pydantic_ai")
+    assert "pip install 'loopbound[pydantic-ai]'" in runaways.import_error_without(
+        "pydantic_ai", "loopbound_pydantic_ai"
+    )
