@@ -1,7 +1,6 @@
 """One run of an agent, under a budget."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -15,7 +14,6 @@ from agent_framework import (
     ResponseStream,
 )
 
-from loopbound import BudgetExceeded
 from loopbound.adapter import Adapter, Invocation, decision_from, while_running
 from loopbound_agent_framework._limits import budget_from, default_lifted, described
 from loopbound_agent_framework._models import UNSENT, ModelCalls
@@ -41,9 +39,8 @@ class _AgentRun(Invocation):
     def __init__(self, adapter: Adapter, context: AgentContext) -> None:
         client = getattr(context.agent, "client", None)
         self._limits = getattr(client, "function_invocation_configuration", FunctionInvocationConfiguration())
-        self._context, self._label = context, context.agent.name or "agent"
+        self._context = context
         self._response: AgentResponse[Any] | None = None
-        self._keeps_native_ending = False
 
         # An agent and one of its runs can each have a budget. They nest, and the inner one takes the calls.
         others = context.client_kwargs.get("middleware") or []
@@ -63,10 +60,9 @@ class _AgentRun(Invocation):
         context.client_kwargs["middleware"] = [*others, self._models, tools]
 
     async def _do(self, work: Awaitable[T]) -> T:
-        with self.active(self._label):
-            return await (
-                while_running(work, partial(default_lifted, self._limits)) if self.enforces else work
-            )
+        lift = partial(default_lifted, self._limits)
+        with self.active(self._context.agent.name or "agent"):
+            return await (while_running(work, lift) if self.enforces else work)
 
     async def respond(self, call_next: Next) -> None:
         async def work() -> str | None:
@@ -76,11 +72,7 @@ class _AgentRun(Invocation):
                 self._response = cast(AgentResponse[Any] | None, self._context.result)
             return self._response.text if self._response else None
 
-        try:
-            await self.acall(work)
-        except BudgetExceeded:
-            if not self._keeps_native_ending:
-                raise
+        await self.acall(work)
 
     async def begin_stream(self, call_next: Next) -> None:
         await self.aopen()
@@ -92,20 +84,10 @@ class _AgentRun(Invocation):
             await self.aclose(error=error)
             raise
         if inner := cast(Stream | None, self._context.result):
-            self._context.result = ResponseStream(
-                self._stream(inner), finalizer=lambda _: inner.get_final_response()
-            )
+            updates = self.astream(self._updates(inner))
+            self._context.result = ResponseStream(updates, finalizer=lambda _: inner.get_final_response())
         else:
             await self.aclose()
-
-    async def _stream(self, inner: Stream) -> AsyncIterator[AgentResponseUpdate]:
-        try:
-            async with aclosing(self.astream(self._updates(inner))) as updates:
-                async for update in updates:
-                    yield update
-        except BudgetExceeded:
-            if not self._keeps_native_ending:
-                raise
 
     async def _updates(self, inner: Stream) -> AsyncIterator[AgentResponseUpdate]:
         async with inner:
@@ -122,10 +104,6 @@ class _AgentRun(Invocation):
         self.run.partial = self._response.messages
         options = {**getattr(self._context.agent, "default_options", {}), **(self._context.options or {})}
         if self._models.tools_were_off and options.get("tool_choice") != "none":
-            self._keeps_native_ending = not (self.enforces or self.run.stop)  # shadow mode changes nothing
-            self.framework_limit(described(self._limits))
-        return (
-            (self._key or f"agent-framework:{self.run.run_id}")
-            if self._response.user_input_requests
-            else None
-        )
+            self.framework_ended(described(self._limits))
+        # With no session nothing can resume the run, but it is still paused and not complete.
+        return (self._key or self.run.run_id) if self._response.user_input_requests else None

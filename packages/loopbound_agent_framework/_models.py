@@ -8,16 +8,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, cast
 
-from agent_framework import (
-    ChatContext,
-    ChatMiddleware,
-    ChatResponse,
-    ChatResponseUpdate,
-    Message,
-    ResponseStream,
-)
+from agent_framework import ChatContext, ChatMiddleware, ChatResponse, ChatResponseUpdate, ResponseStream
 
-from loopbound.adapter import Invocation, ModelStep, is_refusal
+from loopbound.adapter import Invocation, ModelStep, is_refusal, plain_reply
 from loopbound_agent_framework._tools import leavable
 
 Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
@@ -59,10 +52,8 @@ class ModelCalls(ChatMiddleware):
 
         async def updates() -> AsyncIterator[ChatResponseUpdate]:
             nonlocal empty
-            steps, asks_for_tools = (
-                step.astream(inner, lambda seen: _plain(ChatResponse.from_updates(seen))),
-                False,
-            )
+            steps = step.astream(inner, lambda seen: _plain(ChatResponse.from_updates(seen)))
+            asks_for_tools = False
             try:
                 async with inner, aclosing(cast(AsyncGenerator[ChatResponseUpdate, None], steps)):
                     async for update in steps:
@@ -93,14 +84,7 @@ def _sent(context: ChatContext) -> None:
         context.session.state.pop(UNSENT, None)
 
 
-def _plain(reply: ChatResponse[Any]) -> dict[str, Any]:
-    usage = reply.usage_details or {}
-    items = [item for message in reply.messages for item in message.contents]
-    return {
-        "text": reply.text,
-        "tool_calls": [{"name": it.name, "args": it.arguments} for it in items if it.type == "function_call"],
-        "usage": {
-            "input_tokens": usage.get("input_token_count"),
-            "output_tokens": usage.get("output_token_count"),
-        },
-    }
+def _plain(reply: ChatResponse[Any]) -> object:
+    usage, items = reply.usage_details or {}, [item for each in reply.messages for item in each.contents]
+    calls = [(item.name, item.arguments) for item in items if item.type == "function_call"]
+    return plain_reply(reply.text, calls, usage.get("input_token_count"), usage.get("output_token_count"))

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from pydantic_ai import ModelMessage, ModelResponse, ModelSettings, RunContext
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
-from loopbound.adapter import ModelStep
+from loopbound.adapter import ModelStep, plain_reply
 
 
 class BoundedModel(WrapperModel):
@@ -18,14 +19,8 @@ class BoundedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        replies: list[ModelResponse] = []
-
-        async def ask() -> object:
-            replies.append(await self.wrapped.request(messages, model_settings, model_request_parameters))
-            return _plain(replies[0])
-
-        await self._step(messages, model_request_parameters).acall(ask)
-        return replies[0]
+        ask = partial(self.wrapped.request, messages, model_settings, model_request_parameters)
+        return await self._step(messages, model_request_parameters).acall(ask, _plain)
 
     @asynccontextmanager
     async def request_stream(
@@ -52,7 +47,6 @@ class BoundedModel(WrapperModel):
         return ModelStep(self.model_name, messages, offers_tools=bool(parameters.function_tools))
 
 
-def _plain(reply: ModelResponse) -> dict[str, Any]:
-    usage = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
-    calls = [{"name": call.tool_name, "args": call.args} for call in reply.tool_calls]
-    return {"text": reply.text or "", "tool_calls": calls, "usage": usage if any(usage.values()) else {}}
+def _plain(reply: ModelResponse) -> object:
+    calls = [(call.tool_name, call.args) for call in reply.tool_calls]
+    return plain_reply(reply.text, calls, reply.usage.input_tokens, reply.usage.output_tokens)

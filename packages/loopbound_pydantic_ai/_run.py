@@ -89,7 +89,7 @@ class BoundedRun(AbstractCapability[Any]):
         self._is_closed, invocation, run = True, self._invocation, self._invocation.run
         is_native = isinstance(error, UsageLimitExceeded) and not isinstance(error, BudgetExceeded)
         if is_native:
-            invocation.framework_limit(f"Pydantic AI stopped the run. {error}")
+            invocation.framework_ended(f"Pydantic AI stopped the run. {error}")
         # What Pydantic AI makes of a reply that the budget cut short, or of a pause that it cannot return.
         is_from_stop = run.stop and isinstance(error, UnexpectedModelBehavior | UserError)
         paused = pause_key(self._messages, self._depth) if isinstance(value, DeferredToolRequests) else None
@@ -98,8 +98,7 @@ class BoundedRun(AbstractCapability[Any]):
         try:
             await invocation.aclose(value, error=None if is_native or is_from_stop else error, paused=paused)
         except BudgetExceeded as stop:
-            if invocation.enforces or not is_native:  # in shadow mode Pydantic AI's own ending stands
-                raise AgentBudgetExceeded(stop.outcome) from None
+            raise AgentBudgetExceeded(stop.outcome) from None
 
     async def wrap_node_run(
         self, ctx: Context, *, node: "AgentNode[Any]", handler: "WrapNodeRunHandler[Any]"

@@ -12,12 +12,15 @@ from agent_framework import (
     ChatResponse,
     Content,
     ContextProvider,
+    FunctionInvocationContext,
     FunctionInvocationLayer,
     Message,
+    ToolApprovalMiddleware,
     WorkflowBuilder,
     tool,
 )
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
+from pydantic import BaseModel
 
 from benchmarks.runaways.agent_framework import SCENARIOS
 from loopbound import Budget, BudgetExceeded, ToolRule, current_run
@@ -36,21 +39,6 @@ def wait():
 @pytest.fixture
 def client(provider):
     return OpenAIChatCompletionClient(model="gpt-4o")
-
-
-@pytest.fixture
-def ran():
-    return []
-
-
-@pytest.fixture
-def search(ran):
-    def search(query: str) -> str:
-        """Search for something."""
-        ran.append(query)
-        return f"found {query}"
-
-    return search
 
 
 async def respond(agent, messages="Go.", *, stream=False, **options):
@@ -296,6 +284,34 @@ def test_a_client_that_sends_no_request_is_counted(search, ran, wait):
         stopped(Agent(Offline(), tools=[search], middleware=[BudgetMiddleware(Budget(model_calls=3))]))
     )
     assert (len(ran), outcome.usage.tokens, outcome.hard) == (3, 30, False)
+
+
+@streamed_or_not
+@pytest.mark.parametrize("bounds", [{"model_calls": 2}, {"model_calls": 2, "on_limit": "wrap_up"}])
+def test_an_agent_with_structured_output_stops_with_the_stop(provider, client, search, wait, bounds, stream):
+    class Report(BaseModel):
+        text: str
+
+    provider.script = never_finishes()
+    agent = Agent(client, tools=[search], middleware=[BudgetMiddleware(Budget(**bounds))])
+    outcome = wait(stopped(agent, stream=stream, options={"response_format": Report}))
+    assert (provider.bill.calls, outcome.stop.bound) == (2, "model_calls")
+
+
+@streamed_or_not
+def test_a_healthy_run_with_a_deadline_and_the_frameworks_own_middleware(provider, client, wait, stream):
+    class Index:
+        @tool(approval_mode="always_require")
+        def search(self, query: str, context: FunctionInvocationContext) -> str:
+            return f"{context.function.name} found {query}"
+
+    provider.script, limit = finishes(after=2), BudgetMiddleware(Budget(seconds=60))
+    approvals = ToolApprovalMiddleware(auto_approval_rules=[lambda call: True])
+    agent = Agent(client, tools=[Index().search], middleware=[limit, approvals])
+    assert wait(respond(agent, session=AgentSession(), stream=stream)).text == "Done."
+    assert provider.requests[-1].tool_results[-1] == "search found item 2"
+    assert (limit.outcome.status, limit.outcome.usage.tool_calls) == ("complete", 2)
+    assert_equals_bill(limit.outcome.usage, provider.bill)
 
 
 def test_the_example_prints_both_bills():

@@ -31,21 +31,6 @@ CHAT = "openai-chat:gpt-4o"
 PAUSES = [str, DeferredToolRequests]
 
 
-@pytest.fixture
-def ran():
-    return []
-
-
-@pytest.fixture
-def search(ran):
-    def search(query: str) -> str:
-        """Search for something."""
-        ran.append(query)
-        return f"found {query}"
-
-    return search
-
-
 def stopped(agent, *prompt, **options):
     with pytest.raises(BudgetExceeded) as caught:
         agent.run_sync(*prompt, **options)

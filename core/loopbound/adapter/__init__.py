@@ -11,7 +11,7 @@ from loopbound.adapter.context import (
 )
 from loopbound.adapter.invocation import Adapter, AdapterOptions, Invocation, decision_from
 from loopbound.admission.refusal import Halt, is_refusal
-from loopbound.api.model_step import ModelStep
+from loopbound.api.model_step import ModelStep, plain_reply
 from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
@@ -42,6 +42,7 @@ __all__ = [
     "own_remaining",
     "patch",
     "patch_family",
+    "plain_reply",
     "raise_if_stopped",
     "replace",
     "require",

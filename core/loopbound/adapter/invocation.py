@@ -111,6 +111,7 @@ class Invocation(Lifetime):
         self.budget = adapter.budget or (Budget() if self._outer else native())
         super().__init__(self.budget, **options)
         self._runs, self._resumes, self._hooks = adapter._runs, resumes, tuple(hooks)
+        self._is_shadowed = False
         self._answer = given if decision is None else decision
 
     @property
@@ -134,6 +135,11 @@ class Invocation(Lifetime):
     def framework_limit(self, detail: str, limit: float | None = None) -> None:
         """Record that the framework's own limit ended the work."""
         self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))
+
+    def framework_ended(self, detail: str) -> None:
+        """Like `framework_limit`, but in shadow mode no stop is raised: the framework's ending stands."""
+        self._is_shadowed = not (self.enforces or self.run.stop)
+        self.framework_limit(detail)
 
     def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo."""
@@ -173,7 +179,7 @@ class Invocation(Lifetime):
                 yield from self._remember(key)
             yield from super()._close(value, error, key)
         except BudgetExceeded as stop:
-            if paused is None or stop.outcome.status is not Status.PAUSED:
+            if not self._is_shadowed and (paused is None or stop.outcome.status is not Status.PAUSED):
                 raise
         finally:
             with self._runs.lock:

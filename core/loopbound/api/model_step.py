@@ -1,6 +1,6 @@
 """Put a model call that is seen above the wire through the current run. Outside a run it does nothing."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from types import CoroutineType
 from typing import Any, TypeVar, cast
 
@@ -18,6 +18,25 @@ _END: Any = object()
 
 def _join(chunks: list[Any]) -> object:
     return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks[-1]
+
+
+def plain_reply(
+    text: str | None,
+    calls: Iterable[tuple[str | None, object]],
+    input_tokens: int | None,
+    output_tokens: int | None,
+) -> object:
+    """A reply for `ModelStep`. `calls` has each tool call's name and arguments. 0 tokens means unknown."""
+    usage = (
+        {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        if input_tokens or output_tokens
+        else {}
+    )
+    return {
+        "text": text or "",
+        "tool_calls": [{"name": name, "args": args} for name, args in calls],
+        "usage": usage,
+    }
 
 
 class ModelStep:
@@ -105,13 +124,16 @@ class ModelStep:
         self.finish(reply)
         return reply
 
-    async def acall(self, body: Callable[[], Awaitable[T]]) -> T:
+    async def acall(self, body: Callable[[], Awaitable[T]], read: Callable[[T], object] | None = None) -> T:
+        """`read` turns a reply of a type that loopbound does not know into a `plain_reply`."""
         if not (call := self._call):
             return await body()
         await self.aadmit()
-        return await self._run(call, body)
+        return await self._run(call, body, read)
 
-    async def _run(self, call: OffWireCall, body: Callable[[], Awaitable[T]]) -> T:
+    async def _run(
+        self, call: OffWireCall, body: Callable[[], Awaitable[T]], read: Callable[[T], object] | None = None
+    ) -> T:
         try:
             with self.active():
                 reply = await cancellable(call.run, body())
@@ -119,7 +141,7 @@ class ModelStep:
             await self.afinish(error=error)
             self._raise_if_interrupted(error)
             raise
-        await self.afinish(reply)
+        await self.afinish(read(reply) if read else reply)
         return reply
 
     def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:

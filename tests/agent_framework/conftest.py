@@ -1,0 +1,1 @@
+from tests.conformance.search import ran, search  # noqa: F401
