@@ -22,7 +22,7 @@ from pydantic_ai.run import AgentRunResult
 
 from benchmarks.runaways.pydantic_ai import SCENARIOS
 from loopbound import Budget, BudgetExceeded, Decision, ToolRule, current_run
-from loopbound.testing import Reply, answers, drips, fails, finishes, never_finishes, verbose
+from loopbound.testing import answers, drips, fails, finishes, never_finishes, verbose
 from loopbound_pydantic_ai import BudgetCapability, budget_from
 from tests.conformance import runaways
 from tests.conformance.story import HANG, PROMPT_END, assert_equals_bill
@@ -254,14 +254,14 @@ def test_neither_a_fallback_model_nor_a_recovering_capability_hides_a_stop(provi
     assert (provider.bill.calls, outcome.stop.bound) == (3, "model_calls")
 
 
-def test_an_agent_with_structured_output_wraps_up_in_text(provider, search):
+def test_an_agent_with_structured_output_wraps_up_with_its_output_tool(provider, search):
     class Report(BaseModel):
         text: str
 
-    provider.script = lambda request: never_finishes()(request) if request.tools else Reply("What I found.")
+    provider.script = never_finishes()
     limit = BudgetCapability(Budget(model_calls=3, on_limit="wrap_up"))
     outcome = stopped(Agent(CHAT, tools=[search], output_type=Report, capabilities=[limit]), "Go.")
-    assert (provider.bill.calls, outcome.answer) == (3, "What I found.")
+    assert (provider.bill.calls, Report.model_validate_json(outcome.answer).text) == (3, "item 3")
 
 
 def test_a_model_that_sends_no_request_is_counted(search):
