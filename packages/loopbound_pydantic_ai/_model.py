@@ -20,7 +20,7 @@ class BoundedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         ask = partial(self.wrapped.request, messages, model_settings, model_request_parameters)
-        return await self._step(messages, model_request_parameters).acall(ask, _plain)
+        return await self._step(messages, model_request_parameters).acall(ask)
 
     @asynccontextmanager
     async def request_stream(
@@ -41,10 +41,10 @@ class BoundedModel(WrapperModel):
         except BaseException as error:
             await step.afinish(error=error)
             raise
-        await step.afinish(_plain(stream.get()))
+        await step.afinish(stream.get())
 
     def _step(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> ModelStep:
-        return ModelStep(self.model_name, messages, offers_tools=bool(parameters.function_tools))
+        return ModelStep(self.model_name, messages, offers_tools=bool(parameters.function_tools), read=_plain)
 
 
 def _plain(reply: ModelResponse) -> object:

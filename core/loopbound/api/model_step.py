@@ -124,16 +124,13 @@ class ModelStep:
         self.finish(reply)
         return reply
 
-    async def acall(self, body: Callable[[], Awaitable[T]], read: Callable[[T], object] | None = None) -> T:
-        """`read` turns a reply of a type that loopbound does not know into a `plain_reply`."""
+    async def acall(self, body: Callable[[], Awaitable[T]]) -> T:
         if not (call := self._call):
             return await body()
         await self.aadmit()
-        return await self._run(call, body, read)
+        return await self._run(call, body)
 
-    async def _run(
-        self, call: OffWireCall, body: Callable[[], Awaitable[T]], read: Callable[[T], object] | None = None
-    ) -> T:
+    async def _run(self, call: OffWireCall, body: Callable[[], Awaitable[T]]) -> T:
         try:
             with self.active():
                 reply = await cancellable(call.run, body())
@@ -141,7 +138,7 @@ class ModelStep:
             await self.afinish(error=error)
             self._raise_if_interrupted(error)
             raise
-        await self.afinish(read(reply) if read else reply)
+        await self.afinish(reply)
         return reply
 
     def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:
