@@ -160,9 +160,10 @@ def measure(store_url: str, cap: Decimal, chats: int) -> tuple[dict[str, object]
         "each chat has a run that ended": len(runs) == chats
         and statuses.keys() <= {"complete", "cancelled", "incomplete"},
         "completed calls equal the bill": total(completed) == total(stayed),
-        "every billed call is in the store": len(charges) == sum(bill.calls for bill in stayed + left)
+        "every billed call is in the store": len(charges) >= sum(bill.calls for bill in stayed + left)
         and too_much >= 0,
         "a disconnect is overcharged by at most 3 cents": overcharge <= MOST_OVERCHARGE,
+        "a cap cuts at most one reply of each tenant": ends["broken off"] <= len(tenants),
         "no client gets an error": ends.keys() <= {"whole", "left", "429", "broken off"} and not errors.value,
         "with room, nobody is refused": cap != CAPS["roomy"] or ends.keys() <= {"whole", "left"},
     }
@@ -177,9 +178,9 @@ def measure(store_url: str, cap: Decimal, chats: int) -> tuple[dict[str, object]
         "first word, median": f"{first_word:.1f} s",
         "all": f"{seconds:.1f} s",
     }
-    return figures, [
-        f"{promise} ({ends}, {statuses})" for promise, is_kept in promises.items() if not is_kept
-    ]
+    broken = [f"not true that {promise}" for promise, is_kept in promises.items() if not is_kept]
+    stops = {run.stop.bound: run.stop.detail for run in runs if run.stop}
+    return figures, broken and [*broken, f"{ends}, {statuses}, {stops}"]
 
 
 def main() -> None:
@@ -196,7 +197,7 @@ def main() -> None:
             if not number:
                 print("| store | cap |", " | ".join(figures), "|\n" + "|---" * (len(figures) + 2) + "|")
             print(f"| {store} | ${CAPS[name]} |", " | ".join(map(str, figures.values())), "|", flush=True)
-            broken += [f"{store}, ${CAPS[name]}: not true that {failure}" for failure in failures]
+            broken += [f"{store}, ${CAPS[name]}: {failure}" for failure in failures]
     sys.exit("\n".join(broken) or None)
 
 

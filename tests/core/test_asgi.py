@@ -242,14 +242,24 @@ def test_a_stop_after_the_first_chunk_breaks_off_the_response(app, serve, provid
     assert provider.bill.calls == 1
 
 
-def test_a_stream_that_waits_for_room_in_vain_still_gets_its_429(app, serve, provider, monkeypatch):
-    monkeypatch.setattr("loopbound.asgi.connections.ADMISSION_WAIT", 0.6)
+def test_a_stream_that_waits_for_room_in_vain_still_gets_its_429(app, serve, provider):
     provider.script = lambda request: Reply("Done.", output_tokens=request.cap - 1, delay=1.5)
     service = serve(app, caps=[Cap("user", tokens=5000)])
     with ThreadPoolExecutor() as pool:
         first = pool.submit(service.get, "/async")
         until(lambda: provider.bill.calls)
         assert (service.get("/stream").status_code, first.result().status_code) == (429, 200)
+
+
+def test_a_chat_that_looks_something_up_before_its_model_call_still_gets_its_429(app, serve):
+    async def chat():
+        yield ""
+        await asyncio.sleep(0.7)
+        async for word in app.words():
+            yield word
+
+    app.post("/chat")(lambda: StreamingResponse(chat()))
+    assert serve(app, Budget(model_calls=0)).post("/chat").status_code == 429
 
 
 def test_the_deadline_counts_from_the_first_call_and_cuts_no_quiet_stream(app, serve, aclient):

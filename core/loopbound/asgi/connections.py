@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from loopbound.admission.escalation import clocks_stopped
+from loopbound.admission.traffic import Traffic
 from loopbound.admission.wrap_up import pending
 from loopbound.asgi.answers import STATUS_HEADER, Message, codes, refusal, with_marks
 from loopbound.state import report
@@ -15,10 +16,11 @@ from loopbound.values.outcome import BudgetExceeded, Outcome
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-HEAD_WAIT = 0.5
-"""How long a response's head waits for its body."""
-ADMISSION_WAIT = 10.0
-"""How long it waits for the run's first call to be admitted or refused, unless that call waits for room."""
+HEAD_WAIT, HEAD_WAIT_OF_A_GET = 10.0, 0.5
+"""How long a response's head waits for its body, unless the run's first model call is under way.
+
+A GET is often a feed, whose client waits for the head and may get no chunk for a long time.
+"""
 _CONTENT = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 _LONGEST_REASON = 123
 
@@ -27,7 +29,9 @@ class Connection(ABC):
     client_left = False
     """The client went away before the response was whole."""
 
-    def __init__(self, run: RunState, receive: Receive, send: Send, on_whole: Callable[[], None]) -> None:
+    def __init__(
+        self, run: RunState, scope: Message, receive: Receive, send: Send, on_whole: Callable[[], None]
+    ) -> None:
         self._run, self._receive, self._send, self._on_whole = run, receive, send, on_whole
 
     @abstractmethod
@@ -47,8 +51,11 @@ class Connection(ABC):
 class Http(Connection):
     """A framework sends a stream's head before it asks for the first chunk, so the head is held back."""
 
-    def __init__(self, run: RunState, receive: Receive, send: Send, on_whole: Callable[[], None]) -> None:
-        super().__init__(run, receive, send, on_whole)
+    def __init__(
+        self, run: RunState, scope: Message, receive: Receive, send: Send, on_whole: Callable[[], None]
+    ) -> None:
+        super().__init__(run, scope, receive, send, on_whole)
+        self._head_wait = HEAD_WAIT_OF_A_GET if scope["method"] == "GET" else HEAD_WAIT
         self._held: list[Message] = []
         self._has_begun = self._is_whole = False
         self._replaced_by: Outcome | None = None
@@ -66,6 +73,8 @@ class Http(Connection):
         if not (self._has_begun or self._held) and message["type"] == "http.response.start":
             self._held.append(message)
             self._set_timer()
+        elif self._held and message.get("more_body") and message.get("body") == b"":
+            return  # a model's first chunk has no text
         elif self._held:
             self._held.append(message)
             # An error handler sends its 500 before it lets on what the error was.
@@ -90,12 +99,12 @@ class Http(Connection):
         return self._is_whole or self.client_left or not is_stopped
 
     def _set_timer(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(HEAD_WAIT, self._stop_waiting)
+        self._timer = asyncio.get_running_loop().call_later(self._head_wait, self._stop_waiting)
 
     def _stop_waiting(self) -> None:
         run = self._run
-        is_undecided = 0 < run.clock.elapsed() < ADMISSION_WAIT and not run.tally.holds
-        if not any(run.tally.spent) and (is_undecided or run.tree.short_of_room):
+        is_starting = run.postponed and run.clock.elapsed() > 0
+        if is_starting or (not any(run.tally.spent) and run.chain[-1].attached(Traffic).side_by_side()):
             self._set_timer()
         else:
             self._late_head = asyncio.ensure_future(self._begin(self._stop_so_far()))

@@ -61,7 +61,7 @@ class BudgetMiddleware:
             """What follows a whole response is a background task or clean-up. Only its calls are ended."""
             run.on_abort(block.interrupt, wanted=False)
 
-        connection = _CONNECTIONS[scope["type"]](run, receive, send, spare_the_app)
+        connection = _CONNECTIONS[scope["type"]](run, scope, receive, send, spare_the_app)
         run.on_abort(block.interrupt)
         try:
             with block, request.active():
