@@ -113,6 +113,7 @@ BENCHMARKS = [
     "scale",
     "deadline",
     "peers",
+    "healthy",
     "loops",
     "stores",
     "cli",
@@ -125,11 +126,11 @@ BENCHMARKS = [
 @nox.parametrize("name", BENCHMARKS, ids=BENCHMARKS)
 def benchmark(session: nox.Session, name: str) -> None:
     """One benchmark. Run it on an idle machine."""
-    install(
-        session,
-        "clients" if name == "clients" else "core",
-        *["--group=peers"] * (name in ("overhead", "peers")),
-    )
+    if name in ("overhead", "peers", "healthy"):
+        session.env["PYTHONDONTWRITEBYTECODE"] = ""
+        session.install("-e", ".", "--group=peers")
+    else:
+        install(session, "clients" if name == "clients" else "core")
     session.run("python", "-m", f"benchmarks.{name}", *session.posargs)
 
 

@@ -13,6 +13,14 @@ import openai
 from benchmarks.peers.trials import MODEL
 
 PROMPT = "Carry on."
+RUNBOUND_SETUP = {
+    "token": "",
+    "control_plane_url": "",
+    "export_events": False,
+    "coverage_check_seconds": None,
+    "on_anomaly": "raise",
+    "budget_admission": True,
+}
 
 
 class NotRun(Exception):
@@ -41,12 +49,7 @@ def runbound(trial, **options):
     import runbound
 
     runbound.init(
-        token="",
-        control_plane_url="",
-        export_events=False,
-        coverage_check_seconds=None,
-        on_anomaly="raise",
-        budget_admission=True,
+        **RUNBOUND_SETUP,
         max_steps=trial.calls,
         budget_usd=trial.usd,
         max_session_seconds=trial.seconds,

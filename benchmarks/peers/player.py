@@ -7,24 +7,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from benchmarks.peers.guards import GUARDS, NotRun
+from benchmarks.peers.offline import stay_offline
 from benchmarks.peers.trials import PATIENCE, TRIALS
-
-PROVIDER = urlsplit(os.environ["OPENAI_BASE_URL"])
 
 
 def finish(**result):
     print(json.dumps(result), flush=True)
     os._exit(0)  # a thread may still hang in its call
-
-
-def stay_offline(event, args):
-    wanders = event == "socket.connect" and args[1] != (PROVIDER.hostname, PROVIDER.port)
-    if wanders or (event == "socket.getaddrinfo" and args[0] not in (PROVIDER.hostname, b"127.0.0.1")):
-        print(f"The library tried to reach beyond the provider: {event} {args}", file=sys.stderr, flush=True)
-        os._exit(1)  # it might swallow an exception
 
 
 def play(guard, trial):
@@ -48,7 +39,7 @@ def play(guard, trial):
 
 
 if __name__ == "__main__":
-    sys.addaudithook(stay_offline)
+    stay_offline()
     try:
         finish(seconds=play(GUARDS[sys.argv[1]][1], TRIALS[sys.argv[2]]))
     except NotRun as why:
