@@ -6,7 +6,7 @@ import re
 
 from loopbound.testing import Reply, ToolCall
 
-LATENCY, TOKENS_PER_SECOND = 0.5, 3_000
+LATENCY, TOKENS_PER_SECOND = 0.5, 1_500
 
 
 def lengths(count, mean, seed):

@@ -104,7 +104,7 @@ def works(seed):
             "1", partial(six_calls, words=4_000), second_request_times_out(short)
         ),
         "a 70-call agent, $2": Work(
-            "2", partial(batch, items=1, words=10_000, tools=True), model(lengths(70, 400, seed), 69)
+            "2", partial(batch, items=1, words=10_000, tools=True), model(lengths(70, 250, seed), 69)
         ),
         "200 items, 20 at a time, $5": Work("5", big_batch, model(items)),
         **cached_chat("Sonnet", "claude-sonnet-4-6", 24, "3.75", 15),
@@ -127,8 +127,8 @@ def works(seed):
             model(lengths(30, 1_620, seed), 9),
         ),
         "200 items, one of 30,000 tokens, $5": Work("5", big_batch, model([*items[:7], 30_000, *items[8:]])),
-        "a lone stream of 40,000 tokens, $0.50": Work(
-            "0.50", partial(batch, items=1, stream=True), model([40_000])
+        "a lone stream of 24,000 tokens, $0.30": Work(
+            "0.30", partial(batch, items=1, stream=True), model([24_000])
         ),
         "40 items, 20 at a time, $1": Work(
             "1", partial(batch, items=40, at_a_time=20), model(lengths(40, 1_220, seed)), has_targets=False
