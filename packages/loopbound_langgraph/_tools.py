@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, base
 from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.types import Command
 
 from loopbound.adapter import Refusal, ToolStep, in_a_run, optional, patch, raise_if_stopped, require, setting
 from loopbound_langgraph._models import stops_bubble_up
@@ -54,8 +55,16 @@ class _Call:
 
     def result(self) -> object:
         result = self.returned[-1] if self.returned else self.output
+        if isinstance(result, Command) and result.graph == Command.PARENT:
+            result = self._said_in(result.update)
         result = result.content if isinstance(result, ToolMessage) else result
         return {"error": result or True} if getattr(self.output, "status", None) == "error" else result
+
+    def _said_in(self, update: object) -> object:
+        """A handoff's answer to the model. The rest of it is the whole state, which is new every time."""
+        messages = update.get("messages") if isinstance(update, dict) else None
+        last = messages[-1] if isinstance(messages, list) and messages else None
+        return last if isinstance(last, ToolMessage) and last.tool_call_id == self.id else "handed off"
 
     def answer(self, result: object) -> Any:
         if isinstance(result, Refusal):

@@ -75,7 +75,7 @@ deprecations = pytest.mark.filterwarnings("ignore:create_react_agent has been mo
 
 
 @deprecations
-@pytest.mark.parametrize("team", [swarm, supervisor])
+@pytest.mark.parametrize("team", [swarm, supervisor, lambda: supervisor(add_handoff_messages=False)])
 def test_agents_that_hand_off_in_a_circle_are_stopped(provider, team):
     provider.script = repeats()
     assert stopped(team(), TASK, line(model_calls=60)).stop.bound == "repeats"
