@@ -74,7 +74,8 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
         result = (_models.stream_model if method == "stream" else _models.astream_model)(step, result)
     else:
         return result
-    return _within(method, partial(_back, place, capture()), lambda: result)  # it may be read elsewhere
+    rejoin = capture(or_deeper=True)  # it may be read elsewhere
+    return _within(method, partial(_back, place, rejoin), lambda: result)
 
 
 def _start(
@@ -92,7 +93,8 @@ def _start(
             return (_streams.stream if method in _STREAMED else _streams.astream)(bounded, work)
         return bounded.call(work) if method in _WHOLE else bounded.acall(work)
 
-    return _within(method, partial(_back, PLACE.get(), capture()) if current_run() else nullcontext, start)
+    block = partial(_back, PLACE.get(), capture(or_deeper=True)) if current_run() else nullcontext
+    return _within(method, block, start)
 
 
 @contextmanager

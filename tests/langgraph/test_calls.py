@@ -357,3 +357,12 @@ def test_a_callback_where_it_could_not_bound_the_work_is_refused(provider):
     with pytest.raises(TypeError, match="not an instance"):
         agent().invoke(TASK, {"callbacks": [BudgetCallback]})
     assert provider.bill.calls == 0
+
+
+@pytest.mark.parametrize("has_line", [False, True])
+@pytest.mark.parametrize("is_graph", [False, True])
+def test_a_stream_made_in_one_run_is_bounded_by_the_budget_that_reads_it(provider, is_graph, has_line):
+    runnable, given = (agent(), TASK) if is_graph else (chat(), "Hi")
+    with Budget(usd=5).start(), pytest.raises(BudgetExceeded):
+        list(Budget(model_calls=0).stream(runnable.stream(given, line(model_calls=9) if has_line else None)))
+    assert provider.bill.calls == 0

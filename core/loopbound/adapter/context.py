@@ -33,11 +33,20 @@ def labelled(label: str) -> Within:
     return Within(scope and scope._replace(label=label))
 
 
-def capture() -> Callable[[], Within]:
-    """Remember the current run, label and call. The result makes blocks that are back in them."""
+def capture(*, or_deeper: bool = False) -> Callable[[], Within]:
+    """Remember the current run, label and call. The result makes blocks that are back in them.
+
+    With `or_deeper`, code that is in an open run inside that one stays there, as under `budget.stream`.
+    """
     scope = current()
     scope = scope and scope._replace(block=None)  # it must outlast the block
-    return lambda: Within(scope)
+
+    def rejoin() -> Within:
+        now = current() if or_deeper else None
+        is_deeper = scope and now and scope.run in now.run.chain[1:] and not now.run.outcome
+        return Within(now if is_deeper else scope)
+
+    return rejoin
 
 
 def waiting_for_a_person() -> AbstractContextManager[None]:

@@ -35,4 +35,6 @@ class Plan:
     def update(self, run: RunState) -> None:
         grants = run.tree.grants
         self.totals, self.checkpoints = accounts.totals(run), accounts.checkpoints(run)
+        self.thinking: dict[tuple[str, int], int] = {}
+        """What the thinking budget of a model has been lowered to, as this run neared its end."""
         self.grants = grants

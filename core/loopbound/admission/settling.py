@@ -23,6 +23,7 @@ _LEAST_OUTPUT = 2_000
 _TOKENS_PER_SECOND = 250
 _BYTES_PER_TOKEN = 3
 _LONG_REPLY = 4_096
+_CAP_SLACK = 16
 
 
 def rejected(call: WireCall, error: str) -> Routine[None]:
@@ -87,9 +88,7 @@ def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> 
     output = tokens.output // call.prompt.choices if tokens else 0
     call.input.learn(tokens.input if tokens and not call.said else None)
     call.output.was_accepted()
-    # A full context window also ends a reply for length, far below the cap.
-    is_cut = cap is not None and (output >= cap or (reply.cut and not (tokens and output < cap // 2)))
-    cut = call.output.cut() if is_cut else None
+    cut = call.output.cut() if cap is not None and _was_cut_by(cap, reply, output) else None
     if cut in (None, Cut.PROVIDER) or call.wraps_up:
         call.take_in(reply, output)
     else:
@@ -110,6 +109,13 @@ def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> 
         held = step.amounts
         yield from call.settle(step)
     return _after_cut(call, cut, held) if cut else False
+
+
+def _was_cut_by(cap: int, reply: Reply, output: int) -> bool:
+    if reply.cut:  # a full context window also ends a reply for length, far below the cap
+        return not reply.tokens or output >= cap // 2
+    # Some servers do not say that they cut a tool call. One that goes well past the cap has ignored it.
+    return cap <= output <= cap + _CAP_SLACK
 
 
 def _warn_if_bounded(call: WireCall, fields: list[bool]) -> None:
@@ -142,12 +148,12 @@ def _after_cut(call: WireCall, cut: Cut, charge: Amounts) -> bool:
         run = end.account.run
         spent = end.balance.spent.plus(charge) if end.account.bound else run.tally.spent
         stop = end.account.breach(end.field, end.balance._replace(spent=spent), f": {what} to fit").stop
-        if (
-            run.bounds.action(stop.bound) == "wrap_up"
-            and call.prompt.repeatable
-            and not call.request.streamed
-        ):
-            run.wrap_up.make_due(stop)  # room was kept for it, so the request goes again as the last
+        action = run.bounds.action(stop.bound)
+        if action in ("wrap_up", "escalate") and call.prompt.repeatable and not call.request.streamed:
+            if action == "wrap_up":
+                run.wrap_up.make_due(stop)  # room was kept for it, so the request goes again as the last
+            else:
+                call.output.needs_more()  # that does not fit, so a person is asked before it goes again
             call.taken_over = False
             return True
         run.stop(stop)

@@ -26,8 +26,6 @@ class Traffic:
         """The most that a call off the wire has cost, by model."""
         self.last_caps: dict[object, int] = {}
         """The last working cap of each kind of call, which the next tries first."""
-        self.thinking: dict[tuple[str, int], int] = {}
-        """What the thinking budget of a model has been lowered to."""
         self.longest_reply = 0
         self._unanswered = 0  # tool calls that a model asked for and that have not reached a governed tool
         self._active: dict[int, set[Turn]] = {}  # calls that are waiting or in flight, by conversation

@@ -5,15 +5,20 @@ from types import FrameType
 
 from loopbound.admission.interrupt import Cancellable
 from loopbound.admission.refusal import Refused
+from loopbound.api.install import follow_into_other_loops
 from loopbound.api.lifetime import GRACE, Lifetime
 from loopbound.api.run import Run
 from loopbound.state import events
-from loopbound.state.scope import Block
+from loopbound.state.scope import Block, current
 
 _LOST = (
     "The run's `with` block was left in another context than it was entered in, as in a sync FastAPI "
     "dependency, so the calls in between may have been outside the run. Use an `async def` dependency, "
     "loopbound.asgi.BudgetMiddleware, budget.stream(...), or run.bind(fn) around the work."
+)
+_STEPS_IN_TASKS = (
+    "The steps of this run's async generator were taken in different tasks, so tasks and threads that they "
+    "started may have been outside the run. Use budget.astream(generator) in place of the `with` block."
 )
 
 
@@ -26,10 +31,16 @@ class RunBlock:
     def _enter(self, frame: FrameType) -> Run:
         self._block, scope = Block(frame), self._lifetime._scope
         self._run = scope.run
+        if self._block.in_generator:
+            follow_into_other_loops()
         self._block.enter(scope._replace(block=self._block))
         return self._lifetime.run
 
     def _leave(self, error: BaseException | None) -> None:
+        if self._block.in_generator and not isinstance(error, GeneratorExit):
+            current()  # this last step may be the first to look for the run
+            if self._block.may_have_missed_tasks:
+                events.warn(self._run, "hard:context", _STEPS_IN_TASKS, hard=False, aloud=True)
         if self._block.leave():
             return
         # A generator's block follows its steps. If those made no call, the work was probably elsewhere.

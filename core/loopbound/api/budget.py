@@ -68,6 +68,7 @@ class Budget(BudgetFields):
             raise TypeError(
                 f"budget.stream takes an iterable, not {type(iterable).__name__}. {_STREAM_ADVICE}"
             )
+        _refuse_open_reply(iterable)
         return Lifetime(self, **options).stream(iterable)
 
     def astream(
@@ -77,6 +78,7 @@ class Budget(BudgetFields):
         if not isinstance(async_iterable, AsyncIterable):
             kind = type(async_iterable).__name__
             raise TypeError(f"budget.astream takes an async iterable, not {kind}. {_STREAM_ADVICE}")
+        _refuse_open_reply(async_iterable)
         return Lifetime(self, **options).astream(async_iterable)
 
     @classmethod
@@ -101,6 +103,14 @@ def _stop_returned(lifetime: Lifetime) -> Iterator[None]:
     except BudgetExceeded as error:
         if error.outcome is not lifetime._scope.run.outcome or error.outcome.status is Status.FAILED:
             raise
+
+
+def _refuse_open_reply(items: object) -> None:
+    if hasattr(getattr(items, "response", None), "status_code"):
+        raise TypeError(
+            "This stream's request has been sent already, so the budget could not bound it. "
+            "Make the request inside a generator function, and pass what that returns."
+        )
 
 
 def _refuse_awaitable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The patches that the core itself needs, and what a run is told of a hook that is missing."""
 
+import asyncio
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -32,6 +33,15 @@ def _install() -> None:
     clients.install()
     patch(ThreadPoolExecutor, "submit", _submit)
     when_imported(_CREWAI, _crewai)
+
+
+def follow_into_other_loops() -> None:
+    """Only a block in a generator needs this, since a step of one can begin in a context without its run."""
+    patch(asyncio, "run_coroutine_threadsafe", _with_the_run_in_context)
+
+
+def _with_the_run_in_context(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return call_within(current(), original, *args, **kwargs)
 
 
 def warn_of_missing(run: RunState, hooks: Iterable[Optional]) -> None:

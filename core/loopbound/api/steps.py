@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from loopbound.state.scope import BetweenSteps
+
 T = TypeVar("T")
 Enter = Callable[[], AbstractContextManager[Any]]
 _END: Any = object()
@@ -14,16 +16,17 @@ def each_step(items: Iterable[T] | Callable[[], Iterable[T]], enter: Enter) -> G
     """Closing is a step too, and so is the call of `items` if that is a function which makes them."""
     with enter():
         steps = iter(items if isinstance(items, Iterable) else items())
+    step = BetweenSteps()
     try:
         while True:
-            with enter():
+            with enter(), step:
                 item = next(steps, _END)
             if item is _END:
                 return
             yield item
     finally:
         if hasattr(steps, "close"):
-            with enter():
+            with enter(), step:
                 steps.close()
 
 
@@ -32,16 +35,17 @@ async def aeach_step(
 ) -> AsyncGenerator[T, None]:
     with enter():
         steps = aiter(items if isinstance(items, AsyncIterable) else items())
+    step = BetweenSteps()
     try:
         while True:
-            with enter():
+            with enter(), step:
                 item = await anext(steps, _END)
             if item is _END:
                 return
             yield item
     finally:
         if hasattr(steps, "aclose"):
-            with enter():
+            with enter(), step:
                 await steps.aclose()
 
 

@@ -57,6 +57,8 @@ def _from_the_stack(scope: Scope | None) -> Scope | None:
     if (scope and _is_inside(scope, found)) or _CHOSEN.get() == (scope, id(frame)):
         return scope
     SCOPE.set(found)  # for the tasks and threads that this step starts
+    if found.block:
+        found.block.note_lost_context()
     return found
 
 
@@ -80,12 +82,16 @@ def _is_left_over(scope: Scope | None, block: "Block | None") -> bool:
 class Block:
     """A `with` block that keeps a run current, wherever the block is resumed or left."""
 
+    may_have_missed_tasks = False
+    """An async generator's step began without the run, so a task that it started may have none."""
+
     def __init__(self, frame: FrameType | None) -> None:
         """`frame` is that of the code which enters the block."""
         while frame and _only_hands_on(frame):
             frame = frame.f_back
         self.in_generator = bool(frame and frame.f_code.co_flags & _GENERATOR)
-        self._frame_id = id(frame)
+        # The frame is kept, or another could get its id if the generator ends before the block does.
+        self._frame, self._frame_id = frame if self.in_generator else None, id(frame)
         self._token: Token[Scope | None] | None = None
         self._is_over = False
 
@@ -95,13 +101,20 @@ class Block:
         if self.in_generator:
             in_generators[self._frame_id] = scope
 
+    def note_lost_context(self) -> None:
+        if (frame := self._frame) and frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR:
+            self.may_have_missed_tasks = True
+
+    def is_open_in_generator(self) -> bool:
+        return self.in_generator and not self._is_over
+
     def leave(self) -> bool:
         """Returns whether the block is left in the context in which it was entered."""
         if self._around:
             in_generators[self._frame_id] = self._around
         elif self.in_generator:
             in_generators.pop(self._frame_id, None)
-        self._is_over, found = True, SCOPE.get()
+        self._is_over, self._frame, found = True, None, SCOPE.get()
         is_current = bool(found and found.block is self) or (
             _is_left_over(found, self) and not self.in_generator
         )
@@ -125,7 +138,9 @@ class Block:
 
 
 def _only_hands_on(frame: FrameType) -> bool:
-    """Whether a frame is contextlib's, or that of a `@contextmanager` function which contextlib enters."""
+    """Whether a frame is contextlib's, or that of a context manager which wraps the block."""
+    if frame.f_code.co_name in ("__enter__", "__aenter__"):
+        return True
     if frame.f_code.co_flags & _GENERATOR and frame.f_back:
         frame = frame.f_back
     return frame.f_globals is vars(contextlib)
@@ -150,6 +165,27 @@ class Within:
             SCOPE.set(self._before)
             if _CHOSEN.get() is not self._chosen:
                 _CHOSEN.set(self._chosen)
+
+
+class BetweenSteps:
+    """A block for each step of a generator. A run that one step leaves open is current again in the next."""
+
+    _left_open: Scope | None = None
+
+    def __enter__(self) -> None:
+        self._before = SCOPE.get()
+        if _has_open_block(self._left_open):
+            SCOPE.set(self._left_open)
+
+    def __exit__(self, *_: object) -> None:
+        found, was_open = SCOPE.get(), self._left_open
+        self._left_open = found if found is not self._before and _has_open_block(found) else None
+        if was_open or self._left_open:
+            SCOPE.set(self._before)
+
+
+def _has_open_block(scope: Scope | None) -> bool:
+    return bool(scope and scope.block and scope.block.is_open_in_generator())
 
 
 def call_within(scope: Scope | None, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -42,6 +42,7 @@ class OutputCap:
     is_unenforced = False
     """Less is held than the request allows, and its body cannot be changed."""
     _at_least = 0
+    _too_low = 0  # a cap that the end of a budget set, and that cut the reply
     _complaints = 0
     _provider_most: int | None = None  # from a complaint about this very request
 
@@ -62,11 +63,11 @@ class OutputCap:
         accepted = self._server_most(input_tokens) if self.quirks.most_cap else None
         if accepted and (most < self._own or prompt.cap is not None):
             most = min(most, accepted)
-        least = min(prompt.least_cap, most)
+        least = min(max(prompt.least_cap, self._too_low + 1), most)
         if plan.holding == "none":
             return Need(lambda cap: Amounts._make(map(min, size(cap), _ANY)), most, most, nominal=True)
         if prompt.thinking:
-            self.thinking = plan.traffic.thinking.get((prompt.model, prompt.thinking))
+            self.thinking = plan.thinking.get((prompt.model, prompt.thinking))
             least = min(max(least, (self.thinking or 0) + 16), most)
         if not (plan.may_limit_spend and self._can_write and most > least):
             return Need(size, least, most)
@@ -106,8 +107,9 @@ class OutputCap:
             and cap < prompt.thinking + _LEAST_ANSWER
         ):
             # Each change drops the provider's cache, so choose one that will fit until little is left.
-            lower = min(max(cap // 5, _LEAST_THINKING), prompt.thinking)
-            self.thinking = traffic.thinking.setdefault((prompt.model, prompt.thinking), lower)
+            # A power of two is likely to be the choice of a tenant's next run as well.
+            lower = min(1 << (max(cap // 5, _LEAST_THINKING).bit_length() - 1), prompt.thinking)
+            self.thinking = self._plan.thinking.setdefault((prompt.model, prompt.thinking), lower)
 
     def heed(self, cap: int | None, status: int, content: bytes, input_tokens: int) -> bool:
         """Returns whether an error is about something that loopbound added, and the next try will differ."""
@@ -136,6 +138,10 @@ class OutputCap:
             return Cut.PROVIDER
         can_grow = self._plan.holding == "fitted" and self._request.prompt.repeatable
         return Cut.WORKING_CAP if can_grow and self.written != self._ceiling else Cut.REPLY_TOKENS
+
+    def needs_more(self) -> None:
+        self._too_low = self.written or 0
+        self.grow()
 
     def grow(self) -> None:
         self._at_least = (self.written or 0) * _GROWTH

@@ -46,7 +46,7 @@ class Input(Protocol):
 class Reserved(NamedTuple):
     cap: int
     lowered_by: Fit | None = None
-    """Set if this cap takes all that an account has left."""
+    """Set if this cap takes all that an account has left, or nearly."""
 
 
 class _Choice(NamedTuple):
@@ -57,11 +57,16 @@ class _Choice(NamedTuple):
     now: Fit
 
     def reserved(self, cap: int) -> Reserved:
-        return Reserved(cap, self.end if self.end.account and cap == self.end.cap else None)
+        return Reserved(cap, self.end if self.is_at_end(cap) else None)
+
+    def is_at_end(self, cap: int | None) -> bool:
+        """Whether a reply that reaches this cap leaves too little of an account to go on with."""
+        end = self.end
+        return bool(end.account) and (cap or 0) * 10 >= (end.cap or 0) * 9
 
     def is_near(self, cap: int) -> bool:
         """Whether a hold with this cap is too like the chosen one to be worth another write."""
-        if self.cap is None or self.cap == self.end.cap:
+        if self.cap is None or self.cap == self.end.cap or self.is_at_end(self.cap):
             return cap == self.cap
         return 0.8 < cap / self.cap < 1.25
 
@@ -109,7 +114,7 @@ def _in_the_way(choice: _Choice) -> Fit | None:
     """What refuses the call, delays it, or leaves it less than it would take."""
     if choice.cap is None and choice.end.cap is not None:
         return choice.now._replace(cap=choice.now.cap or 0)
-    return choice.end if choice.end.account and choice.cap == choice.end.cap else None
+    return choice.end if choice.is_at_end(choice.cap) else None
 
 
 def _give_back_room(call: Call) -> Routine[None]:

@@ -41,7 +41,10 @@ class WorkingCap(NamedTuple):
         if not self.lately.lost_a_call:  # in an outage, each retry should cost little
             is_alone = calls == 1 and not self.lately.waited
             parts = _PARTS if not is_alone else 1 if self.streamed else _PARTS_ALONE
-            cap = max(cap, room.fit(parts=parts).cap or 0)
+            share = room.fit(parts=parts)
+            # A stream leaves one part for the calls that its reader makes, which could not wait for it.
+            spare = (share.cap or 0) // _PARTS if parts == 1 and share.account else 0
+            cap = max(cap, (share.cap or 0) - spare)
         return min(self.lowest, most), min(max(cap, self.lowest), most)
 
 
