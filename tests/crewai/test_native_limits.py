@@ -73,7 +73,7 @@ def test_shadow_mode_leaves_crewais_own_endings_as_they_are(provider):
 @both_ways
 @pytest.mark.parametrize("script", [never_finishes, hangs])
 def test_nothing_is_spent_after_max_execution_time(provider, start, script):
-    if "shutdown(wait=False" not in inspect.getsource(Agent):
+    if "shutdown(wait=False" not in inspect.getsource(Agent._execute_with_timeout):
         pytest.skip("this release of CrewAI reports max_execution_time only once the agent has finished")
     provider.script = script()
     budget = Budget(model_calls=None, tokens=None, usd=None)

@@ -17,11 +17,10 @@ from loopbound import BudgetExceeded
 from loopbound.testing import Reply, ToolCall, never_finishes, repeats
 from tests.langgraph.kit import TASK, agent, chat, invoke, line, outcome_of, stopped, wait
 
-with suppress_langchain_beta_warning():
-    from langchain.mcp import MCPAdapter
-
 
 def over_mcp(answer, config, **options):
+    with suppress_langchain_beta_warning():
+        MCPAdapter = pytest.importorskip("langchain.mcp").MCPAdapter
     server = FastMCP("index")
 
     @server.tool
