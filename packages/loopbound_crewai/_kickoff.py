@@ -134,7 +134,7 @@ class Kickoff(Invocation):
         work = {"tasks": list(self.finished), "steps": run.partial}
         if isinstance(target, Flow):
             work |= {"state": copy.copy(target.state), "outputs": target.method_outputs}
-            if isinstance(error, RecursionError) and raised_by(error, "crewai.flow") and self.enforces:
+            if isinstance(error, RecursionError) and raised_by(error, "flow") and self.enforces:
                 self.framework_limit(f"The Flow's own limit ended it: {error}")
                 error = None
         run.partial, paused = work, self._pause_key() if isinstance(value, _Pending) else None
@@ -148,4 +148,4 @@ def _follows_from_a_stop(error: Any) -> bool:
     """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
     if isinstance(error, _ToolFailed):
         return bool(error.record.failure.details == REFUSED)
-    return raised_by(error, "crewai.task", "crewai.agent.")
+    return raised_by(error, "task.py", "agent")

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from traceback import walk_tb
+
+import crewai
 
 from loopbound import BudgetExceeded, current_run
 from loopbound.adapter import Halt, find, is_refusal
@@ -11,6 +14,7 @@ REFUSED = {"refused_by": "loopbound"}
 """The `details` of the failure that stands in for a refused tool's result."""
 # A release without it tries a stopped task again, and is refused again.
 _Aborted = find("crewai.hooks.dispatch:HookAborted", type("Aborted", (Exception,), {}))
+_CREWAI = Path(crewai.__file__).parent  # some releases overwrite their modules' names
 _events = find("crewai.events.event_context")
 
 
@@ -42,7 +46,7 @@ def _is_of_an_inner_run(error: BaseException) -> bool:
     return isinstance(error, BudgetExceeded) and run is not None and error.outcome.run_id != run.run_id
 
 
-def raised_by(error: BaseException | None, *packages: str) -> bool:
-    """Whether the code of these packages raised `error` itself. CrewAI's limits raise built-in exceptions."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)] if error else []
-    return bool(frames) and frames[-1].f_globals.get("__name__", "").startswith(packages)
+def raised_by(error: BaseException | None, *paths: str) -> bool:
+    """Whether CrewAI's code under one of `paths` raised `error`. Its limits raise built-in exceptions."""
+    files = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)] if error else []
+    return bool(files) and any(Path(files[-1]).is_relative_to(_CREWAI / each) for each in paths)

@@ -101,7 +101,7 @@ def _time_limit(agent: Agent) -> Iterator[None]:
     try:
         yield
     except TimeoutError as error:
-        if not ((kickoff := enforcing()) and raised_by(error, "crewai.agent.")):
+        if not ((kickoff := enforcing()) and raised_by(error, "agent")):
             raise
         seconds = agent.max_execution_time
         detail = f'Agent "{agent.role}" reached its max_execution_time of {seconds} s.'
