@@ -210,7 +210,8 @@ def test_the_sdks_approval_of_a_tool_grants_no_limit(provider):
 def test_a_pause_inside_an_agent_tool_comes_up_and_counts_each_call_once(provider, asker):
     provider.script, queries = finishes(after=1), []
     inner = agent_on(provider, tools=[search_tool(queries, needs_approval=asker == "sdk")])
-    manager = agent_on(provider, "manager", tools=[inner.as_tool("delegate", "Hand over a question.")])
+    # Older releases find a paused call by its id and name across the process, and the provider's ids repeat.
+    manager = agent_on(provider, "manager", tools=[inner.as_tool(f"ask_{asker}", "Hand over a question.")])
     hooks = BudgetHooks(Budget() if asker == "sdk" else ASK_FIRST)
     result = run(manager, hooks=hooks)
     assert (queries, hooks.outcome.status) == ([], "paused")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
-from pydantic import ModelWrapValidatorHandler, model_validator
+from pydantic.functional_validators import ModelWrapValidatorHandler, model_validator
 
 from loopbound.admission.escalation import AnswerInStore
 from loopbound.api.block import RunBlock
