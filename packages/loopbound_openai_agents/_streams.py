@@ -52,15 +52,18 @@ async def _start_streaming(original: Callable[..., Awaitable[None]], /, **option
 
 async def _bounded(frame: Frame, result: RunResultStreaming, work: Callable[[], Awaitable[None]]) -> None:
     frame.result, left_early = result, asyncio.CancelledError()
+    earlier = len(result.input_guardrail_results)  # a resumed state brings its old verdicts along
 
     async def to_its_end() -> None:
         try:
             await work()
         except (Exception, asyncio.CancelledError) as error:
-            is_own_error = isinstance(error, Exception) and not is_refusal(error)
-            if is_own_error or not _guardrail_error(result):
+            # A refusal, or the cancellation that a guardrail sends, gives way to the guardrail's error.
+            task = asyncio.current_task()
+            gives_way = is_refusal(error) if isinstance(error, Exception) else task and task.cancelling()
+            if not (gives_way and _guardrail_error(result, earlier)):
                 raise
-        if failure := _guardrail_error(result):
+        if failure := _guardrail_error(result, earlier):
             raise failure
         if not (frame.finished or frame.out_of_turns or result.interruptions or result.final_output):
             raise left_early  # cancel(mode="after_turn")
@@ -81,9 +84,9 @@ async def _bounded(frame: Frame, result: RunResultStreaming, work: Callable[[], 
             result.run_loop_task.add_done_callback(lambda _: result.cancel())
 
 
-def _guardrail_error(result: RunResultStreaming) -> BaseException | None:
+def _guardrail_error(result: RunResultStreaming, earlier: int) -> BaseException | None:
     """An input guardrail runs beside the stream's task. Its error or tripwire is how the run ended."""
     task = getattr(result, "_input_guardrails_task", None)
     error = task.exception() if task and task.done() and not task.cancelled() else None
-    tripped = (each for each in result.input_guardrail_results if each.output.tripwire_triggered)
+    tripped = (each for each in result.input_guardrail_results[earlier:] if each.output.tripwire_triggered)
     return error or next(map(InputGuardrailTripwireTriggered, tripped), None)

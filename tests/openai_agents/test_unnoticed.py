@@ -76,6 +76,21 @@ def test_a_tripwire_that_comes_after_a_streams_limit_is_still_raised(provider, l
     assert hooks.outcome.status != "complete"
 
 
+@pytest.mark.skipif(not hasattr(RunState, "add_input"), reason="the SDK checks no input on a resume")
+def test_a_tripwire_of_an_earlier_try_is_not_raised_again(provider):
+    verdicts = iter([False, True, False])
+    screen = input_guardrail(lambda *_: GuardrailFunctionOutput(None, tripwire_triggered=next(verdicts)))
+    provider.script, hooks = finishes(after=1), BudgetHooks(Budget())
+    agent = agent_on(provider, tools=[search_tool(needs_approval=True)], input_guardrails=[screen])
+    state = run(agent, hooks=hooks).to_state()
+    state.approve(*state.get_interruptions())
+    state.add_input("One more thing.")
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        run(agent, state, hooks=hooks, stream=True)
+    provider.script = ["Done."]
+    assert run(agent, state, hooks=hooks, stream=True).final_output == "Done."
+
+
 @streamed_or_not
 @pytest.mark.parametrize("saved_when", ["in the tool", "after the failure"])
 def test_a_state_whose_resume_failed_keeps_a_limit(provider, stream, saved_when):
