@@ -129,3 +129,39 @@ def test_a_stream_whose_request_has_left_already_is_refused(provider, client):
     reply = client.chat.completions.create(model="gpt-4o", messages=HI, stream=True)
     with reply, pytest.raises(TypeError, match="sent already"):
         THREE.stream(reply)
+
+
+def runs_seen():
+    with THREE.start():
+        for _ in range(3):
+            yield current_run()
+
+
+def test_a_pools_thread_does_not_keep_the_run_of_a_generator_that_it_stepped():
+    Budget().run(lambda: None)
+    steps = runs_seen()
+    with ThreadPoolExecutor(1) as pool:
+        seen = [(pool.submit(next, steps).result(), pool.submit(current_run).result()) for _ in range(3)]
+    steps.close()
+    assert seen[0][0]
+    assert seen == [(seen[0][0], None)] * 3
+
+
+@pytest.mark.filterwarnings("ignore:The run.s `with` block was left")  # its steps make no call
+def test_the_reader_of_a_generator_that_began_elsewhere_stays_in_its_own_run():
+    steps = runs_seen()
+    theirs = contextvars.Context().run(next, steps)
+    with Budget().start() as mine:
+        assert [(run, current_run()) for run in steps] == [(theirs, mine)] * 2
+        assert current_run() is mine
+    assert current_run() is None
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_generators_that_overlap_leave_no_run_behind(order):
+    both = [runs_seen(), runs_seen()]
+    for steps in both:
+        next(steps)
+    for steps in order(both):
+        list(steps)
+    assert current_run() is None

@@ -11,7 +11,7 @@ from loopbound.admission.refusal import Refused, exceeded
 from loopbound.api.lifetime import GRACE
 from loopbound.api.run import Run
 from loopbound.state import report
-from loopbound.state.scope import Within, call_within, current
+from loopbound.state.scope import Within, call_within, current, current_if_deeper
 from loopbound.values.outcome import Remaining
 
 T = TypeVar("T")
@@ -40,13 +40,7 @@ def capture(*, or_deeper: bool = False) -> Callable[[], Within]:
     """
     scope = current()
     scope = scope and scope._replace(block=None)  # it must outlast the block
-
-    def rejoin() -> Within:
-        now = current() if or_deeper else None
-        is_deeper = scope and now and scope.run in now.run.chain[1:] and not now.run.outcome
-        return Within(now if is_deeper else scope)
-
-    return rejoin
+    return lambda: Within(current_if_deeper(scope) if or_deeper else scope)
 
 
 def waiting_for_a_person() -> AbstractContextManager[None]:

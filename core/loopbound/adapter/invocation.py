@@ -11,7 +11,7 @@ from loopbound.api.budget import Budget
 from loopbound.api.lifetime import Lifetime
 from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
 from loopbound.patching.optional import Optional
-from loopbound.state.scope import Scope, current
+from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision, as_decision
@@ -168,7 +168,7 @@ class Invocation(Lifetime):
         return self
 
     def _around(self) -> Scope | None:
-        return self._outer
+        return current_if_deeper(self._outer)  # a stream opens where it is first read
 
     def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
         run, outer = self._scope.run, self._outer

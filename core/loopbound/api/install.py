@@ -14,7 +14,7 @@ from loopbound.patching.optional import Optional, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.run import RunState
-from loopbound.state.scope import call_within, current
+from loopbound.state.scope import call_leaving_no_run, call_within, current
 from loopbound.transports import clients, httpx, strict
 
 _CREWAI = "crewai.task"
@@ -69,7 +69,7 @@ def set_strict(on: bool = True) -> None:
 
 def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (scope := current()) is None:
-        return original(pool, fn, *args, **kwargs)
+        return original(pool, call_leaving_no_run, fn, *args, **kwargs)
     # A new worker must not keep the run: from Python 3.14 on, a thread can inherit its starter's context.
     return call_within(None, original, pool, call_within, scope, fn, *args, **kwargs)
 

@@ -40,13 +40,40 @@ in_generators: dict[int, Scope] = {}
 """The innermost open block of each generator that has one, by the id of the generator's frame."""
 _CHOSEN: ContextVar[tuple[Scope | None, int] | None] = ContextVar("loopbound_chosen", default=None)
 """A scope that `Within` chose inside such a block, with that frame's id."""
+_LENT: ContextVar[tuple[Scope, Token[Scope | None]] | None] = ContextVar("loopbound_lent", default=None)
+"""A generator's scope that one of its steps put in the reader's context, with the way to take it out."""
 
 
 def current() -> Scope | None:
     scope = SCOPE.get()
-    if scope is not None and scope.block is not None and scope.block.leave_context():
+    if scope is not None and scope.block is not None and (_take_back(scope) or scope.block.leave_context()):
         return current()
     return _from_the_stack(scope) if in_generators else scope
+
+
+def current_if_deeper(scope: Scope | None) -> Scope | None:
+    """`scope`, unless the calling code is in an open run inside it. Every run is inside None."""
+    now = current()
+    is_deeper = now and not now.run.outcome and (not scope or scope.run in now.run.chain[1:])
+    return now if is_deeper else scope
+
+
+def _lend(scope: Scope) -> None:
+    """Put a generator's scope in the context, for the tasks and threads that this step starts."""
+    lent = Scope(*scope)  # a copy, which can be told from the same scope set on purpose
+    _LENT.set((lent, SCOPE.set(lent)))
+
+
+def _take_back(scope: Scope | None) -> bool:
+    """The reader's own code must not stay in a lent scope. A step finds it on the stack again."""
+    if not ((lent := _LENT.get()) and lent[0] is scope):
+        return False
+    try:
+        SCOPE.reset(lent[1])
+    except (ValueError, RuntimeError):  # this is a task that the step started, which keeps it
+        return False
+    _LENT.set(None)
+    return True
 
 
 def _from_the_stack(scope: Scope | None) -> Scope | None:
@@ -56,7 +83,7 @@ def _from_the_stack(scope: Scope | None) -> Scope | None:
         return scope or (frame and frame.f_locals["scope"])
     if (scope and _is_inside(scope, found)) or _CHOSEN.get() == (scope, id(frame)):
         return scope
-    SCOPE.set(found)  # for the tasks and threads that this step starts
+    _lend(found)
     if found.block:
         found.block.note_lost_context()
     return found
@@ -96,6 +123,7 @@ class Block:
         self._is_over = False
 
     def enter(self, scope: Scope) -> None:
+        _take_back(SCOPE.get())
         self._outer, self._around = SCOPE.get(), in_generators.get(self._frame_id)
         self._token = SCOPE.set(scope)
         if self.in_generator:
@@ -114,6 +142,7 @@ class Block:
             in_generators[self._frame_id] = self._around
         elif self.in_generator:
             in_generators.pop(self._frame_id, None)
+        _take_back(SCOPE.get())
         self._is_over, self._frame, found = True, None, SCOPE.get()
         is_current = bool(found and found.block is self) or (
             _is_left_over(found, self) and not self.in_generator
@@ -155,6 +184,8 @@ class Within:
         self._scope = scope
 
     def __enter__(self) -> None:
+        if in_generators:
+            _take_back(SCOPE.get())
         self._before, self._chosen = SCOPE.get(), _CHOSEN.get()
         SCOPE.set(self._scope)
         if in_generators:
@@ -194,6 +225,12 @@ def call_within(scope: Scope | None, fn: Callable[P, T], /, *args: P.args, **kwa
         return fn(*args, **kwargs)
     finally:
         SCOPE.reset(token)
+
+
+def call_leaving_no_run(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """For a pool's thread: a generator's run that `fn` leaves open is not that of the thread's next job."""
+    with BetweenSteps():
+        return fn(*args, **kwargs)
 
 
 @contextlib.contextmanager
