@@ -106,7 +106,9 @@ def ended_runs(url, number):
 
 
 def server_errors(caplog):
-    return [record for record in caplog.records if record.levelname == "ERROR"]
+    """An earlier test's async client, collected now, fails to close on its own closed loop."""
+    errors = [record for record in caplog.records if record.levelname == "ERROR"]
+    return [record for record in errors if "AsyncClient.aclose()" not in record.getMessage()]
 
 
 @pytest.mark.parametrize("added", [False, True], ids=["around", "added"])

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import contextvars
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -165,3 +167,20 @@ def test_generators_that_overlap_leave_no_run_behind(order):
     for steps in order(both):
         list(steps)
     assert current_run() is None
+
+
+FORKS = """
+import os, sys
+from loopbound import Budget, open_store
+
+with Budget(store=sys.argv[1]).start():
+    if not os.fork():
+        sys.exit()
+    os.wait()
+print(open_store(sys.argv[1]).runs()[0].status)
+"""
+
+
+def test_a_forked_child_that_leaves_the_block_does_not_end_its_parents_run(tmp_path):
+    command = [sys.executable, "-c", FORKS, f"sqlite:///{tmp_path}/runs.db"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout == "complete\n"

@@ -88,7 +88,7 @@ def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> 
     output = tokens.output // call.prompt.choices if tokens else 0
     call.input.learn(tokens.input if tokens and not call.said else None)
     call.output.was_accepted()
-    cut = call.output.cut() if cap is not None and _was_cut_by(cap, reply, output) else None
+    cut = call.output.note_cut() if cap is not None and _was_cut_by(cap, reply, output) else None
     if cut in (None, Cut.PROVIDER) or call.wraps_up:
         call.take_in(reply, output)
     else:

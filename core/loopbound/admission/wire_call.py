@@ -71,7 +71,7 @@ class WireCall(ModelCall):
 
     def heed(self, status: int, content: bytes) -> bool:
         """Returns whether to try again because of this error, with the same hold and so as the same call."""
-        if is_ours := self.output.heed(self._sent_cap, status, content, self.input.estimate.tokens):
+        if is_ours := self.output.heed(self._sent_cap, status, content):
             self.plan.traffic.leave(self._turn)
         return is_ours
 
@@ -90,7 +90,7 @@ class WireCall(ModelCall):
         if bounds.limits_context and is_model and (breach := self._too_much_context(input_tokens)):
             return False if (yield from self.input.ask_provider(self._ask, self._server)) else breach
         size = partial(self.worst_case, input_tokens)
-        need = self.output.need(size, input_tokens, accounts, is_last=self.wraps_up is not None)
+        need = self.output.need(size, accounts, is_last=self.wraps_up is not None)
         if bounds.actions_for_spend and is_model and not self.wraps_up:
             accounts, need = self._leave_room(accounts, need, input_tokens)
         reserved = yield from reserve(self, accounts, need, self)

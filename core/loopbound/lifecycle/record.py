@@ -1,5 +1,6 @@
 """A run's record in the store: its start, its end, and what its leftover work changes afterwards."""
 
+import os
 from functools import partial
 
 from loopbound.admission import backlog
@@ -18,6 +19,7 @@ from loopbound.values.outcome import Outcome, Status
 class Record:
     def __init__(self, run: RunState) -> None:
         self._run, self._ledger = run, run.tree.ledger
+        self._pid = os.getpid()
         self._is_written = False
         self._is_queued = False  # its start waits for the store to come back
 
@@ -43,6 +45,8 @@ class Record:
     def write_end(self, outcome: Outcome) -> Routine[None]:
         run, ledger = self._run, self._ledger
         run.end(outcome, self._amend)
+        if os.getpid() != self._pid:  # a forked child is leaving the block, and the run is still its parent's
+            return
         with run.tree.lock:
             memory = dump(run) if outcome.status is Status.PAUSED else None
         end = _end_of(outcome)._replace(memory=memory)

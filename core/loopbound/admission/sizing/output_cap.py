@@ -54,14 +54,14 @@ class OutputCap:
         self._ceiling = ceiling and max(ceiling, prompt.least_cap)
         self.quirks = quirks.of(server, prompt.model) if quirks.known else quirks.NONE
 
-    def need(self, size: Size, input_tokens: int, accounts: Sequence[RunAccount], *, is_last: bool) -> Need:
+    def need(self, size: Size, accounts: Sequence[RunAccount], *, is_last: bool) -> Need:
         prompt, plan = self._request.prompt, self._plan
         most = min(self._own, self._ceiling or self._own)
         self._can_write = not prompt.fixed and (
             not self.quirks.without or self._request.takes_cap(self.quirks.without)
         )
-        accepted = self._server_most(input_tokens) if self.quirks.most_cap else None
-        if accepted and (most < self._own or prompt.cap is not None):
+        accepted = self._server_most() if self.quirks.most_cap else None
+        if accepted and (most < self._own or (prompt.cap is not None and prompt.cap_ignored)):
             most = min(most, accepted)
         least = min(max(prompt.least_cap, self._too_low + 1), most)
         if plan.holding == "none":
@@ -88,9 +88,10 @@ class OutputCap:
         first = plan.traffic.last_caps.get(self._situation, working.usual) if plan.limits_spend else most
         return Need(size, least, most, accepted, working, max(first, working.lowest))
 
-    def _server_most(self, input_tokens: int) -> int | None:
-        applies = not self._at_least and input_tokens >= self.quirks.from_input
-        return self._provider_most or (self.quirks.most_cap if applies else None)
+    def _server_most(self) -> int | None:
+        if self._provider_most or self._at_least:
+            return self._provider_most
+        return self.quirks.cap_for(len(self._request.prompt.text))
 
     def take(self, need: Need, reserved: Reserved) -> None:
         """Note the cap that a hold was granted for."""
@@ -111,7 +112,7 @@ class OutputCap:
             lower = min(1 << (max(cap // 5, _LEAST_THINKING).bit_length() - 1), prompt.thinking)
             self.thinking = self._plan.thinking.setdefault((prompt.model, prompt.thinking), lower)
 
-    def heed(self, cap: int | None, status: int, content: bytes, input_tokens: int) -> bool:
+    def heed(self, cap: int | None, status: int, content: bytes) -> bool:
         """Returns whether an error is about something that loopbound added, and the next try will differ."""
         from loopbound.dialects.complaints import complaint
 
@@ -122,8 +123,10 @@ class OutputCap:
         if found.lower_cap is None:
             self.quirks = self.quirks._replace(without=self.quirks.without | {found.field})
         else:
-            self._provider_most, size = found.lower_cap, input_tokens * 9 // 10 * found.depends_on_prompt
-            self.quirks = self.quirks._replace(most_cap=found.lower_cap, from_input=size)
+            self._provider_most, size = found.lower_cap, len(self._request.prompt.text)
+            self.quirks = self.quirks._replace(
+                most_cap=found.lower_cap, prompt_bytes=size * found.depends_on_prompt
+            )
         return True
 
     def was_accepted(self) -> None:
@@ -131,11 +134,15 @@ class OutputCap:
         if self._complaints:
             quirks.remember(self._server, self._request.prompt.model, self.quirks)
 
-    def cut(self) -> Cut:
+    def note_cut(self) -> Cut:
+        """A reply has reached the cap that was written. Returns what had set that cap."""
         if self.lowered_by:
             return Cut.BUDGET
         if self.written == self._provider_most:
             return Cut.PROVIDER
+        if self.quirks.most_cap:  # the server may take more by now, so the next request finds out
+            forgotten = self.quirks._replace(most_cap=None)
+            quirks.remember(self._server, self._request.prompt.model, forgotten)
         can_grow = self._plan.holding == "fitted" and self._request.prompt.repeatable
         return Cut.WORKING_CAP if can_grow and self.written != self._ceiling else Cut.REPLY_TOKENS
 

@@ -12,9 +12,17 @@ class Quirks(NamedTuple):
     without: frozenset[str] = frozenset()
     """Fields that loopbound must not add."""
     most_cap: int | None = None
-    from_input: int = 0
-    """`most_cap` is what a prompt of this size left of the context window. A smaller one leaves more."""
+    prompt_bytes: int = 0
+    """If set, `most_cap` is what a prompt of this size left of the context window."""
     cannot_count: bool = False
+
+    def cap_for(self, prompt_bytes: int) -> int | None:
+        """A cap that the server should accept with this prompt. None for a smaller one, which leaves more."""
+        if not (self.most_cap and self.prompt_bytes):
+            return self.most_cap
+        if prompt_bytes * 10 < self.prompt_bytes * 9:
+            return None
+        return max(self.most_cap - max(prompt_bytes - self.prompt_bytes, 0), self.most_cap // 2)
 
 
 NONE = Quirks()
