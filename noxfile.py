@@ -19,9 +19,9 @@ class Part(NamedTuple):
     """What the framework's oldest release needs in order to work, beyond what it declares."""
 
 
-CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "testing"]
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "gateway", "testing"]
 PARTS = {
-    "core": Part("loopbound", CORE_TESTS, "postgres,otel", ["core"]),
+    "core": Part("loopbound", CORE_TESTS, "postgres,otel,run", ["core"]),
     "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
     "langgraph": Part("loopbound_langgraph", ["langgraph"], "langgraph", ["langgraph"]),
     "openai-agents": Part(
@@ -119,6 +119,7 @@ BENCHMARKS = [
     "cli",
     "clients",
     "service",
+    "gateway",
 ]
 
 

@@ -88,8 +88,7 @@ def _stricter(inner: RunAccount, outer: RunAccount) -> RunAccount:
     """One account that was named twice is drawn on once, under the lower of each limit."""
     if inner.account.shadow != outer.account.shadow:
         return inner if outer.account.shadow else outer
-    pairs = zip(inner.account.limits, outer.account.limits, strict=True)
-    limits = Limits._make(min((n for n in pair if n is not None), default=None) for pair in pairs)
+    limits = inner.account.limits.lower(outer.account.limits)
     owner = outer if limits == outer.account.limits else inner
     return owner._replace(account=owner.account._replace(limits=limits))
 

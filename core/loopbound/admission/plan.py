@@ -1,6 +1,6 @@
 """What all of a run's calls need, worked out once, and again only when more is granted."""
 
-from loopbound.admission import accounts
+from loopbound.admission import accounts, both_runs
 from loopbound.admission.hold import open_holds
 from loopbound.admission.traffic import Traffic
 from loopbound.state.run import RunState
@@ -34,7 +34,8 @@ class Plan:
 
     def update(self, run: RunState) -> None:
         grants = run.tree.grants
-        self.totals, self.checkpoints = accounts.totals(run), accounts.checkpoints(run)
+        self.totals = both_runs.under_outer_limits(accounts.totals(run))
+        self.checkpoints = accounts.checkpoints(run)
         self.thinking: dict[tuple[str, int], int] = {}
         """What the thinking budget of a model has been lowered to, as this run neared its end."""
         self.grants = grants

@@ -96,6 +96,12 @@ class Run:
         """End the run from any thread, interrupting its calls."""
         self._state.abort(CANCELLED, Status.CANCELLED)
 
+    def environ(self) -> dict[str, str]:
+        """The environment for a subprocess whose model calls should spend from this run, until it ends."""
+        from loopbound.gateway import gateway_of
+
+        return gateway_of(self._state).environ()
+
     def bind(self, fn: F) -> F:
         """`fn`, under this run wherever it is called. A bare thread needs that."""
         scope = current()

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from loopbound.cli import controls, drill, history, limits, report, spend, tenants, watch
+from loopbound.cli import controls, drill, history, limits, report, run, spend, tenants, watch
 from loopbound.stores.ledger import StoreError
 from loopbound.values.text import plain
 
@@ -35,7 +35,8 @@ for command in (
     *(controls.prune, limits.suggest, limits.check, report.report, spend.spend),
 ):
     app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(drill.drill)
+for starter in (run.run, drill.drill):
+    app.command(context_settings={"allow_interspersed_args": False})(starter)
 app.add_typer(tenants.app, name="tenants")
 
 
@@ -55,7 +56,7 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 1 for a failed check or drill, 2 for a mistake."""
+    """Run a command and return its status: 1 for a failed check or drill, 2 for a mistake, 3 for a stop."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if arguments is None else arguments)

@@ -1,12 +1,12 @@
 """A program in a process group of its own, which does not outlive the block that started it."""
 
-import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+
+from loopbound.cli import process_group
 
 _KEPT = 4000
 
@@ -43,11 +43,7 @@ class Child:
         return self.status is not None
 
     def end(self) -> None:
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True)
-        else:
-            with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
-                os.killpg(self._process.pid, signal.SIGKILL)
+        process_group.kill(self._process.pid)
         self._process.wait()
         self._reader.join(1)
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from loopbound import testing
 from loopbound.cli.child import running
+from loopbound.gateway.environment import no_proxy_for_loopback
 from loopbound.values.amounts import dollars
 from loopbound.values.base import Report
 
@@ -107,11 +108,10 @@ def _slim(requests: list[testing.Request], done: int) -> int:
 def _environment(provider: testing.Provider, scratch: str) -> dict[str, str]:
     dummy = provider.env["OPENAI_API_KEY"]
     env = {name: dummy if _KEYS.fullmatch(name.upper()) else value for name, value in os.environ.items()}
-    bypass = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
     if env.get("LOOPBOUND_STORE"):  # a drill must not charge real tenants or enter the statistics
         env["LOOPBOUND_STORE"] = f"sqlite:///{os.path.join(scratch, 'store.db')}"
     env.pop("GOOGLE_GENAI_USE_VERTEXAI", None)  # Vertex has its own address and credentials
-    return env | provider.env | dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if bypass[0] == "*" else bypass)
+    return env | provider.env | no_proxy_for_loopback(env)
 
 
 def _problem(result: Result, gate: Gate) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 from loopbound.admission.actions import stop_or_warn, warn_instead
 from loopbound.admission.breach import out_of_time, used_up
 from loopbound.admission.call import drain
-from loopbound.admission.effects import Routine
+from loopbound.admission.effects import Routine, StoreCall
 from loopbound.admission.interrupt import UserCall
 from loopbound.admission.refusal import Halt, causes, is_refusal
 from loopbound.admission.verify import verify
@@ -45,6 +45,7 @@ def close_run(
     except BaseException as late:  # from the verifier, or a cancellation
         error = late
         _stop_if_due(run, error)
+    error = (yield from _close_what_it_opened(run)) or error
     stopped = run.stopped()
     is_stop = bool(stopped and error and _is_stop(run, error))
     if run.wrap_up.begun and isinstance(error, Exception) and not is_refusal(error):
@@ -57,6 +58,19 @@ def close_run(
         outcome = _outcome(run, stopped, error, paused, verified)
     yield from record_end(run, outcome)
     return None if is_stop else error
+
+
+def _close_what_it_opened(run: RunState) -> Routine[BaseException | None]:
+    """Returns a cancellation that came meanwhile."""
+    late = None
+    for close in run.work.take_closers():
+        try:
+            yield StoreCall(True, close, ())
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            _stop_if_due(run, late := error)
+    return late
 
 
 def _is_stop(run: RunState, error: BaseException) -> bool:

@@ -19,6 +19,7 @@ class Work:
         self._journal: deque[dict[str, Any]] = deque(maxlen=JOURNAL_STEPS)
         self._partial: Any = _UNSET
         self._undo: list[Callable[[], Any]] = []
+        self._closers: tuple[Callable[[], None], ...] | None = ()
 
     def record(self, entry: dict[str, Any]) -> None:
         self._journal.append(entry)
@@ -52,6 +53,16 @@ class Work:
     def take_undo(self) -> list[Callable[[], Any]]:
         steps, self._undo = self._undo, []
         return steps
+
+    def close_at_end(self, close: Callable[[], None]) -> bool:
+        """Have `close`, which may block, called once as the run ends. False if it is too late."""
+        if self._closers is not None and close not in self._closers:
+            self._closers += (close,)
+        return self._closers is not None
+
+    def take_closers(self) -> tuple[Callable[[], None], ...]:
+        closers, self._closers = self._closers, None
+        return closers or ()
 
 
 class Messages:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from loopbound.admission import settling
+from loopbound.admission import both_runs, settling
 from loopbound.admission.actions import fail_closed
 from loopbound.admission.breach import out_of_time
 from loopbound.admission.call import Call
@@ -27,7 +27,7 @@ from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.unknown import Unknown
 from loopbound.state import events
 from loopbound.state.scope import Scope
-from loopbound.transports import retries, signing
+from loopbound.transports import behind_gateway, retries, signing
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.values.amounts import ZERO
 from loopbound.values.exchange import Reply
@@ -121,7 +121,7 @@ class Exchange(ABC):
     connection: socket.socket | None = None
     """Shutting this down ends a sync read that blocks."""
     block: Cancellable
-    interrupted = has_connected = False
+    interrupted = has_connected = _to_gateway = False
     _signer: signing.Signer | None = None
     on_idle_abort: Callable[[], object] | None = None
     _estimated: Estimated | None = None  # what an unread stream has been charged for now
@@ -132,6 +132,8 @@ class Exchange(ABC):
         if signing.is_signed(request.headers):
             self._signer = signing.signer_of(self.run, request.headers)
             self.request = request._replace(signed=self._signer is None)
+        if host := behind_gateway.upstream_host(request.path):
+            self.request, self._to_gateway = self.request._replace(host=host), True
         self.bodies: list[bytes] = []
         """What it has sent, by which a lower layer knows a request that is counted already."""
         if is_async:
@@ -157,9 +159,11 @@ class Exchange(ABC):
     def headers_for(self, attempt: Attempt) -> dict[str, str]:
         """The headers to set on the caller's, by lower-case names. None are needed for its own body."""
         signer = self._signer
-        if attempt.body is self.request.body and not (signer and signer.is_stale()):
+        charged = self._to_gateway and both_runs.listed(self.call.plan.totals)
+        changes = {both_runs.HEADER: charged} if charged else {}
+        if attempt.body is self.request.body and not (changes or (signer and signer.is_stale())):
             return {}
-        changes = {"content-length": str(len(attempt.body))}
+        changes["content-length"] = str(len(attempt.body))
         return changes | signer.headers_for(attempt.body, attempt.url_for(signer.url)) if signer else changes
 
     def reads_from(self, connection: socket.socket) -> None:

@@ -38,6 +38,11 @@ class Limits(NamedTuple):
     tokens: int | None = None
     usd: int | None = None
 
+    def lower(self, other: "Limits") -> "Limits":
+        """The lower of each limit."""
+        pairs = zip(self, other, strict=True)
+        return Limits._make(min((n for n in pair if n is not None), default=None) for pair in pairs)
+
 
 def to_units(usd: Decimal) -> int:
     return int(_EXACT.multiply(usd, UNITS_PER_USD))

@@ -93,7 +93,7 @@ class HttpxExchange(Exchange):
                 content=attempt.body,
                 extensions=dict(request.extensions),
             )
-            if self._signer:
+            if self._signer or self._to_gateway:
                 outgoing.headers.update(changes)
         if (most := attempt.timeout) < math.inf:
             timeout = request.extensions.get("timeout") or self._client.timeout.as_dict()

@@ -1,0 +1,58 @@
+"""`run`: put any program under a budget."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loopbound.api.budget import Budget
+from loopbound.cli import options
+from loopbound.values.units import parse_count, parse_dollars, parse_seconds
+
+
+def _text(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program to run, after --.")],
+    usd: Annotated[str | None, _text("DOLLARS", "The most that it may spend.")] = None,
+    model_calls: Annotated[str | None, _text("N", "The most model calls.")] = None,
+    tokens: Annotated[str | None, _text("N", "The most tokens, such as 500k.")] = None,
+    seconds: Annotated[str | None, _text("TIME", "Its deadline, such as 90s or 10m.")] = None,
+    budget: Annotated[Path | None, _text("FILE", "A budget file. The flags override it.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The budget's name.")] = None,
+    tenant: Annotated[str | None, _text("KEY", "Whose account it also spends from.")] = None,
+    tenant_usd: Annotated[str | None, _text("DOLLARS", "That tenant's cap for the month.")] = None,
+    store: options.StoreUrl = None,
+    run_id: Annotated[str | None, _text("ID", "The run's id. One that was used before is resumed.")] = None,
+    grace: Annotated[str, _text("TIME", "How long it has to end by itself after a stop.")] = "2s",
+) -> None:
+    """Run a program in any language under a budget.
+
+    Its calls go through a gateway on loopback, which it finds through the SDKs' base URL variables. A program
+    that ignores them is not bounded. Exits with the program's status, or with 3 after a stop.
+    A bound of "none" is lifted. With --budget, --name picks one of the file's named budgets.
+    """
+    from loopbound.cli.supervise import supervise
+
+    bounds: dict[str, tuple[str | None, Any]] = {
+        "usd": (usd, parse_dollars),
+        "model_calls": (model_calls, parse_count),
+        "tokens": (tokens, parse_count),
+        "seconds": (seconds, parse_seconds),
+        "tenant_usd": (tenant_usd, parse_dollars),
+    }
+    fields: dict[str, Any] = {
+        field: options.optional(f"--{field.replace('_', '-')}", text, parse)
+        for field, (text, parse) in bounds.items()
+        if text is not None
+    }
+    if store is not None:
+        fields["store"] = store
+    base = Budget.from_file(budget, name) if budget else Budget(name=name or "")
+    limits = base.model_copy(update=fields)
+    if limits.tenant_usd is not None and tenant is None:
+        raise ValueError("This budget has a tenant's cap, so it needs --tenant.")
+    moment = options.read("--grace", grace, parse_seconds)
+    raise typer.Exit(supervise(command, limits, tenant=tenant, run_id=run_id, grace=moment))

@@ -1,0 +1,65 @@
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from loopbound.cli import main
+from loopbound.gateway.environment import base_urls
+from tests.stores.conftest import _fresh_ledgers  # noqa: F401
+
+HERE = Path(__file__).parent
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _upstreams(provider, monkeypatch, tmp_path):
+    """Every upstream is the test's own provider, with no proxy on the way."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    assert all(url.startswith(provider.url) for url in base_urls(os.environ).values())
+
+
+@pytest.fixture
+def run(capfd):
+    """`loopbound run`, in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        return Result(main(["run", *map(str, arguments)]), *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def node_agent():
+    if not (shutil.which("node") and shutil.which("npm")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs node and npm")
+    folder = HERE / "node"
+    with (folder / "package.json").open() as wanted:
+        fcntl.flock(wanted, fcntl.LOCK_EX)  # the tests run in several processes
+        done, text = folder / "node_modules" / ".installed", wanted.read()
+        if not done.exists() or done.read_text() != text:
+            options = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
+            subprocess.run(["npm", "install", *options], cwd=folder, check=True)
+            done.write_text(text)
+    return ["node", str(folder / "agent.js")]
+
+
+@pytest.fixture(params=["node-openai", "node-anthropic", "python", "curl"])
+def program(request):
+    """A command that takes the name of a story."""
+    kind, _, vendor = request.param.partition("-")
+    if kind == "node":
+        return [*request.getfixturevalue("node_agent"), vendor]
+    return ["sh", str(HERE / "agent.sh")] if kind == "curl" else [sys.executable, str(HERE / "agent.py")]

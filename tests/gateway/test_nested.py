@@ -1,0 +1,64 @@
+"""A program behind the gateway that uses loopbound itself."""
+
+from decimal import Decimal
+
+import pytest
+
+from loopbound import open_store
+from loopbound.gateway.routes import Routes
+from loopbound.testing import Reply
+from loopbound.transports.behind_gateway import upstream_host
+from tests.gateway.kit import CHAT, RUN, python
+
+STORE = "sqlite:///store.db"
+
+
+def bounded(budget, options=""):
+    return python(f"""
+import httpx, loopbound, os
+def ask():
+    for n in range(50):
+        httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json={CHAT}).raise_for_status()
+outcome = loopbound.Budget({budget}, repeats=None).run(ask, {options})
+print(outcome.status, outcome.usage.usd)
+""")
+
+
+@pytest.fixture(autouse=True)
+def _replies(provider):
+    provider.script = lambda request: Reply(f"Reply {request.number}", output_tokens=1500)
+
+
+def test_the_lower_of_the_two_bounds_holds(run, provider):
+    status, out, _ = run("--model-calls", 5, *bounded("model_calls=3"))
+    assert (status, provider.bill.calls, Decimal(out.split()[1])) == (0, 3, provider.bill.usd)
+    provider.reset()
+    assert (run("--model-calls", 2, *bounded("model_calls=3")).status, provider.bill.calls) == (3, 2)
+
+
+@pytest.mark.parametrize("inner", ["library", "command"])
+def test_a_tenant_that_both_runs_name_pays_once(run, provider, monkeypatch, inner):
+    monkeypatch.setenv("LOOPBOUND_STORE", STORE)
+    flags = ["--tenant", "acme", "--tenant-usd", 5]
+    program = bounded("model_calls=3, tenant_usd=5", "tenant='acme'")
+    if inner == "command":
+        program = [*RUN, *flags, *bounded("model_calls=3")]
+    assert run(*flags, *program).status == 0
+    assert provider.bill.calls == 3
+    assert open_store(STORE).tenants("acme")[0].spent.usd == provider.bill.usd
+    assert not any("loopbound" in name for request in provider.requests for name in request.headers)
+
+
+def test_the_outer_cap_of_a_tenant_holds_where_it_is_the_lower(run, provider, monkeypatch):
+    monkeypatch.setenv("LOOPBOUND_STORE", STORE)
+    status, out, err = run(
+        "--tenant", "acme", "--tenant-usd", "0.2", *bounded("tenant_usd=5", "tenant='acme'")
+    )
+    assert (status, out.split()[0]) == (0, "incomplete"), err
+    assert Decimal("0.18") < provider.bill.usd <= Decimal("0.2")
+
+
+def test_the_program_can_tell_who_sells_its_calls():
+    first = Routes({"URL": "https://openrouter.ai/api/v1"}).variables(1)
+    second = Routes(first).variables(2)
+    assert upstream_host(first["URL"]) == upstream_host(second["URL"]) == "openrouter.ai"
