@@ -7,6 +7,7 @@ import logging
 import socket
 import subprocess
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlsplit
 
 import anthropic
@@ -236,3 +237,30 @@ def test_strict_mode_lets_the_gateway_work(provider):
     finally:
         set_strict(False)
     assert provider.bill.calls == run.outcome.usage.model_calls == 1
+
+
+def test_an_upstream_that_is_down_costs_nothing(chat, monkeypatch):
+    with socket.socket() as closed, Budget().start() as run:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/v1")
+        env = run.environ()
+        response = chat(env)
+    assert (response.status_code, run.outcome.usage.usd) == (502, 0)
+    assert "hunter2" not in response.text + env["OPENAI_BASE_URL"]
+
+
+def test_the_programs_own_key_reaches_the_upstream(chat, monkeypatch):
+    class Echo(BaseHTTPRequestHandler):  # the scripted provider keeps no keys
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(401)
+            self.end_headers()
+            self.wfile.write(f"{self.path} {self.headers['authorization']}".encode())
+
+    with HTTPServer(("127.0.0.1", 0), Echo) as server, Budget().start() as run:
+        spawn(server.handle_request, "echo")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        response = chat(
+            run.environ(), "/chat/completions?key=a%2Fb", json=CHAT, headers={"authorization": "Its own"}
+        )
+    assert (response.status_code, response.text) == (401, "/v1/chat/completions?key=a%2Fb Its own")

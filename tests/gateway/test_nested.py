@@ -1,10 +1,12 @@
 """A program behind the gateway that uses loopbound itself."""
 
 from decimal import Decimal
+from urllib.parse import urlsplit
 
+import openai
 import pytest
 
-from loopbound import open_store
+from loopbound import Budget, open_store
 from loopbound.gateway.routes import Routes
 from loopbound.testing import Reply
 from loopbound.transports.behind_gateway import upstream_host
@@ -61,4 +63,10 @@ def test_the_outer_cap_of_a_tenant_holds_where_it_is_the_lower(run, provider, mo
 def test_the_program_can_tell_who_sells_its_calls():
     first = Routes({"URL": "https://openrouter.ai/api/v1"}).variables(1)
     second = Routes(first).variables(2)
-    assert upstream_host(first["URL"]) == upstream_host(second["URL"]) == "openrouter.ai"
+    assert {upstream_host(urlsplit(each["URL"]).path) for each in (first, second)} == {"openrouter.ai"}
+
+
+def test_a_run_that_calls_its_own_gateway_counts_each_call_once(provider):
+    with Budget().start() as run:
+        openai.OpenAI(base_url=run.environ()["OPENAI_BASE_URL"]).chat.completions.create(**CHAT)
+    assert (run.outcome.usage.model_calls, run.outcome.usage.usd) == (1, provider.bill.usd)

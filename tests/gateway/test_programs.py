@@ -23,7 +23,7 @@ def test_ten_calls_are_ten(run, provider, program):
     status, out, err = run("--model-calls", 10, "--", *program, "ask")
     assert (status, provider.bill.calls) == (3, 10)
     assert "step 10." in out
-    assert "loopbound: Stopped after 10 of 10 model calls" in err
+    assert "loopbound: Stopped after 10 of 10 model calls" in err and "Raise --model-calls if" in err
 
 
 def test_a_money_cap_holds_under_32_parallel_requests(run, provider, program):

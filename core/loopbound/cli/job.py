@@ -161,6 +161,7 @@ def _start(stack: ExitStack, command: Sequence[str], env: Mapping[str, str]) -> 
     for number in (getattr(signal, name) for name in _PASSED_ON):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup, which the program inherits
             stack.enter_context(_handling(number, lambda n, _: job.pass_on(n) if job else early.append(n)))
+    stack.enter_context(_handling(signal.SIGCHLD, signal.SIG_DFL))  # if ignored, the status is lost
     process = subprocess.Popen(command, env=env, close_fds=False, process_group=0)
     stack.enter_context(_handling(signal.SIGTTOU, signal.SIG_IGN))  # to take the terminal back
     job = _PosixJob(process, terminal)

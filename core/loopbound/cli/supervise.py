@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from loopbound.values.text import counted
 STOPPED = 3
 _POLL = 0.05
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+_FIELD = re.compile(r"Budget\((usd|model_calls|tokens|seconds)=\.\.\.\)")  # those that are flags here
 _NO_CALL = (
     "No model call came through the gateway{}, so nothing was bounded but the time. If the program called a "
     "model, it probably has a base URL of its own, in its code or settings, or runs in a container. It must "
@@ -51,7 +53,7 @@ def supervise(
             failed = status and not (run.stopped() or run.wrap_up.due)
             lifetime.close(error=ChildProcessError(f"The program's status is {status}.") if failed else None)
     outcome, relay = lifetime.run.outcome, gateway.relay
-    lines = outcome.summary().splitlines()
+    lines = _FIELD.sub(lambda field: f"--{field[1].replace('_', '-')}", outcome.summary()).splitlines()
     if status is not None and not relay.model_requests:
         others = relay.other_requests
         lines.append(_NO_CALL.format(f" (only {counted(others, 'other request')})" if others else ""))

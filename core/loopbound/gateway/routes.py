@@ -23,7 +23,7 @@ class Routes:
     """An upstream's URL is offered as /loopbound-SECRET/NUMBER-HOST, and then its own path and query."""
 
     def __init__(self, base_urls: Mapping[str, str]) -> None:
-        self._secret = PREFIX.removeprefix("/") + secrets.token_hex(24)
+        self.secret = PREFIX.removeprefix("/") + secrets.token_hex(24)
         self._urls = {name: _checked(name, text) for name, text in base_urls.items()}
         distinct = dict.fromkeys(map(_upstream, self._urls.values()))
         self._upstreams = {
@@ -43,7 +43,7 @@ class Routes:
         """Where a request for this raw path and query goes. Nothing in it can change the host."""
         path, _, query = target.partition("?")
         _, secret, route, rest, *_ = [*path.split("/", 3), "", "", ""]
-        if not (secret.isascii() and secrets.compare_digest(secret, self._secret)):
+        if not (secret.isascii() and secrets.compare_digest(secret, self.secret)):
             return None
         if not (upstream := self._upstreams.get(route)):
             return None
@@ -63,7 +63,7 @@ class Routes:
         return self._offered(port, self._names[came_from], url) if is_same else None
 
     def _offered(self, port: int, route: str, url: URL) -> str:
-        return f"http://{LOOPBACK}:{port}/{self._secret}/{route}{url.raw_path_qs}"
+        return f"http://{LOOPBACK}:{port}/{self.secret}/{route}{url.raw_path_qs}"
 
 
 def _checked(name: str, text: str) -> URL:

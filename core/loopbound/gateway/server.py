@@ -18,6 +18,7 @@ from loopbound.gateway.upstream import new_session
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.threads import spawn
+from loopbound.transports.behind_gateway import own_paths
 
 _BACKLOG = 1024
 _LONGEST_HEADER = 2**16
@@ -28,6 +29,7 @@ class Gateway:
     def __init__(self, run: RunState) -> None:
         self._run, self._routes = run, Routes(base_urls(os.environ))
         self.relay = Relay(Scope(run), self._routes)
+        run.attached(own_paths).append(f"/{self._routes.secret}/")
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._closing: Future[None] = Future()

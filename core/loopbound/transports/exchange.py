@@ -201,6 +201,8 @@ class Exchange(ABC):
     def admit(self) -> Routine[Attempt | None]:
         """Begin a model call: the first, or a retry by a layer below the client."""
         request = self.request
+        if self._to_gateway and request.path.startswith(tuple(self.run.attached(behind_gateway.own_paths))):
+            return None
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
