@@ -11,12 +11,13 @@ A driver has:
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.conformance.{part}" for part in ("bounds", "endings", "finishing", "lives", "loops", "tools"))
+    *(f"tests.conformance.{part}" for part in ("bounds", "endings", "finishing", "healthy", "lives", "loops", "tools"))
 )
 
 from tests.conformance.bounds import *  # noqa: E402, F403
 from tests.conformance.endings import *  # noqa: E402, F403
 from tests.conformance.finishing import *  # noqa: E402, F403
+from tests.conformance.healthy import *  # noqa: E402, F403
 from tests.conformance.lives import *  # noqa: E402, F403
 from tests.conformance.loops import *  # noqa: E402, F403
 from tests.conformance.story import story  # noqa: E402, F401

@@ -1,12 +1,15 @@
 """A budget refuses bad input by name, and survives being saved."""
 
+import pathlib
 import pickle
+import subprocess
+import sys
 from decimal import Decimal, localcontext
 
 import pytest
 
-from loopbound import Budget, BudgetExceeded, Cap, Decision, Outcome, Price, Repeats, ToolRule
-from loopbound.testing import never_parses
+from loopbound import Budget, BudgetExceeded, Cap, Decision, Outcome, Price, Repeats, ToolRule, current_run
+from loopbound.testing import never_finishes, never_parses
 from tests.core.agents import ask, forever
 
 BOUNDS = [
@@ -135,3 +138,33 @@ def test_the_callers_decimal_precision_does_not_round_the_bill(provider, client)
     with localcontext(prec=1):
         outcome = Budget(model_calls=7).run(agent)
     assert outcome.usage.usd == provider.bill.usd
+
+
+def test_a_budget_that_the_first_release_pickled_still_bounds_a_new_process(provider):
+    provider.script = never_finishes()
+    program = """
+import pickle, sys, openai
+budget, cap = pickle.load(sys.stdin.buffer)
+client = openai.OpenAI()
+ask = lambda: client.responses.create(model="gpt-4o", input="Hi")
+outcome = budget.run(lambda: [ask() for _ in range(9)], caps=[cap])
+print(outcome.stop.bound, budget.approver.timeout, budget.holds, budget.tools["search"].calls)
+"""
+    pickled = (pathlib.Path(__file__).parent / "fixtures" / "first_release.pickle").read_bytes()
+    done = subprocess.run([sys.executable, "-c", program], input=pickled, capture_output=True)
+    assert (done.stdout, provider.bill.calls) == (b"model_calls 5 fitted 2\n", 3), done.stderr
+
+
+@pytest.mark.parametrize(
+    "bound", ["model_calls", "tokens", "input_tokens", "output_tokens", "seconds", "usd"]
+)
+def test_a_set_limit_moves_the_other_defaults_out_of_the_way_but_for_money(bound):
+    left = Budget(**{bound: 7}).run(lambda: current_run().remaining).value.model_dump()
+    left["seconds"] = round(left["seconds"])
+    roomy = {"model_calls": 1000, "tokens": None, "seconds": 3600, "usd": 5, bound: 7}
+    assert {name: left[name] for name in roomy} == roomy
+
+
+@pytest.mark.parametrize("budget", [Budget(), Budget(usd=None), Budget(tool_calls=3), Budget(tenant_usd=9)])
+def test_a_budget_that_sets_no_total_keeps_the_tight_defaults(budget):
+    assert (budget.model_calls, budget.tokens, budget.seconds) == (25, 500_000, 300)

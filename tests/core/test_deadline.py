@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import threading
 import time
+import types
 
 import anthropic
 import openai
 import pytest
 
 from loopbound import Budget, ToolRule, bounded_model, bounded_tool, current_run
+from loopbound.lifecycle import opening, watchdog
+from loopbound.lifecycle.opening import new_run
+from loopbound.state import clock, report
 from loopbound.testing import Reply, drips, hangs, rate_limited
 from tests.core.agents import HI, aask, aforever, ask, forever, run_async
 
@@ -204,3 +208,69 @@ def test_a_finally_block_that_waits_for_the_hung_work_ends_too(provider):
 
     with promptly(provider):
         assert run_async(HALF, agent).stop.bound == "seconds"
+
+
+class VirtualTime:
+    """A clock that moves only while the watchdog sleeps. It stands in for `time` and for an `Event`."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+        assert self.now < 1000, "the watchdog never acted"
+
+    wait = sleep
+
+    def set(self):
+        pass
+
+    clear = set
+
+
+@pytest.mark.parametrize("deadlines", [[0.1], [1], [44.44], [3, 0.3, 3.01, 299.9]])
+def test_the_watchdogs_own_schedule_meets_each_deadline(monkeypatch, deadlines):
+    virtual, threads, aborted = VirtualTime(), {}, {}
+    for module in (watchdog, clock):
+        monkeypatch.setattr(module, "time", _on_this_thread(virtual))
+    events = types.SimpleNamespace(Event=lambda: virtual, Lock=threading.Lock)
+    monkeypatch.setattr(watchdog, "threading", events)
+    monkeypatch.setattr(watchdog, "spawn", lambda job, name: threads.update({name: job}))
+    dog = watchdog.Watchdog()
+    for seconds in deadlines:
+        run = new_run(Budget(seconds=seconds), None, tenant=None, caps=(), run_id=None, task=None)
+
+        def end(run=run, seconds=seconds):
+            aborted[seconds] = virtual.now
+            run.end(report.stopped_outcome(run, run.stopped()), lambda: None)
+
+        run.on_abort(end)
+        dog.watch(run)
+    threads["deadlines"]()
+    assert all(-0.001 <= aborted[seconds] - seconds <= 0.03 for seconds in deadlines), aborted
+
+
+def _on_this_thread(virtual):
+    """The process's own watchdog keeps the real time."""
+    me = threading.get_ident()
+
+    class Time:
+        def __getattr__(self, name):
+            return getattr(virtual if threading.get_ident() == me else time, name)
+
+    return Time()
+
+
+def test_a_run_with_a_near_deadline_wakes_a_watchdog_that_is_asleep(monkeypatch):
+    monkeypatch.setattr(watchdog, "NAP", 600)
+    monkeypatch.setattr(opening, "watchdog", watchdog.Watchdog())
+    monkeypatch.setattr(watchdog, "LINGER", 0)
+
+    def agent():
+        time.sleep(0.2)  # the watchdog is now asleep until the outer deadline
+        return run_async(HALF, lambda: asyncio.sleep(20)).usage.seconds
+
+    assert Budget().run(agent).value < 10

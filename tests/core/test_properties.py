@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import uuid
+from decimal import Decimal
 
 import httpx2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbound import Budget, Cap, open_store
-from loopbound.testing import Provider, Reply
+from loopbound import Budget, Cap, ReplyCut, open_store
+from loopbound.testing import Provider, Reply, tokens_per_minute
 
 calls = st.fixed_dictionaries(
     {
@@ -79,5 +80,59 @@ def test_any_tree_of_runs_and_calls_stays_inside_every_cap(recwarn):
         assert books() == (root.usage.tokens, 0)
         assert provider.bill.tokens <= root.usage.tokens <= shared
         assert root.usage.estimated or root.usage.usd == provider.bill.usd
+
+    check()
+
+
+long_calls = st.fixed_dictionaries(
+    {
+        "wants": st.sampled_from([300, 3000, 9000, 20_000, 70_000, 10**6]),
+        "cap": st.sampled_from([None, None, 2000, 50_000]),
+        "stream": st.booleans(),
+        "delay": st.sampled_from([0, 0.005]),
+    }
+)
+
+
+def test_working_caps_and_repeated_requests_never_pass_a_cap_or_lose_a_reply(recwarn):
+    @settings(max_examples=40)
+    @given(
+        cents=st.integers(1, 400),
+        workers=st.lists(st.lists(long_calls, min_size=1, max_size=3), min_size=1, max_size=8),
+        holds=st.sampled_from(["fitted", "fitted", "worst"]),
+        most_cap=st.sampled_from([10**6, 10**6, 30_000]),
+    )
+    def check(cents, workers, holds, most_cap):
+        def answer(request):
+            call = request.body["metadata"]
+            return Reply("Whole.", reasoning_tokens=call["wants"], delay=call["delay"])
+
+        async def work(client, calls):
+            for call in calls:
+                body = {
+                    "model": "gpt-5",
+                    "messages": [],
+                    "max_completion_tokens": call["cap"],
+                    "metadata": call,
+                }
+                with contextlib.suppress(ReplyCut):
+                    reply = await client.post("/chat/completions", json=body | {"stream": call["stream"]})
+                    if reply.is_success:
+                        replies.append((call, '"length"' not in reply.text))
+
+        async def main():
+            async with httpx2.AsyncClient(base_url=provider.base_url, verify=False) as client:
+                await asyncio.gather(*(work(client, calls) for calls in workers), return_exceptions=True)
+
+        key, usd, replies = uuid.uuid4().hex, Decimal(cents) / 100, []
+        with Provider(tokens_per_minute(most_cap, answer)) as provider:
+            budget = Budget(seconds=30, repeats=None, holds=holds)
+            outcome = asyncio.run(budget.arun(main, caps=[Cap(key, usd=usd)]))
+        (account,) = open_store().tenants(key)
+        assert provider.bill.usd == outcome.usage.usd == account.spent.usd <= usd
+        assert (outcome.hard, account.held.usd) == (True, 0)
+        assert not outcome.stop or outcome.stop.bound in ("caps", "reply_tokens")
+        for call, is_whole in replies:  # only the caller's cap or the provider's cuts what the caller sees
+            assert is_whole or call["wants"] >= min(call["cap"] or 128_000, most_cap // 4)
 
     check()
