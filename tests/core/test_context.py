@@ -306,7 +306,8 @@ def test_gevent_may_patch_after_loopbound_is_imported():
     program = """
         import loopbound, gevent.monkey, time
         gevent.monkey.patch_all()
-        budget, nap = loopbound.Budget(seconds=0.5), loopbound.bounded_tool(lambda seconds: time.sleep(seconds))
+        budget = loopbound.Budget(seconds=0.5)
+        nap = loopbound.bounded_tool(lambda seconds: time.sleep(seconds))
         print(budget.run(lambda: nap(0.01)).status, budget.run(lambda: nap(600)).stop.bound)
     """
     assert python(program) == "complete seconds"

@@ -15,8 +15,12 @@ class Optional:
 
     def __init__(self, install: Install, lost: str, needed_by: Collection[str], hard: bool) -> None:
         self._install, self._lost, self.needed_by, self.hard = install, lost, needed_by, hard
-        self.missing: str | None = None
-        """If a hook is missing: which, and what that costs."""
+        self._missing: str | None = None
+
+    @property
+    def missing(self) -> str | None:
+        """If a hook was missing when these were installed: which, and what that costs."""
+        return self._missing if self._missing and is_installed(self._try) else None
 
     def __call__(self) -> bool:
         if not is_installed(self._try):
@@ -27,9 +31,9 @@ class Optional:
         try:
             self._install()
         except (HookMissing, ImportError, AttributeError) as error:
-            self.missing = f"{self._lost.rstrip('.')}. A hook is missing: {error}"
+            self._missing = f"{self._lost.rstrip('.')}. A hook is missing: {error}"
         else:
-            self.missing = None
+            self._missing = None
 
 
 def optional(
