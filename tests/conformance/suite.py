@@ -11,7 +11,10 @@ A driver has:
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.conformance.{part}" for part in ("bounds", "endings", "finishing", "healthy", "lives", "loops", "tools"))
+    *(
+        f"tests.conformance.{part}"
+        for part in ("bounds", "endings", "finishing", "healthy", "lives", "loops", "tools")
+    )
 )
 
 from tests.conformance.bounds import *  # noqa: E402, F403

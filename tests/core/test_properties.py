@@ -111,7 +111,7 @@ def test_working_caps_and_repeated_requests_never_pass_a_cap_or_lose_a_reply(rec
             for call in calls:
                 body = {
                     "model": "gpt-5",
-                    "messages": [],
+                    "messages": [{"role": "user", "content": "Hi"}],
                     "max_completion_tokens": call["cap"],
                     "metadata": call,
                 }

@@ -58,6 +58,7 @@ def estimate(call: WireCall, error: str | None, reply: Reply) -> Estimated:
             charge = Amounts._make(map(min, charge, held))
     elif error:
         recent.note_loss(call.hold.accounts)
+        call.plan.traffic.had_ample_room.clear()
     if reply.usd is not None:
         charge = charge._replace(usd=to_units(reply.usd))
     elif any(map(gt, held, charge)):

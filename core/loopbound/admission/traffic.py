@@ -26,6 +26,8 @@ class Traffic:
         """The most that a call off the wire has cost, by model."""
         self.last_caps: dict[object, int] = {}
         """The last working cap of each kind of call, which the next tries first."""
+        self.had_ample_room: dict[object, bool] = {}
+        """The kinds of call whose last one was far from any limit. The next is first tried as it is."""
         self.longest_reply = 0
         self._unanswered = 0  # tool calls that a model asked for and that have not reached a governed tool
         self._active: dict[int, set[Turn]] = {}  # calls that are waiting or in flight, by conversation

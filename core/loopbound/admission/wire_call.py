@@ -96,7 +96,7 @@ class WireCall(ModelCall):
         reserved = yield from reserve(self, accounts, need, self)
         if not isinstance(reserved, Reserved):
             return reserved or False
-        self.output.take(need, reserved)
+        self.output.take(need, reserved, self.hold)
         if not self.own_rates and prompt.needs_price and self.unpriced(prompt.model):
             raise refused(self.run)
         if prompt.unbounded or self.output.is_unenforced or need.nominal:

@@ -206,7 +206,7 @@ class Exchange(ABC):
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
-            if self._is_left_to_the_framework(parsed):
+            if isinstance(parsed, Unknown) and self._is_left_to_the_framework(parsed):
                 return None
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             make: Callable[..., WireCall] = WireCall
@@ -220,7 +220,7 @@ class Exchange(ABC):
 
     def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
         """With no dialect, a call that was admitted above the wire is better settled by its own reply."""
-        if not (isinstance(parsed, Unknown) and (outer := self.scope.model_call)):
+        if not (outer := self.scope.model_call):
             return False
         why = parsed.prompt.unbounded
         events.warn(self.run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)

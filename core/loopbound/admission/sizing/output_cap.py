@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from loopbound.admission.accounts import RunAccount
+from loopbound.admission.hold import Hold
 from loopbound.admission.plan import Plan
 from loopbound.admission.sizing import quirks, recent
 from loopbound.admission.sizing.fit import Fit, Size
 from loopbound.admission.sizing.reserve import Need, Reserved
-from loopbound.admission.sizing.working_cap import LOWEST, working_cap
+from loopbound.admission.sizing.working_cap import LOWEST, is_within_share, working_cap
 from loopbound.dialects.base import ModelRequest
 from loopbound.rules.reply_limits import reply_limit
 from loopbound.values.amounts import Amounts
@@ -41,6 +42,7 @@ class OutputCap:
     """The thinking budget that it is sent with, if that is not its own."""
     is_unenforced = False
     """Less is held than the request allows, and its body cannot be changed."""
+    _kind: object = None
     _at_least = 0
     _too_low = 0  # a cap that the end of a budget set, and that cut the reply
     _complaints = 0
@@ -72,7 +74,9 @@ class OutputCap:
         if not (plan.may_limit_spend and self._can_write and most > least):
             return Need(size, least, most)
         is_guess = not accepted and prompt.cap is None and most == self._own
-        if plan.holding == "worst" or not prompt.repeatable or is_last or self._ceiling or most <= LOWEST:
+        self._kind = prompt.model, most
+        needs_no_share = most <= LOWEST or plan.traffic.had_ample_room.pop(self._kind, False)
+        if needs_no_share or plan.holding == "worst" or not prompt.repeatable or is_last or self._ceiling:
             return Need(size, least, most, self._limit.accepted if is_guess else accepted)
         lately = recent.lately(accounts)
         if is_guess and max(lately.longest, self._at_least) < self._limit.accepted:
@@ -93,12 +97,14 @@ class OutputCap:
             return self._provider_most
         return self.quirks.cap_for(len(self._request.prompt.text))
 
-    def take(self, need: Need, reserved: Reserved) -> None:
+    def take(self, need: Need, reserved: Reserved, hold: Hold) -> None:
         """Note the cap that a hold was granted for."""
         prompt, traffic, cap = self._request.prompt, self._plan.traffic, reserved.cap
         self.longest, self.lowered_by = cap, reserved.lowered_by
         self.written = cap if cap < self._own and self._can_write else None
         self.is_unenforced = cap < self._own and not self._can_write
+        if self._kind and cap == need.most and is_within_share(hold.amounts, hold.balances):
+            traffic.had_ample_room[self._kind] = True
         if need.working:
             traffic.last_caps[self._situation] = cap
         if (

@@ -3,10 +3,13 @@
 Holding the maximum makes calls take turns, and makes a lost one dear. A lower cap is just as hard a bound.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopbound.admission.sizing.fit import FIRST_SPEND_FIELD, Held, Room
 from loopbound.admission.sizing.recent import Lately
+from loopbound.stores.ledger import Balance
+from loopbound.values.amounts import Amounts
 
 USUAL = 16_384
 LOWEST = 8_192
@@ -53,3 +56,13 @@ def working_cap(lately: Lately, at_least: int, side_by_side: int, *, streamed: b
     lowest = max(LOWEST, at_least, lately.second_longest * 5 // 4)
     usual = max(USUAL, lowest, at_least + LOWEST // 2, lately.longest * 3 // 2)
     return WorkingCap(usual, lowest, lately, side_by_side, streamed)
+
+
+def is_within_share(amounts: Amounts, balances: Sequence[Balance]) -> bool:
+    """Whether a hold takes so little of the free room that no call like it needs a working cap."""
+    for spent, held, limits, _ in balances:
+        for index in range(FIRST_SPEND_FIELD, len(amounts)):
+            limit = limits[index]
+            if limit is not None and amounts[index] * _PARTS > limit - spent[index] - held[index]:
+                return False
+    return True
