@@ -105,7 +105,7 @@ def test_a_stream_that_is_cut_fails_alone_and_its_retry_has_room(provider, aclie
             await aask(aclient, stream=True, **GPT5)
         return await aask(aclient, stream=True, **GPT5)
 
-    provider.script = lambda request: thinks(20_000, "Long.")(request) if request.stream else Reply(delay=3)
+    provider.script = lambda request: thinks(30_000, "Long.")(request) if request.stream else Reply(delay=3)
     outcome = run_async(Budget(usd=2), lambda: asyncio.gather(aask(aclient, **GPT5), long_stream()))
     assert (outcome.status, outcome.value[1], outcome.usage.usd) == ("complete", "Long.", provider.bill.usd)
 
