@@ -96,8 +96,9 @@ class Loopbound(NoGuard):
         self.budget = loopbound.Budget(**daily if work.daily else {"usd": work.usd})
 
     async def run(self, function):
-        outcome = await self.budget.arun(function, tenant=TENANT if self.work.daily else None)
-        return outcome.value if outcome.status == "complete" else None
+        with suppress(loopbound.ReplyCut):
+            outcome = await self.budget.arun(function, tenant=TENANT if self.work.daily else None)
+            return outcome.value if outcome.status == "complete" else None
 
     async def charged(self):
         return loopbound.open_store(self.url).tenants(TENANT)[0].spent.usd

@@ -38,13 +38,15 @@ class Room:
         self._least, self._most, self._smallest, self._largest = least, most, size(least), size(most)
         self.limited = [pair for pair in zip(accounts, balances, strict=True) if not pair[0].account.shadow]
 
-    def fit(self, held: Held = all_held, parts: int = 1) -> Fit:
-        """The largest cap that fits one of so many equal parts of the room.
+    def fit(
+        self, held: Held = all_held, parts: int = 1, among: Sequence[tuple[RunAccount, Balance]] = ()
+    ) -> Fit:
+        """The largest cap that fits one of so many equal parts of the room, in all accounts or `among` some.
 
         Calls that others hold always count as made, since waiting will not bring them back.
         """
         best, smallest, largest = Fit(self._most), self._smallest, self._largest
-        for each, balance in self.limited:
+        for each, balance in among or self.limited:
             counted = held(each, balance)
             for index, limit in enumerate(balance.limits):
                 if limit is None or not largest[index]:

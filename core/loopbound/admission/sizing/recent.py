@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loopbound.admission.accounts import RunAccount
 from loopbound.rules.newest import Newest
 
-_WAIT_SECONDS, _LOSS_SECONDS, _REPLY_SECONDS = 10, 60, 600
+_AWAITED_SECONDS, _WAIT_SECONDS, _LOSS_SECONDS, _REPLY_SECONDS = 2, 10, 60, 600
 """For how long each kind of news counts."""
 
 
@@ -22,7 +22,12 @@ class _LongReply(NamedTuple):
 class _News:
     def __init__(self) -> None:
         self.waited_at = self.lost_at = -math.inf
+        self.awaited = -math.inf, 0  # when, and what cap
         self.long_replies: deque[_LongReply] = deque(maxlen=8)
+
+    def still_awaited(self, now: float) -> int:
+        at, cap = self.awaited
+        return cap if now - at < _AWAITED_SECONDS else 0
 
 
 class Lately(NamedTuple):
@@ -30,6 +35,8 @@ class Lately(NamedTuple):
     lost_a_call: bool = False
     longest: int = 0
     second_longest: int = 0
+    awaited: int = 0
+    """The highest cap that a call is still waiting for."""
 
 
 _news: Newest[object, _News] = Newest(4096)
@@ -43,8 +50,12 @@ def _news_of(accounts: Iterable[RunAccount]) -> list[_News]:
     return [_news.put(key, _news.get(key) or _News()) for key in map(_key, accounts)]
 
 
-def note_wait(account: RunAccount) -> None:
-    _news_of([account])[0].waited_at = time.monotonic()
+def note_wait(account: RunAccount, cap: int) -> None:
+    """A call that waits says so again each time that it tries."""
+    [news] = _news_of([account])
+    news.waited_at = now = time.monotonic()
+    if cap >= news.still_awaited(now):
+        news.awaited = now, cap
 
 
 def note_loss(accounts: Iterable[RunAccount]) -> None:
@@ -65,4 +76,7 @@ def lately(accounts: Iterable[RunAccount]) -> Lately:
     replies = {reply for news in found for reply in news.long_replies.copy()}
     lengths = sorted((tokens for at, tokens, _ in replies if now - at < _REPLY_SECONDS), reverse=True)
     waited = any(now - news.waited_at < _WAIT_SECONDS for news in found)
-    return Lately(waited, any(now - news.lost_at < _LOSS_SECONDS for news in found), *lengths[:2])
+    lost_a_call = any(now - news.lost_at < _LOSS_SECONDS for news in found)
+    longest, second_longest, *_ = *lengths, 0, 0
+    awaited = max(news.still_awaited(now) for news in found)
+    return Lately(waited, lost_a_call, longest, second_longest, awaited)

@@ -126,7 +126,7 @@ def _give_back_room(call: Call) -> Routine[None]:
 
 def _wait(call: Call, need: Need, full: Fit, version: int) -> Routine[bool]:
     assert full.account and full.balance
-    recent.note_wait(full.account)
+    recent.note_wait(full.account, need.working.lowest if need.working else 0)
     call.run.tree.short_of_room.add(call)  # until it is admitted or refused
     began = time.monotonic()
     if waited := (yield from wait_for_room(call, full.account, version)):

@@ -3,15 +3,17 @@
 Holding the maximum makes calls take turns, and makes a lost one dear. A lower cap is just as hard a bound.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from loopbound.admission.sizing.fit import FIRST_SPEND_FIELD, Held, Room
+from loopbound.admission.sizing.fit import FIRST_SPEND_FIELD, Fit, Held, Room
 from loopbound.admission.sizing.recent import Lately
 from loopbound.stores.ledger import Balance
 from loopbound.values.amounts import Amounts
 
 USUAL = 16_384
+_USUAL_STREAM = 24_576
 LOWEST = 8_192
 """A call goes down to this rather than wait."""
 _PARTS, _PARTS_ALONE = 16, 4
@@ -27,9 +29,12 @@ class WorkingCap(NamedTuple):
     streamed: bool
 
     def choose(self, room: Room, stuck: Held, most: int) -> tuple[int, int]:
-        """The lowest cap to go ahead with, and the cap to hold. `most` is all that could ever fit."""
-        calls, others = self.side_by_side, 0
-        for _, balance in room.limited:
+        """The lowest cap to go ahead with, and the cap to hold. `most` is all that could ever fit.
+
+        Each account is shared out among the calls that spend from it, and the tightest decides.
+        """
+        cap = self.usual if self.lately.lost_a_call else most  # in an outage, each retry should cost little
+        for each, balance in room.limited:
             most_calls = balance.limits.model_calls
             if (
                 most_calls is not None
@@ -37,18 +42,27 @@ class WorkingCap(NamedTuple):
             ):
                 return most, most  # no call would be left to ask again with
             if any(limit is not None for limit in balance.limits[FIRST_SPEND_FIELD:]):
-                others = max(others, balance.held.model_calls)
-        calls, cap = max(calls, others + 1), self.usual
-        if calls > 1:  # leave each of the others as much
-            cap = min(cap, room.fit(stuck, calls + 1).cap or 0)
-        if not self.lately.lost_a_call:  # in an outage, each retry should cost little
-            is_alone = calls == 1 and not self.lately.waited
-            parts = _PARTS if not is_alone else 1 if self.streamed else _PARTS_ALONE
-            share = room.fit(parts=parts)
-            # A stream leaves one part for the calls that its reader makes, which could not wait for it.
-            spare = (share.cap or 0) // _PARTS if parts == 1 and share.account else 0
-            cap = max(cap, (share.cap or 0) - spare)
+                fit = partial(room.fit, among=[(each, balance)])
+                calls = max(self.side_by_side, balance.held.model_calls + 1)
+                cap = min(cap, self._alone(fit) if calls == 1 else self._beside_others(fit, stuck, calls))
         return min(self.lowest, most), min(max(cap, self.lowest), most)
+
+    def _alone(self, fit: Callable[..., Fit]) -> int:
+        parts = _PARTS if self.lately.waited else 1 if self.streamed else _PARTS_ALONE
+        share = fit(parts=parts)
+        # A stream leaves one part for the calls that its reader makes, which could not wait for it.
+        spare = (share.cap or 0) // _PARTS if parts == 1 and share.account else 0
+        return max(self.usual, (share.cap or 0) - spare)
+
+    def _beside_others(self, fit: Callable[..., Fit], stuck: Held, calls: int) -> int:
+        usual, parts = self.usual, _PARTS
+        if self.streamed:  # it cannot be asked for again, so give many a high cap rather than a few the most
+            usual, parts = max(usual, min(_USUAL_STREAM, fit(parts=_PARTS_ALONE).cap or 0)), 2 * _PARTS
+        cap = max(min(usual, fit(stuck, calls + 1).cap or 0), fit(parts=parts).cap or 0)
+        if self.lately.awaited > self.lowest and (free := fit()).account:
+            # Or a call that needs more, as one that is asked for again does, would wait for all the others.
+            cap = min(cap, (free.cap or 0) - self.lately.awaited)
+        return cap
 
 
 def working_cap(lately: Lately, at_least: int, side_by_side: int, *, streamed: bool) -> WorkingCap:
