@@ -43,7 +43,9 @@ def test_a_runs_own_bound_is_not_shared_with_its_tenants_other_runs(provider, ac
 def test_a_reply_that_is_asked_for_again_does_not_wait_for_the_end_of_its_batch(provider, aclient):
     def model(request):
         is_long = request.text == "Item 25"
-        return Reply(request.text, reasoning_tokens=30_000 * is_long, delay=0.3 + request.number * 7 % 20 / 50)
+        return Reply(
+            request.text, reasoning_tokens=30_000 * is_long, delay=0.3 + request.number * 7 % 20 / 50
+        )
 
     async def main():
         gate = asyncio.Semaphore(20)
