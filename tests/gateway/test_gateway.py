@@ -20,7 +20,8 @@ from loopbound import Budget, BudgetExceeded, set_strict, testing
 from loopbound.gateway.environment import base_urls
 from loopbound.state.threads import spawn
 from loopbound.testing import Provider, Reply
-from tests.gateway.kit import CHAT, eventually
+from tests.gateway.kit import CHAT
+from tests.stores.agents import until
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_the_gateway_ends_with_the_run_and_settles_a_call_in_flight(provider):
             env = run.environ()
             assert run.environ() == env
             connection = raw(env, f"Content-Length: {len(body)}", body)
-            eventually(lambda: provider.bill.calls)
+            until(lambda: provider.bill.calls)
         return run, connection
 
     run, connection = asyncio.run(work())
@@ -166,8 +167,8 @@ def test_a_client_that_leaves_ends_the_upstream_request(provider):
         with raw(run.environ(), f"Content-Length: {len(body)}", body) as connection:
             assert b"200 OK" in connection.recv(100)
             in_full = provider.bill.output_tokens
-        eventually(lambda: provider.bill.output_tokens < in_full / 2)
-        eventually(lambda: run.usage.usd >= provider.bill.usd)
+        until(lambda: provider.bill.output_tokens < in_full / 2)
+        until(lambda: run.usage.usd >= provider.bill.usd)
 
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(provider):
@@ -264,3 +265,40 @@ def test_the_programs_own_key_reaches_the_upstream(chat, monkeypatch):
             run.environ(), "/chat/completions?key=a%2Fb", json=CHAT, headers={"authorization": "Its own"}
         )
     assert (response.status_code, response.text) == (401, "/v1/chat/completions?key=a%2Fb Its own")
+
+
+def test_a_client_that_gives_up_waiting_ends_the_upstream_request(monkeypatch):
+    body = json.dumps(CHAT).encode()
+    with socket.create_server(("127.0.0.1", 0)) as server, Budget().start() as run:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}/v1")
+        with raw(run.environ(), f"Content-Length: {len(body)}", body):
+            upstream, _ = server.accept()
+            assert upstream.recv(4) == b"POST"
+        with upstream, upstream.makefile("rb") as rest:
+            upstream.settimeout(10)
+            assert b"Hello." in rest.read()  # which returns only at a hang-up
+
+
+def test_a_background_reply_is_charged_its_usage_once_it_is_fetched(chat, outside, monkeypatch):
+    class Background(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.answer(status="queued")
+
+        def do_GET(self):
+            self.answer(status="completed", usage={"input_tokens": 10, "output_tokens": 20})
+
+        def answer(self, **fields):
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"id": "resp_1", "output": [], **fields}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Background) as server, Budget().start() as run:
+        spawn(lambda: [server.handle_request() for _ in range(2)], "background")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        env = run.environ()
+        chat(env, "/responses", json={"model": "gpt-5", "input": "Hello.", "background": True})
+        assert run.usage.tokens > 1000
+        assert "completed" in outside(lambda: httpx.get(env["OPENAI_BASE_URL"] + "/responses/resp_1")).text
+    assert run.outcome.usage.tokens == 30

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from loopbound import open_store
-from tests.gateway.kit import RUN, eventually, python
+from tests.gateway.kit import RUN, python
+from tests.stores.agents import until
 
 
 def is_running(pid):
@@ -38,7 +39,7 @@ def test_sigterm_reaches_the_program_and_its_children(trap, status):
         process.terminate()
         assert process.wait(30) == status
         assert b"loopbound: Run" in process.stderr.read()
-    eventually(lambda: not is_running(sleeper))
+    until(lambda: not is_running(sleeper))
 
 
 def test_after_a_stop_a_program_has_a_moment_to_save_its_work(run):
@@ -53,7 +54,7 @@ def test_after_a_stop_the_whole_group_is_ended_even_if_it_ignores_sigterm(run, t
         "--seconds", "0.3", "--grace", "0.5", "sh", "-c", f"trap '' TERM; sleep 60 & echo $!; {then}"
     )
     assert status == 3 and time.monotonic() - began < 10
-    eventually(lambda: not is_running(int(out)), 5)
+    until(lambda: not is_running(int(out)), 5)
 
 
 class Terminal:

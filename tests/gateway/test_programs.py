@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 import time
 from decimal import Decimal
@@ -11,7 +12,8 @@ import pytest
 
 from loopbound import Budget, current_run, open_store, testing
 from loopbound.testing import Reply
-from tests.gateway.kit import CHAT, RUN, eventually, python
+from tests.gateway.kit import CHAT, RUN, python
+from tests.stores.agents import until
 
 STORE = "sqlite:///store.db"
 with_tools = pytest.mark.parametrize("program", ["node-openai", "node-anthropic", "python"], indirect=True)
@@ -107,7 +109,7 @@ def test_loopbound_stop_ends_the_program_and_it_does_not_start_again(run, provid
     provider.script = testing.hangs()
 
     def operator():
-        eventually(lambda: provider.bill.calls)
+        until(lambda: provider.bill.calls)
         subprocess.run(
             [*RUN[:-1], "stop", "job", "--store", STORE, "--reason", "Too dear."], capture_output=True
         )
@@ -161,3 +163,9 @@ def test_a_base_url_that_is_none_is_named_and_not_quoted(run, monkeypatch):
 def test_other_commands_do_not_load_the_gateway():
     code = "import sys, loopbound.cli; print([m for m in sys.modules if 'aiohttp' in m or '.gateway' in m])"
     assert subprocess.check_output(python(code), text=True) == "[]\n"
+
+
+def test_without_the_extra_it_says_what_to_install(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    status, out, err = run("echo", "started")
+    assert (status, out) == (2, "") and "`run` extra" in err
