@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from loopbound import Budget, current_run, open_store, testing
+from loopbound.cli import main
 from loopbound.testing import Reply
 from tests.gateway.kit import CHAT, RUN, python
 from tests.stores.agents import until
@@ -169,3 +170,23 @@ def test_without_the_extra_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     status, out, err = run("echo", "started")
     assert (status, out) == (2, "") and "`run` extra" in err
+
+
+@with_curl
+def test_a_paused_run_goes_on_once_it_is_approved(run, provider, program):
+    Path("budget.toml").write_text('model_calls = 2\non_limit = "escalate"\n')
+    command = ["--budget", "budget.toml", "--store", STORE, "--run-id", "job", *program, "ask"]
+    status, _, err = run(*command)
+    assert (status, provider.bill.calls) == (3, 2) and "job: paused" in err
+    assert (run(*command).status, provider.bill.calls) == (3, 2)
+    assert main(["approve", "job", "--store", STORE]) == 0
+    assert (run(*command).status, provider.bill.calls) == (3, 4)
+
+
+@pytest.mark.parametrize("program", ["python"], indirect=True)
+def test_a_wrap_up_gives_an_answer_and_is_still_a_stop(run, provider, program):
+    provider.script = testing.never_finishes()
+    Path("budget.toml").write_text('model_calls = 3\non_limit = "wrap_up"\n')
+    status, out, err = run("--budget", "budget.toml", *program, "agent")
+    assert (status, provider.bill.calls, provider.requests[-1].tools) == (3, 3, [])
+    assert "step 3" in out and "incomplete" in err
