@@ -3,7 +3,7 @@
 import pytest
 
 from loopbound import Budget, ReplyCut
-from loopbound.testing import context_window, thinks, tokens_per_minute
+from loopbound.testing import Reply, context_window, thinks, tokens_per_minute
 from tests.core.agents import ask
 
 
@@ -43,3 +43,11 @@ def test_the_retry_of_a_stream_that_it_cut_has_more_room(client):
     with pytest.raises(ReplyCut):
         stream()
     assert stream().value == "Whole."
+
+
+@pytest.mark.parametrize("action", ["wrap_up", "escalate"])
+def test_room_for_a_whole_reply_is_never_more_than_the_server_accepts(provider, client, action):
+    provider.script = context_window(20_000, [Reply(reasoning_tokens=30_000), "Done."])
+    budget = Budget(usd=1, on_limit=action)
+    outcome = budget.run(lambda: [ask(client, model="gpt-5") for _ in range(2)])
+    assert (outcome.status, provider.bill.failed) == ("complete", 1)

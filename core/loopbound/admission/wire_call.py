@@ -144,7 +144,7 @@ class WireCall(ModelCall):
         if "wrap_up" in actions:
             call = self.worst_case, input_tokens, reply, need.most, int(not self.taken_over)
             accounts = [answer_room.keeping_room(each, *call) for each in accounts]
-        return accounts, need._replace(least=max(need.least, reply))
+        return accounts, self.output.at_least(need, reply)
 
     def is_input_loose(self) -> bool:
         return self.input.estimate.loose

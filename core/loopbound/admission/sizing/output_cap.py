@@ -92,6 +92,10 @@ class OutputCap:
         first = plan.traffic.last_caps.get(self._situation, working.usual) if plan.limits_spend else most
         return Need(size, least, most, accepted, working, max(first, working.lowest))
 
+    def at_least(self, need: Need, tokens: int) -> Need:
+        """`need`, with room for a reply of this length, as far as the server accepts such a cap."""
+        return need._replace(least=max(need.least, min(tokens, self._server_most() or tokens)))
+
     def _server_most(self) -> int | None:
         if self._provider_most or self._at_least:
             return self._provider_most
