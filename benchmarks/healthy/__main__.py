@@ -36,7 +36,7 @@ def text(work, cell, bare):
     time, money = ratios(cell, bare)
     charged = f"; charged ${cell.charged:.3f}" if work.most_charged else ""
     rejected = f"; {count} rejected" if (count := cell.bill.failed - bare.bill.failed) else ""
-    return f"{time:.2f}, {money - 1:+.1%}{charged}{rejected}"
+    return f"{time:.2f}, {float(money - 1):+z.1%}{charged}{rejected}"
 
 
 def misses(work, cell, bare):
