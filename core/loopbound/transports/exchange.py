@@ -23,7 +23,6 @@ from loopbound.admission.late_usage import Estimated
 from loopbound.admission.refusal import Refused, count_refusal, refused
 from loopbound.admission.wire_call import WireCall
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
-from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.unknown import Unknown
 from loopbound.state import events
 from loopbound.state.scope import Scope
@@ -189,9 +188,13 @@ class Exchange(ABC):
                     raise
                 if answer.content is None:
                     return self.watched(answer)
-                if self.is_stream(attempt, answer.status):
+                if not 200 <= answer.status < 300:
+                    again = yield from self._turned_down(answer, answer.content)
+                elif self.call.request.streamed:
                     return (yield from self._stream_read_already(answer, answer.content))
-                if not (yield from self._answered(answer, answer.content)):
+                else:
+                    again = yield from self.finished(answer.headers, self.call.request.read(answer.content))
+                if not again:
                     return answer.response
                 attempt = yield from self._admitted()
             return None
@@ -218,7 +221,7 @@ class Exchange(ABC):
             raise refused(self.run) from error
         return (yield from self._admitted())
 
-    def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
+    def _is_left_to_the_framework(self, parsed: Unknown) -> bool:
         """With no dialect, a call that was admitted above the wire is better settled by its own reply."""
         if not (outer := self.scope.model_call):
             return False
@@ -283,10 +286,8 @@ class Exchange(ABC):
         count_refusal(error.stopped)
         return self.made_up(refusal(error.stopped.stop.bound, error.stopped.stop.detail))
 
-    def _answered(self, answer: Answer, content: bytes) -> Routine[bool]:
-        """Settle on a reply that has been read whole. Returns whether to send the request again."""
-        if 200 <= answer.status < 300:
-            return (yield from self.finished(answer.headers, self.call.request.read(content)))
+    def _turned_down(self, answer: Answer, content: bytes) -> Routine[bool]:
+        """Settle on a status that is no success. Returns whether to send the request again."""
         if self.call.heed(answer.status, content):
             self._let_go()
             return True
