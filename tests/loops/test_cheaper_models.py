@@ -1,7 +1,10 @@
 """A cheaper model takes over as the money runs out."""
 
+import json
 from decimal import Decimal
 
+import httpx
+import openai
 import pytest
 from pydantic import ValidationError
 
@@ -14,6 +17,7 @@ CHEAPER = {
     "claude-opus-5": "claude-haiku-4-5",
     "gemini-3.1-pro-preview": "gemini-2.5-flash",
 }
+HELLO = {"model": "gpt-5", "messages": [{"role": "user", "content": "Hello"}]}
 DEAR = {
     "chat": "gpt-5",
     "responses": "gpt-5",
@@ -121,3 +125,33 @@ def test_a_budget_file_can_ask_for_all_of_it(tmp_path):
     night = Budget.from_file(path, "night")
     assert (night.tell_model, night.on_limit) == (True, {"seconds": "wrap_up"})
     assert night.cheaper_models == {"gpt-5.1": "gpt-5-mini", "gpt-4o": "gpt-4o-mini"}
+
+
+def test_on_azure_it_goes_to_the_cheaper_deployment_whatever_the_first_is_called(provider):
+    client = openai.AzureOpenAI(
+        api_key="unused", azure_endpoint=provider.url, api_version="2025-04-01", azure_deployment="prod"
+    )
+
+    Budget(usd="0.01", cheaper_models=CHEAPER).run(lambda: client.chat.completions.create(**HELLO))
+
+    assert [request.path for request in provider.requests] == [
+        "/openai/deployments/gpt-5-mini/chat/completions"
+    ]
+
+
+def test_a_server_that_has_one_model_is_found_out_by_its_first_reply():
+    asked = []
+
+    def serve(request):
+        asked.append(json.loads(request.content)["model"])
+        usage = {"prompt_tokens": 10, "completion_tokens": 100}
+        return httpx.Response(200, json={"model": "gpt-5-2025-08-07", "choices": [], "usage": usage})
+
+    client = httpx.Client(transport=httpx.MockTransport(serve))
+
+    outcome = Budget(usd="0.01", cheaper_models=CHEAPER).run(
+        lambda: [client.post("http://127.0.0.1/v1/chat/completions", json=HELLO) for _ in range(2)]
+    )
+
+    assert asked == ["gpt-5-mini", "gpt-5"]
+    assert (outcome.hard, outcome.usage.usd) == (False, Decimal("0.002025"))

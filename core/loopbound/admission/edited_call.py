@@ -18,6 +18,7 @@ from loopbound.dialects.answer_tool import keeping_answer_tool
 from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.request import JsonRequest
 from loopbound.dialects.shapes import dump
+from loopbound.rules.model_names import undated
 from loopbound.rules.reply_limits import reply_limit
 from loopbound.state import events
 from loopbound.state.scope import Scope
@@ -121,6 +122,10 @@ class EditedCall(WireCall):
         self._telling.was_accepted()
         if self._turned_down:
             self._cheaper.rejected.add(self._turned_down)
+        if self._model and undated(reply.model or "") == undated(dear := self._given.prompt.model):
+            self._cheaper.rejected.add(self._model)
+            text = f'A request for "{self._model}" had no true upper bound, because "{dear}" answered it.'
+            events.warn(self.run, f"cheaper:ignored:{self._model}", text, hard=False)
         answers = [call.arguments for call in reply.calls if call.name == self._answer_tool]
         if self.wraps_up and answers and not reply.cut:
             answer = answers[0]

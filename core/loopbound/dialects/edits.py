@@ -45,6 +45,10 @@ def with_model(request: JsonRequest, model: str, most_tokens: int) -> JsonReques
     changes.pop("stream_options", None)
     if request.data.get("model"):
         changes["model"] = model
+    # Azure goes by the deployment in the path, whatever model the body names.
+    before, found, after = request.path.partition("/deployments/")
+    if found:
+        return edited(request, changes, f"{before}{found}{model}/{after.partition('/')[2]}")
     before, found, after = request.path.rpartition(f"/{own.model}")
     return edited(request, changes, f"{before}/{model}{after}" if found else None)
 
