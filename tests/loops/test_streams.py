@@ -47,12 +47,17 @@ LOOPS = {
     "a list item": "- Check the logs (again).\n" * 200,
     "a paragraph": (PARAGRAPH + "\n\n") * 8,
     "a paragraph that repeats within itself": ("Wait, no. " * 30 + "So the answer is 4.\n") * 15,
+    "in a JSON string": '{"answer": "' + "and so on, " * 500,
     "Chinese": "让我再想一想。" * 700,
     "after a block of code": "```\nx = 1\n```\n" + "very " * 1000,
 }
 HEALTHY = {
     "a table": "| name | unknown | unknown |\n" * 500,
     "columns": "north\tsouth\teast\n" * 500,
+    "an HTML table": "<tr><td>pending</td><td>unknown</td></tr>\n" * 200,
+    "CSV": "pending,not known\n" * 400,
+    "a JSON list of labels": "[" + '"positive", ' * 600,
+    "a JSON list of records": "[" + '{\n  "label": "neutral"\n},\n' * 300,
     "a log": "".join(f"12:{n // 60:02}:{n % 60:02} INFO connection pool is healthy\n" for n in range(500)),
     "a log within one second": "2026-03-01 12:00:00,000 INFO heartbeat ok\n" * 500,
     "a log in a block": "```\n" + "retrying the connection\n" * 500,

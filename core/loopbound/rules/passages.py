@@ -11,6 +11,8 @@ _CHARACTERS = 1000
 _PROBE = 64
 _FENCE = "```"
 _WORD = re.compile(r"[^\W\d_]+")
+_BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|,[\w"][^,\n]{0,40}\n""", re.ASCII)
+"""In a table of Markdown, tabs or HTML, a JSON list, or CSV."""
 _DATA_WORDS = frozenset({"null", "none", "nan", "true", "false"})
 
 
@@ -52,6 +54,6 @@ def _is_prose(passage: str) -> bool:
     words = _WORD.findall((passage[start:] + passage[:start]).casefold())  # it may begin inside a word
     letters = "".join([word for word in words if word not in _DATA_WORDS])
     is_padding = len(set(letters)) < 2 and letters.isascii() and " " not in passage
-    if is_padding or "|" in passage or "\t" in passage:
+    if is_padding or _BETWEEN_CELLS.search(passage * 2):
         return False
     return 2 * len(letters) > len("".join(passage.split()))
