@@ -74,6 +74,11 @@ def test_a_key_in_a_tools_error_is_reported_nowhere(fetch, tmp_path, caplog):
         ("GET https://h/a?q=two words&key=K failed", "GET https://h/a?*** words&key=*** failed"),
         ("https://h/back#access_token=K", "https://h/back#***"),
         (str(urllib.error.URLError("/a?key=K")), "<urlopen error /a?***>"),
+        ("https://h/services/T01/B02/x7Kq2mPz9LwR4tYb8NcV3dFg'", "https://h/services/T01/B02/***'"),
+        ("url: /bot1234567:AAH-x7Kq2mPz9_LwR4tYb8NcV3dFg/sendMessage", "url: /***/sendMessage"),
+        ("https://h/v3/4f9a77c01be2d6385a0f9e1c7b24d863", "https://h/v3/***"),
+        ("https://h/model/us.anthropic.claude-haiku-4-5-20251001-v1:0/converse", None),
+        ("https://h/meta-llama/Llama-4-Maverick-17B-128E-Instruct/getAccountSettingsById", None),
         ("Is it in /tmp? See https://h/doc#part or ann@example.com.", None),
     ],
 )

@@ -7,16 +7,27 @@ _USER_INFO = re.compile(r"(?<=://)[^\s/?#]*@")
 _WORD = re.compile(r'[^\s"]+')
 _QUERY = re.compile(r"\?|#(?=\w+=)")
 _LATER_PARAMETER = re.compile(r"""(&[\w.-]+=)[^\s&"']+""")
+_LONG_SEGMENT = re.compile(r"(?<=/)[\w:-]{20,}")
+_CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
+_CHANGES_IN_A_KEY = 5
 _PUNCTUATION = "'\\.,:;)]}>"
 _DEEPEST = 20
 
 
 def without_keys(text: str) -> str:
-    """Any parameter may be a key, so each URL or path loses its whole query, and its user info."""
+    """Any parameter may be a key, so each URL or path loses its whole query, and its user info.
+
+    So may a part of the path that looks random, as in a webhook's URL.
+    """
     if "/" not in text:
         return text
     text = _WORD.sub(_without_query, _USER_INFO.sub("***@", text))
+    text = _LONG_SEGMENT.sub(_unless_random, text)
     return _LATER_PARAMETER.sub(r"\1***", text)  # the rest of a query that had a space in it
+
+
+def _unless_random(segment: re.Match[str]) -> str:
+    return "***" if len(_CHANGE_OF_KIND.findall(segment[0])) >= _CHANGES_IN_A_KEY else segment[0]
 
 
 def _without_query(word: re.Match[str]) -> str:
