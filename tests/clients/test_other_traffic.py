@@ -45,6 +45,10 @@ def strict():
 
 OWN = {
     "/cars": {"model": "Corolla", "query": "hybrid"},
+    "/dealers": {"model": "Renault Austral", "query": "hybrid"},
+    "/tickets": {"model": "Heater, 2000 watts", "message": "It is cold"},
+    "/v1/models/fraud:predict": {"instances": [[1, 2]]},
+    "/evaluation/completions": {"model": "gpt-4o", "prompt": "Hello", "completion": "Hi"},
     "/chat/messages": {"text": "Hello"},
     "/workflows/runs": {"ref": "main"},
     "/v1/batches": {"orders": [1, 2]},
@@ -80,6 +84,9 @@ PAID = {
     "/v1/images/generations": {"prompt": "A cat"},
     "/v2/rerank": {"model": "rerank-v3.5", "query": "cat", "documents": ["dog"]},
     "/gateway/generate": {"model": "house-7b", "prompt": "Hello"},
+    "/router/generate": {"model": "house-7b", "prompt": "Hello", "usage": {"include": True}},
+    "/v1/text-to-speech/voice7": {"text": "Hello"},
+    "/v1/publishers/google/models/imagen-4.0-generate-001:predict": {"instances": [{"prompt": "A cat"}]},
 }
 
 
@@ -93,6 +100,14 @@ def test_a_paid_request_with_no_dialect_is_counted_and_named(provider, post, pat
     assert {request.body == PAID[path] for request in provider.other_requests} == {True}
     assert (outcome.stop.bound, outcome.hard) == ("model_calls", False)
     assert [path in warning for warning in outcome.warnings] == [True]
+
+
+def test_a_key_in_its_path_is_not_named(provider):
+    url = f"{provider.url}/4f9a77c01be2d6385a0f9e1c7b24d863/v1/images/generations"
+
+    [warning] = Budget().run(lambda: by_requests(url, {"prompt": "A cat"})).warnings
+
+    assert "127.0.0.1/***/v1/images/generations" in warning
 
 
 def test_speech_an_upload_and_bedrocks_images_are_counted(provider):

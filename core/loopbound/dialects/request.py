@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from loopbound.dialects.base import ModelRequest, Unreadable
 from loopbound.dialects.inputs import Inputs
-from loopbound.dialects.shapes import Json, count, dump, obj, parse
+from loopbound.dialects.shapes import Json, count, dump, is_record, obj, parse
 from loopbound.values.exchange import Prompt, Reply
 
 DROP: Any = object()
@@ -32,7 +32,8 @@ class JsonRequest(ModelRequest):
     def of(cls, body: bytes, host: str, path: str, fixed: bool) -> Self | None:
         data, path = parse(body, exact=True), path.rstrip("/")
         if isinstance(data, dict):
-            return cls(body, data, host, path, fixed) if cls.claims(data, path) else None
+            is_ours = cls.claims(data, path) and (cls.owns(path) or "/v1/" in path or not is_record(data))
+            return cls(body, data, host, path, fixed) if is_ours else None
         if cls.owns(path) or (b'"model"' in body and body.lstrip().startswith(b"{")):
             raise Unreadable(
                 f"the body of a request to the {cls.api} API is not a JSON object, or is nested over 200 deep"

@@ -105,3 +105,10 @@ def total(*parts: object) -> int | None:
                 return None
             result += n
     return result
+
+
+def is_record(data: Json) -> bool:
+    """Whether a body has a call's answer too, and so is on its way to a log or an evaluation, not a model."""
+    usage = data.get("usage")
+    has_usage = bool(usage) and "include" not in obj(usage)  # that is how OpenRouter is asked for it
+    return has_usage or any(map(data.get, ("response", "output", "completion", "choices", "answer", "cost")))

@@ -9,29 +9,31 @@ from typing import Self
 from loopbound.dialects.base import ModelRequest, StreamReader
 from loopbound.dialects.converse import bedrock_model
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
-from loopbound.dialects.shapes import obj, parse, string
+from loopbound.dialects.shapes import is_record, obj, parse, string
 from loopbound.values.exchange import Prompt, Reply, Tokens, ToolResult
+from loopbound.values.urls import without_keys
 
 _PAID_PATH = re.compile(
     r"(?:/images/(?:generations|edits|variations)|/audio/(?:speech|transcriptions|translations)"
     r"|/v\d\w*/rerank|/threads/(?:thread_\w+/)?runs(?:/\w+/submit_tool_outputs)?|/fine_tuning/jobs"
-    r"|/messages/batches|/models/[^/]+:(?:predict|predictLongRunning|rawPredict|streamRawPredict|batchGenerateContent)"
+    r"|/messages/batches|/models/[^/]+:(?:predictLongRunning|rawPredict|streamRawPredict|batchGenerateContent)"
+    r"|/(?:publishers/[^/]+|v1beta)/models/[^/]+:predict|/v1/text-to-speech/\w+(?:/stream)?(?:/with-timestamps)?"
     r"|/model/.+/invoke[-a-z]*|/agentAliases/\w+/sessions/[^/]+/text|/retrieveAndGenerate\w*)/?$"
 )
 # Paths that an application could well have too, so they count only at a provider.
 _PROVIDER = re.compile(
-    r"api\.(openai|anthropic|mistral|x|cohere)\.(com|ai)$|\.openai\.azure\.com$|^generativelanguage\.|^bedrock"
+    r"api\.(openai|anthropic|mistral|x|cohere|replicate)\.(com|ai)$|\.openai\.azure\.com$|^generativelanguage\.|^bedrock"
 )
 _PAID_AT_PROVIDER = re.compile(
-    r"/(videos|batches|batch/jobs|ocr|conversations|async-invoke|rerank|cachedContents|v1/chat)$|/videos/.*(remix|generations)$|/sessions/\w+/events$"
+    r"/(videos|batches|batch/jobs|ocr|conversations|async-invoke|rerank|cachedContents|predictions|v1/chat)$"
+    r"|/videos/.*(remix|generations)$|/sessions/\w+/events$|:predict$"
 )
 _FREE = re.compile(r"(?i)(token(s|ize|izer)(:rawPredict)?|/moderations|/api/(show|pull|push|create|copy))/?$")
 _PROMPT_FIELDS = ("messages", "prompt", "contents")
 _INPUT_FIELDS = ("input", "inputs", "text", "texts", "query", "documents", "document", "message")
-# A body with one of these is the record of a call, on its way to a log or an evaluation.
-_ANSWER_FIELDS = ("response", "output", "completion", "choices", "usage", "answer", "cost")
 _AI_MODEL = re.compile(
-    r"(?i)gpt|claude|gemini|llama|stral|qwen|deepseek|grok|command-|embed|rerank|voyage|jina|sonar|tts|whisper|eleven_"
+    r"(?i)gpt|claude|gemini|llama|(mi|mini|magi|code|dev)stral|qwen|deepseek|grok|command-|embed|rerank"
+    r"|voyage-|jina|sonar|\btts-|-tts|whisper|eleven_"
 )
 _USAGE = re.compile(rb'"usage":\s*(?=\{)')
 _EDGE = 8192
@@ -51,7 +53,7 @@ class Unknown(ModelRequest):
         model = string(data.get("model") or data.get("modelId") or data.get("model_id"))
         if not is_paid:
             fields = _PROMPT_FIELDS + _INPUT_FIELDS if _AI_MODEL.search(model) else _PROMPT_FIELDS
-            if not (model and any(map(data.get, fields))) or not data.keys().isdisjoint(_ANSWER_FIELDS):
+            if not (model and any(map(data.get, fields))) or is_record(data):
                 return None
         elif path.endswith("/conversations") and "inputs" not in data:  # OpenAI's only stores items
             return None
@@ -72,7 +74,7 @@ class Unknown(ModelRequest):
             opaque=True,
             needs_price=False,
         )
-        where = re.sub(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+", "*", path)[-120:]
+        where = re.sub(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+", "*", without_keys(path))[-120:]
         self.prompt.unbounded = f"loopbound cannot read or cap its API ({host + where!r})"
 
     def results(self) -> Sequence[ToolResult]:
