@@ -1,14 +1,15 @@
 """The same promise on every client."""
 
+import asyncio
 import socket
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from decimal import Decimal
 
 import pytest
 
 import loopbound
-from loopbound import Budget
+from loopbound import Budget, BudgetExceeded
 from loopbound.testing import Reply, context_window, drips, fails, hangs, verbose
 from tests.clients.kit import CLAUDE, CLIENTS, CONVERSE, PRICES
 
@@ -123,6 +124,27 @@ def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):
     assert time.monotonic() - began < 15
     assert outcome.value.startswith("word")
     assert (outcome.status, outcome.usage.model_calls, outcome.usage.estimated) == ("complete", 1, True)
+
+
+@pytest.mark.parametrize("name", ["aiohttp", "aiobotocore", "dspy-async"])
+def test_a_stream_that_nobody_reads_is_disconnected_at_the_deadline(provider, name):
+    CLIENTS[name].ask(provider, stream=True)  # a client's first call is slow
+    provider.reset()
+    provider.script = Reply("word " * 4000, drip=0.01, chunks=4000, output_tokens=4000)
+    provider.stop_on_close = True
+
+    async def main():
+        async with aclosing(CLIENTS[name].pieces(provider.url, True, 0)) as pieces:
+            with suppress(BudgetExceeded):
+                async with Budget(seconds=1).start():
+                    await anext(pieces)
+                    await asyncio.sleep(1.5)
+            until = time.monotonic() + 10
+            while provider.bill.output_tokens == 4000 and time.monotonic() < until:
+                await asyncio.sleep(0.02)
+            return provider.bill.output_tokens
+
+    assert 0 < asyncio.run(main()) < 2000
 
 
 @pytest.mark.parametrize(

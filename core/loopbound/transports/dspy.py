@@ -115,6 +115,7 @@ class _Exchange(Exchange):
 
         head = response.status, response.reason, response.headers
         if self.is_async:
+            stream.disconnect_on_abort(response.aclose)
             return _response("AsyncTransportResponse", *head, stream.awatch(response), arelease)
         return _response("TransportResponse", *head, stream.watch(response), release)
 
