@@ -64,7 +64,7 @@ class ModelCall(Call):
 
     def begin(self, *, is_async: bool) -> Routine[None]:
         """`admit`. A task's error would cancel its siblings, so its refusal first lets their calls finish."""
-        if isinstance(outer := self.scope.model_call, ModelCall):
+        if (outer := self.scope.model_call) and isinstance(outer, ModelCall):
             self._take_over(outer)
         self._turn = self.plan.traffic.join(self.thread)
         try:

@@ -58,6 +58,7 @@ _BY_ENDING: dict[str, Dialect] = {
     ":predict": GeminiEmbedding.of,
 }
 _ENDINGS = tuple(_BY_ENDING)
+_STATED_COST = "x-litellm-response-cost"
 
 
 def dialect_for(path: str, host: str = "", body: bytes = b"") -> Dialect | None:
@@ -76,8 +77,7 @@ def _or_unknown(dialect: Dialect, body: bytes, host: str, path: str, fixed: bool
 
 def stated_cost(headers: Mapping[str, str]) -> Decimal | None:
     """The cost of a reply, where a proxy's header states it."""
-    stated = headers.get("x-litellm-response-cost")
-    return money(stated) if stated else None
+    return money(headers[_STATED_COST]) if _STATED_COST in headers else None  # a `get` that misses is slow
 
 
 def stated_tokens(headers: Mapping[str, str]) -> Tokens | None:

@@ -4,10 +4,11 @@ from decimal import Decimal
 
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest
-from loopbound.dialects.shapes import Json, count, money, obj, tokens
+from loopbound.dialects.shapes import MOST_TOKENS, Json, count, money, obj, tokens
 from loopbound.values.exchange import Tokens
 
 _TICKS_PER_USD = 10**10
+_CACHE_FIELDS = frozenset({"prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens"})
 
 
 def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens | None:
@@ -24,6 +25,8 @@ def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens
         output += n
     if whole != input + output:
         output = max(output, (count(whole) or 0) - input)
+    if not any((*inner.values(), *outer.values(), *extra.values())) and _CACHE_FIELDS.isdisjoint(usage):
+        return Tokens(input, output) if 0 < input <= MOST_TOKENS and output <= MOST_TOKENS else None
     if lifetimes := inner.get("cache_creation_token_details"):
         extra["cache_write_1h_tokens"] = obj(lifetimes).get("ephemeral_1h_input_tokens")
     return tokens(

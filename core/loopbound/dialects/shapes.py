@@ -11,7 +11,7 @@ from loopbound.values.exchange import Tokens
 
 Json = dict[str, Any]
 
-_MOST_TOKENS = 10**12
+MOST_TOKENS = 10**12
 _MOST_USD = 10**6
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
@@ -55,7 +55,7 @@ def string(value: object) -> str:
 
 def count(value: object) -> int | None:
     if type(value) is int:
-        return value if 0 <= value <= _MOST_TOKENS else None
+        return value if 0 <= value <= MOST_TOKENS else None
     return count(int(value)) if type(value) is float and value.is_integer() else None
 
 

@@ -32,6 +32,7 @@ class _Seen(NamedTuple):
     prompt: Prompt
     thread: int
     reported: int | None
+    size: int
     tail: bytes
     """Its last bytes, where prompts that begin alike soonest differ."""
 
@@ -48,13 +49,14 @@ class PromptMemory:
 
     def estimate(self, prompt: Prompt) -> Estimate:
         text, thread, best, known = prompt.text, 0, None, 0
-        for old, old_thread, reported, tail in () if prompt.embedding else self._seen:
-            if prompt.continues and old.model == prompt.model and old.setup == prompt.setup:
+        size, ending, continues = len(text), text[-_WINDOW:], prompt.continues
+        for old, old_thread, reported, old_size, tail in () if prompt.embedding else self._seen:
+            if continues and old.model == prompt.model and old.setup == prompt.setup:
                 return Estimate(
                     (reported or 0) + _by_bytes(prompt), reported is None, old_thread, reported or 0
                 )
-            grown = len(text) - len(old.text)
-            if best is not None and grown < _LEAST_TURN and not (text.endswith(tail) and text == old.text):
+            grown = size - old_size
+            if best is not None and grown < _LEAST_TURN and (ending != tail or text != old.text):
                 continue  # not this conversation, and a newer report has served already
             start, end = _changed(old.text, text)
             only_adds = end - start == grown
@@ -69,7 +71,7 @@ class PromptMemory:
                 if reported is not None:
                     break
         thread = thread or next(self._threads)
-        if best is not None and best <= len(text) + prompt.extra_input:
+        if best is not None and best <= size + prompt.extra_input:
             return Estimate(best, False, thread, known)
         by_bytes = _by_bytes(prompt)
         if best is not None and best <= by_bytes:
@@ -80,15 +82,16 @@ class PromptMemory:
         if prompt.embedding:
             return
         kept, thread, has_report = self._kept, estimate.thread, input_tokens is not None
+        seen = _Seen(prompt, thread, input_tokens, len(prompt.text), prompt.text[-_WINDOW:])
         with self._lock:
             # A lost reply does not wipe out its conversation's last report.
             for key in (thread, False), (thread, has_report):
                 if key in kept:
-                    self._bytes -= len(kept.pop(key).prompt.text)
+                    self._bytes -= kept.pop(key).size
             while len(kept) == _MOST_PROMPTS or self._bytes > _MOST_BYTES:
-                self._bytes -= len(kept.pop(next(iter(kept))).prompt.text)
-            kept[thread, has_report] = _Seen(prompt, thread, input_tokens, prompt.text[-_WINDOW:])
-            self._bytes += len(prompt.text)
+                self._bytes -= kept.pop(next(iter(kept))).size
+            kept[thread, has_report] = seen
+            self._bytes += seen.size
             self._seen = tuple(reversed(kept.values()))
 
 
@@ -125,8 +128,6 @@ def _normal_size(text: str) -> int:
 
 def _changed(old: bytes, new: bytes) -> tuple[int, int]:
     """The span of `new` between the start and the end that it shares with `old`."""
-    if old == new:
-        return 0, 0
     view, shortest = memoryview(old), min(len(old), len(new))
     # Halve with memcmp down to a small window, then let XOR find the byte.
     low, high = 0, shortest

@@ -12,8 +12,10 @@ __all__ = ["Rates", "rates_for"]
 
 def rates_for(model: str, host: str, prices: Mapping[str, Price | str], path: str = "") -> Rates | None:
     """The model's rates, or None if it is unpriced."""
+    if not prices:
+        return _price_list()(model, host, path, False)
     for hops in range(len(prices) + 1):
-        given = (prices.get(model) or prices.get(undated(model))) if prices else None
+        given = prices.get(model) or prices.get(undated(model))
         if isinstance(given, Price):
             return _own_rates(given)
         if given is None or given == model:

@@ -75,8 +75,9 @@ class NoProgress:
 
     def judge(self, steps: list[Step]) -> Loop | None:
         """Tell whether a turn of these steps is one repeat too many."""
-        if any(step.name and step.key not in self.results for step in steps):
-            self._begin_again()
+        for step in steps:
+            if step.name and step.key not in self.results:
+                self._begin_again()
         if not steps or self.repeats + 1 < self.limit:
             return None
         for step in steps:
@@ -87,15 +88,14 @@ class NoProgress:
 
     def record(self, step: Step, result: Result) -> tuple[bool, Loop | None]:
         """Take in a result. Return whether it is new, and any loop of errors."""
-        results = self.results.get(step.key, [])
-        unseen = [form for form in result.forms if form not in results]
-        new = step.key not in self.results or 0 < len(unseen) == len(result.forms)
+        forms, seen = [*result.forms], self.results.get(step.key)
+        new = seen is None or (bool(forms) and set(seen).isdisjoint(forms))
         if new:
             self._begin_again(keep=step.turn)
             if not result.error:
                 self.errors.clear()
-        older = [form for form in results if form not in result.forms]
-        remember(self.results, step.key, [*older, *result.forms][-_RESULTS_KEPT:], self.window)
+        older = [form for form in seen if form not in forms] if seen else []
+        remember(self.results, step.key, (older + forms)[-_RESULTS_KEPT:], self.window)
         taken = self.taken.get(step.key)
         if taken is None or new:
             taken = Taken(step.name, step.turn, 1, not new, bool(result.forms))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from math import ceil
 from time import time
 from typing import NamedTuple
@@ -64,6 +65,16 @@ class _Bands(NamedTuple):
     minute: float
 
 
+class _Line(NamedTuple):
+    """The dearest rates of one band for one kind of request."""
+
+    above: int
+    """The band applies to an input of more tokens than this."""
+    input: int
+    output: int
+    fee: int
+
+
 def _band(sheet: Sheet, size: int) -> _Band:
     rates, added = dict[str, int](), dict.fromkeys(_WITHIN, 0)
     for unit, parents in _WITHIN.items():
@@ -107,6 +118,7 @@ class Rates:
         self._known_tiers = None if listed_tiers is None else listed_tiers | _NO_DEARER
         self._other_seller = other_seller
         self._tiers: dict[str | None, _Bands] = {}
+        self._lines = lru_cache(_MOST_TIERS)(self._work_out_lines)
 
     def guess(self, tier: str | None) -> str | None:
         """Why the real price at this tier may be higher, as a clause."""
@@ -132,18 +144,25 @@ class Rates:
 
     def worst(self, input_tokens: int, output_tokens: int, prompt: Prompt) -> int:
         """The dearest charge for at most this many tokens, in UNITS_PER_USD."""
-        tier, worst, minute = prompt.tier or self._unnamed_tier, 0, time() // 60
-        for served in (None, tier) if tier else (None,):  # any request may be served at the standard tier
-            known = self._tiers.get(served)
-            starts, bands, _, _ = known if known and known.minute == minute else self._load(served)
-            for band in bands[: bisect_left(starts, input_tokens) + 1]:
-                rate = band.text
-                if prompt.writes_cache:
-                    rate = max(rate, band.write, band.long_write * prompt.long_cache)
-                if prompt.media or prompt.unbounded:
-                    rate = max(rate, band.media)
-                worst = max(worst, input_tokens * rate + output_tokens * band.output + band.fee)
+        has_media, worst = bool(prompt.media or prompt.unbounded), 0
+        lines = self._lines(time() // 60, prompt.tier, prompt.writes_cache, prompt.long_cache, has_media)
+        for above, input_rate, output_rate, fee in lines:
+            if input_tokens > above:
+                worst = max(worst, input_tokens * input_rate + output_tokens * output_rate + fee)
         return -(-worst // _FINE)
+
+    def _work_out_lines(
+        self, minute: float, tier: str | None, writes_cache: bool, long_cache: bool, has_media: bool
+    ) -> list[_Line]:
+        """Each way in which such a request may be charged in this minute."""
+        lines = []
+        for served in {None, tier or self._unnamed_tier}:  # any request may be served at the standard tier
+            starts, bands, _, _ = self._load(served)
+            for above, band in zip([-1, *starts], bands, strict=True):
+                write = max(band.write, band.long_write * long_cache)
+                rate = max(band.text, write * writes_cache, band.media * has_media)
+                lines.append(_Line(above, rate, band.output, band.fee))
+        return lines
 
     def cost(self, tokens: Tokens, tier: str | None) -> int:
         """The charge for reported usage, in UNITS_PER_USD."""

@@ -105,12 +105,11 @@ class Detector:
             scope = f"{thread:x}"
         self._give_up_on(scope, is_aside)
         self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
-        steps = [
-            self._step(call.name, call.arguments, scope, place, call.id)
-            for place, call in enumerate(reply.calls)
-        ]
+        steps: list[Step] = []
+        for call in reply.calls:
+            steps.append(self._step(call.name, call.arguments, scope, len(steps), call.id))
         if not steps and (reply.text or _is_empty(reply)):
-            steps = [self._step("", reply.text.strip(), scope, 0)]
+            steps.append(self._step("", reply.text.strip(), scope, 0))
         memory.scope, memory.size = scope, len(reply.calls)
         memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]
         memory.loop = self._judge(steps)
@@ -190,7 +189,7 @@ class Detector:
 
     def _step(self, name: str, arguments: object, scope: str, place: int, id: str = "") -> Step:
         key = f"{scope}/{self._key(name, arguments)}"
-        return Step(name, key, scope, self._memory.turn, place, id, arguments=arguments if id else None)
+        return Step(name, key, scope, self._memory.turn, place, id, "", arguments if id else None)
 
     def _asked(self, name: str, call: str) -> Step | None:
         """Find the request for a tool that is about to run. Its arguments may have been filled in since."""
@@ -252,25 +251,23 @@ class Detector:
         remember(self._memory.states, key, None, _STATES_KEPT)
 
     def _judge(self, steps: list[Step]) -> Loop | None:
-        if self._memory.turn <= self._memory.forgiven or any(self._polls(step) for step in steps):
-            return None
-        return self._rules.judge(steps)
+        for step in steps:
+            if step.name and self._polling(step.name):
+                return None
+        return self._rules.judge(steps) if self._memory.turn > self._memory.forgiven else None
 
     def _record(self, step: Step, result: Result) -> None:
         if step.name:
             self._before_aside = None
-        if self._polls(step):
-            # What an agent does between polls, such as sleeping, is part of the wait.
-            self._progress()
-            return
+            if self._polling(step.name):
+                # What an agent does between polls, such as sleeping, is part of the wait.
+                self._progress()
+                return
         new, loop = self._rules.record(step, result)
         if loop and step.turn > self._memory.forgiven:
             self._memory.loop = loop
         elif new:
             self._memory.loop = None
-
-    def _polls(self, step: Step) -> bool:
-        return bool(step.name) and self._polling(step.name)
 
     def _progress(self) -> None:
         self._rules.progress()

@@ -2,7 +2,7 @@
 
 import re
 from operator import eq
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from loopbound.rules.fingerprints import fingerprint, parsed, words
 from loopbound.rules.progress import remember
@@ -46,9 +46,14 @@ class Wordings:
 
     def _read(self, name: str, arguments: object, exact: str) -> _Message | None:
         fields = arguments if type(arguments) is dict else {"": arguments}
-        texts = {field: text for field, text in fields.items() if _is_message(text)}
-        if not (text := " ".join(text for field, text in texts.items() if field not in self._volatile)):
+        texts = {
+            field: text
+            for field, text in fields.items()
+            if type(text) is str and len(text) <= _LONGEST_MESSAGE and text.count(" ") >= _LEAST_WORDS - 1
+        }
+        if self._volatile.issuperset(texts):
             return None
+        text = " ".join(text for field, text in texts.items() if field not in self._volatile)
         unchanging = (fields | dict.fromkeys(texts), " ".join(_EXACT.findall(text)))
         frame = fingerprint(name, unchanging, self._volatile)
         ours = tuple(_WORD.findall(text.casefold()))
@@ -64,10 +69,6 @@ class Wordings:
                 break
         remember(self._similar, key, (name, ours), self._settings.window)
         return key
-
-
-def _is_message(value: object) -> TypeGuard[str]:
-    return type(value) is str and len(value) <= _LONGEST_MESSAGE and value.count(" ") >= _LEAST_WORDS - 1
 
 
 def _reworded(ours: tuple[str, ...], earlier: list[_Message]) -> str | None:

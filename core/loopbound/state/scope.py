@@ -46,7 +46,8 @@ _LENT: ContextVar[tuple[Scope, Token[Scope | None]] | None] = ContextVar("loopbo
 
 def current() -> Scope | None:
     scope = SCOPE.get()
-    if scope is not None and scope.block is not None and (_take_back(scope) or scope.block.leave_context()):
+    block = scope.block if scope else None
+    if block and block.may_outstay and (_take_back(scope) or block.leave_context()):
         return current()
     return _from_the_stack(scope) if in_generators else scope
 
@@ -117,6 +118,8 @@ class Block:
         while frame and _only_hands_on(frame):
             frame = frame.f_back
         self.in_generator = bool(frame and frame.f_code.co_flags & _GENERATOR)
+        self.may_outstay = self.in_generator
+        """Its scope may be in a context whose code is outside it: it is in a generator, or is over."""
         # The frame is kept, or another could get its id if the generator ends before the block does.
         self._frame, self._frame_id = frame if self.in_generator else None, id(frame)
         self._token: Token[Scope | None] | None = None
@@ -143,7 +146,8 @@ class Block:
         elif self.in_generator:
             in_generators.pop(self._frame_id, None)
         _take_back(SCOPE.get())
-        self._is_over, self._frame, found = True, None, SCOPE.get()
+        self._is_over = self.may_outstay = True
+        self._frame, found = None, SCOPE.get()
         is_current = bool(found and found.block is self) or (
             _is_left_over(found, self) and not self.in_generator
         )

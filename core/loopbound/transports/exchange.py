@@ -23,7 +23,7 @@ from loopbound.admission.late_usage import Estimated
 from loopbound.admission.refusal import Refused, count_refusal, refused
 from loopbound.admission.wire_call import WireCall
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
-from loopbound.dialects.unknown import Unknown
+from loopbound.dialects.base import ModelRequest
 from loopbound.state import events
 from loopbound.state.scope import Scope
 from loopbound.transports import behind_gateway, retries, signing
@@ -209,7 +209,7 @@ class Exchange(ABC):
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
-            if isinstance(parsed, Unknown) and self._is_left_to_the_framework(parsed):
+            if parsed.prompt.opaque and self._is_left_to_the_framework(parsed):
                 return None
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             make: Callable[..., WireCall] = WireCall
@@ -221,7 +221,7 @@ class Exchange(ABC):
             raise refused(self.run) from error
         return (yield from self._admitted())
 
-    def _is_left_to_the_framework(self, parsed: Unknown) -> bool:
+    def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
         """With no dialect, a call that was admitted above the wire is better settled by its own reply."""
         if not (outer := self.scope.model_call):
             return False
