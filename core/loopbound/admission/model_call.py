@@ -95,7 +95,8 @@ class ModelCall(Call):
         if self.wraps_up:
             return (yield from self.reserve(plan.totals))
         if is_model and not (self._observed or self.prompt.opaque):
-            if breach := (yield from observe(run, self._show)):
+            is_of_interest = self.results or any(map(Detector.needs_every_request, plan.detectors))
+            if is_of_interest and (breach := (yield from observe(run, self._show))):
                 return breach
             self._observed = True
         if plan.has_soft_bounds and (breach := self.soft_breach(_DRAWS_ON[self.kind])):
@@ -157,9 +158,8 @@ class ModelCall(Call):
             return
         with self.run.tree.lock:
             self.plan.traffic.note_reply(self._turn, len(reply.calls), output_tokens)
-            for run in self.run.chain:
-                if run.detector:
-                    run.detector.after_model(reply, self.thread, self._turn.solo, self.results, self.prompt)
+            for detector in self.plan.detectors:
+                detector.after_model(reply, self.thread, self._turn.solo, self.results, self.prompt)
         if self.run.bounds.may_wrap_up:
             pace.note_reply(self.scope, time.monotonic() - self.began)
         if self.wraps_up and reply.text and not reply.calls:

@@ -22,6 +22,7 @@ class Plan:
         root = run.chain[-1]
         self.holds, self.traffic = root.attached(open_holds), root.attached(Traffic)
         self.has_soft_bounds = any(each.bounds.checked for each in run.chain)
+        self.detectors = [each.detector for each in run.chain if each.detector]
         self.update(run)
         enforced = [each.account for each in self.totals if not each.account.shadow]
         self.limits_spend = any(_limits_spend(account.limits) for account in enforced)

@@ -2,6 +2,7 @@
 
 import re
 from itertools import count
+from operator import attrgetter
 from threading import Lock
 from typing import NamedTuple
 from unicodedata import normalize
@@ -13,6 +14,8 @@ _MOST_BYTES = 8 * 2**20
 _LEAST_TURN = 16
 SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
 _WINDOW = 256
+_SETTING = attrgetter("model", "host", "api", "setup")
+"""All that must be equal for two prompts' counts to be compared."""
 _ASCII = bytes(range(128))
 _NEVER_NORMALISES = re.compile(r"gpt-|o\d\b|text-embedding-|gemini")
 _ESCAPED = re.compile(rb"\\u([23fF][0-9a-fA-F]{3})")  # the only ones that can outgrow their six bytes
@@ -60,7 +63,7 @@ class PromptMemory:
                 continue  # not this conversation, and a newer report has served already
             start, end = _changed(old.text, text)
             only_adds = end - start == grown
-            if reported is not None and _alike(old, prompt):
+            if reported is not None and _SETTING(old) == _SETTING(prompt):
                 bound = (
                     reported + most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
                 )
@@ -93,10 +96,6 @@ class PromptMemory:
             kept[thread, has_report] = seen
             self._bytes += seen.size
             self._seen = tuple(reversed(kept.values()))
-
-
-def _alike(old: Prompt, new: Prompt) -> bool:
-    return old.model == new.model and old.host == new.host and old.api == new.api and old.setup == new.setup
 
 
 def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:

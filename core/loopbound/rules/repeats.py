@@ -71,6 +71,10 @@ class Detector:
         limit, window = repeats.limit, repeats.window
         self._adopt(_Memory(1, NoProgress(limit, window), SameCall(limit, window)))
 
+    def needs_every_request(self) -> bool:
+        """Whether `before_model` has anything to do for a request that shows no results."""
+        return bool(self._memory.loop or self._before_aside) or self._settings.state is not None
+
     def before_model(
         self, results: Sequence[ToolResult], state: object, prompt: Prompt | None = None, thread: int = 0
     ) -> Loop | None:
