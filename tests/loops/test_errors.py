@@ -45,6 +45,25 @@ def test_sixty_rows_with_one_answer_are_no_error(provider, name, answer):
     assert Budget(model_calls=100).run(lambda: answering(lambda call: answer)).value == "Done."
 
 
+def test_a_tool_that_is_withdrawn_once_it_has_run_did_exist(provider):
+    provider.script = calling(lambda n: f"stage_{n}", 10)
+    client = openai.OpenAI(api_key="unused", base_url=provider.base_url)
+
+    def pipeline():
+        messages = [{"role": "user", "content": "Go through the stages."}]
+        for stage in range(20):
+            tools = [{"type": "function", "function": {"name": f"stage_{stage}"}}]
+            reply = client.chat.completions.create(model="gpt-4o", messages=messages, tools=tools)
+            if not (message := reply.choices[0].message).tool_calls:
+                return message.content
+            [call] = message.tool_calls
+            result = {"role": "tool", "tool_call_id": call.id, "content": f"stage_{stage} is finished."}
+            messages += [message, result]
+        return None
+
+    assert Budget(model_calls=100).run(pipeline).value == "Done."
+
+
 @pytest.mark.parametrize("opening", ["Error:", "KeyError:", "Error invoking search with"])
 def test_an_error_in_plain_text_that_echoes_its_argument_is_a_loop(provider, opening):
     provider.script = calling(lambda n: "search")

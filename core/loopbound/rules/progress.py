@@ -33,6 +33,8 @@ class Step:
     """A hash of what its tool returned, until a request shows what the model is told."""
     arguments: Annotated[object, Field(exclude=True)] = field(default=None, compare=False)
     """Kept to find their echo in an error, and never saved."""
+    offered: Annotated[object, Field(exclude=True)] = field(default=None, compare=False)
+    """The setup of the request that it answered, with its tools. The next request may offer others."""
 
 
 class Result(NamedTuple):

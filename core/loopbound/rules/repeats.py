@@ -112,6 +112,7 @@ class Detector:
         steps: list[Step] = []
         for call in reply.calls:
             steps.append(self._step(call.name, call.arguments, scope, len(steps), call.id))
+            steps[-1].offered = prompt and prompt.setup
         if not steps and (reply.text or _is_empty(reply)):
             steps.append(self._step("", reply.text.strip(), scope, 0))
         memory.scope, memory.size = scope, len(reply.calls)

@@ -25,7 +25,8 @@ def shown(
     forms = (fingerprint("", value, volatile),)
     if step.returned:  # the tool ran, and did not fail
         return Result(forms)
-    if prompt and prompt.offers_tools and is_missing_tool(step.name, _text(contents[0]), prompt.setup):
+    offered = step.offered or (prompt and prompt.setup)
+    if prompt and prompt.offers_tools and is_missing_tool(step.name, _text(contents[0]), offered):
         return Result(forms, "missing")
     if all(
         each.is_error or is_error(each.content) or reads_as_error(_text(each.content)) for each in results
