@@ -110,6 +110,21 @@ def test_a_key_in_its_path_is_not_named(provider):
     assert "127.0.0.1/***/v1/images/generations" in warning
 
 
+def test_one_endpoint_gets_one_warning_whatever_its_ids(provider):
+    outcome = Budget().run(lambda: [by_requests(f"{provider.url}/chats/{n}/ask", CHAT) for n in range(3)])
+
+    assert ["/chats/*/ask" in warning for warning in outcome.warnings] == [True]
+
+
+def test_a_server_that_has_only_the_path_of_an_api_is_not_trusted_with_its_cap():
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={"reply": "Hi"})))
+
+    outcome = Budget(usd=1).run(lambda: client.post("http://127.0.0.1/v2/chat", json=CHAT).json())
+
+    assert (outcome.value, outcome.usage.model_calls, outcome.hard) == ({"reply": "Hi"}, 1, False)
+    assert "not in the form of the cohere API" in outcome.warnings[0]
+
+
 def test_speech_an_upload_and_bedrocks_images_are_counted(provider):
     client = openai.OpenAI(api_key=KEY)
 

@@ -99,6 +99,7 @@ def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> 
     if reply.tier:
         call.plan.traffic.tiers[call.name] = reply.tier
     if tokens is None:
+        _warn_if_foreign(call, reply)
         yield from lost(call, None, reply)
     elif estimated:
         held = (step := reported_step(call, reply)).amounts
@@ -110,6 +111,14 @@ def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> 
         held = step.amounts
         yield from call.settle(step)
     return _after_cut(call, cut, held) if cut else False
+
+
+def _warn_if_foreign(call: WireCall, reply: Reply) -> None:
+    """A server that has only the path of an API, as an application's own may, need not heed its cap."""
+    if reply == Reply(tier=reply.tier, usd=reply.usd) and not call.request.streamed:
+        api = call.prompt.api
+        text = f"A request had no true upper bound, because its reply was not in the form of the {api} API."
+        events.warn(call.run, f"hard:foreign:{api}", text, hard=False)
 
 
 def _was_cut_by(cap: int, reply: Reply, output: int) -> bool:

@@ -35,6 +35,8 @@ _AI_MODEL = re.compile(
     r"(?i)gpt|claude|gemini|llama|(mi|mini|magi|code|dev)stral|qwen|deepseek|grok|command-|embed|rerank"
     r"|voyage-|jina|sonar|\btts-|-tts|whisper|eleven_"
 )
+_ID = re.compile(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+|(?<=/)([a-z]+_)?\d[\w-]*")
+"""Left out of a warning, so that one endpoint gets one."""
 _USAGE = re.compile(rb'"usage":\s*(?=\{)')
 _EDGE = 8192
 
@@ -74,7 +76,7 @@ class Unknown(ModelRequest):
             opaque=True,
             needs_price=False,
         )
-        where = re.sub(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+", "*", without_keys(path))[-120:]
+        where = _ID.sub("*", without_keys(path))[-120:]
         self.prompt.unbounded = f"loopbound cannot read or cap its API ({host + where!r})"
 
     def results(self) -> Sequence[ToolResult]:
