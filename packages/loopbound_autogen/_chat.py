@@ -17,7 +17,7 @@ class Chat:
     def __init__(self, team: BaseGroupChat, adapters: list[Adapter], invocation: Invocation) -> None:
         self.team, self.adapters, self.invocation = team, adapters, invocation
         self.token = CancellationToken()
-        """What the agents get. The team's own messages never see it: a cancelled one hangs the team."""
+        """Given only to the agents' turns. On the team's own messages, cancelling it would hang the team."""
         self.fired: set[Adapter] = set()
         self.cut: set[AgentId] = set()
         """The participants and managers whose work was refused or interrupted."""

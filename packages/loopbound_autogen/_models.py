@@ -1,50 +1,27 @@
 """Put each call of a model client through the run, so that one which sends no request counts too."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from autogen_core.models import ChatCompletionClient, CreateResult
 
-from loopbound import current_run
-from loopbound.adapter import ModelStep, aeach_step, is_refusal, patch_family, raise_if_stopped
+from loopbound.adapter import ModelStep, aeach_step, in_a_run, is_refusal, patch_family, raise_if_stopped
 
 
 def install() -> None:
-    patch_family(ChatCompletionClient, {"create": _create, "create_stream": _create_stream})
+    patch_family(ChatCompletionClient, {"create": in_a_run(_create), "create_stream": in_a_run(_stream)})
 
 
-async def _create(
-    original: Callable[..., Awaitable[CreateResult]], client: ChatCompletionClient, /, *args: Any, **kw: Any
-) -> CreateResult:
-    if not current_run():
-        return await original(client, *args, **kw)
-    step, results = _step(client, args, kw), []
-
-    async def call() -> object:
-        results.append(await original(client, *args, **kw))
-        await _settle_if_cached(step, client, results[0])
-        return _reply(results)
-
+async def _create(original: Any, client: ChatCompletionClient, /, *args: Any, **kw: Any) -> Any:
     with _stop_first():
-        await step.acall(call)
-    return results[0]
+        return await _step(client, args, kw).acall(partial(original, client, *args, **kw))
 
 
-def _create_stream(
-    original: Callable[..., AsyncGenerator[Any, None]], client: ChatCompletionClient, /, *args: Any, **kw: Any
-) -> AsyncIterator[Any]:
-    if not current_run():
-        return original(client, *args, **kw)
-    step = _step(client, args, kw)
-
-    async def chunks() -> AsyncIterator[Any]:
-        async with aclosing(original(client, *args, **kw)) as stream:
-            async for chunk in stream:
-                await _settle_if_cached(step, client, chunk)
-                yield chunk
-
-    return aeach_step(step.astream(chunks(), _reply), _stop_first)
+def _stream(original: Any, client: ChatCompletionClient, /, *args: Any, **kw: Any) -> AsyncIterator[Any]:
+    chunks = aeach_step(partial(original, client, *args, **kw), nullcontext)  # called once it is admitted
+    return aeach_step(_step(client, args, kw).astream(chunks), _stop_first)
 
 
 @contextmanager
@@ -60,19 +37,16 @@ def _stop_first() -> Iterator[None]:
 
 def _step(client: ChatCompletionClient, args: tuple[Any, ...], kw: dict[str, Any]) -> ModelStep:
     model = getattr(client, "_create_args", {}).get("model") or type(client).__name__
-    return ModelStep(model, args[0] if args else kw.get("messages"), offers_tools=bool(kw.get("tools")))
+    prompt = args[0] if args else kw.get("messages")
+    return ModelStep(model, prompt, offers_tools=bool(kw.get("tools")), read=partial(_reply, client))
 
 
-async def _settle_if_cached(step: ModelStep, client: ChatCompletionClient, result: object) -> None:
+def _reply(client: ChatCompletionClient, result: object) -> object:
+    if not isinstance(result, CreateResult):  # the text of a stream that ended early
+        return str(result)
     # `cached` alone proves nothing: ReplayChatCompletionClient sets it on every reply.
-    is_hit = isinstance(result, CreateResult) and result.cached
-    if is_hit and any(kind.__name__ == "ChatCompletionCache" for kind in type(client).__mro__):
-        await step.afinish(cached=True)
-
-
-def _reply(chunks: list[Any]) -> object:
-    if not (chunks and isinstance(result := chunks[-1], CreateResult)):
-        return "".join(map(str, chunks))
+    if result.cached and any(kind.__name__ == "ChatCompletionCache" for kind in type(client).__mro__):
+        return None
     reply: dict[str, Any] = {"text": result.content}
     if not isinstance(result.content, str):
         reply = {"text": result.thought, "tool_calls": result.content}

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from loopbound.adapter import optional, patch
+from loopbound.adapter import inside, labelled, optional, patch, waiting_for_a_person
 from loopbound_autogen._chat import CHAT
 from loopbound_autogen._limits import Limit
 
@@ -11,6 +11,15 @@ from loopbound_autogen._limits import Limit
 def _part(module: str, lost: str, **options: Any) -> Any:
     """The module is imported late, since its imports from AutoGen may be what is missing."""
     return optional(lost, **options)(lambda: import_module(f"loopbound_autogen.{module}").install())
+
+
+@optional("An agent inside a tool is not named in usage_by, and waiting for a person takes time")
+def _agents() -> None:
+    from autogen_agentchat.agents import BaseChatAgent, UserProxyAgent
+
+    for method in ("run", "run_stream"):
+        patch(BaseChatAgent, method, inside(lambda agent, *_: labelled(agent.name)))
+    patch(UserProxyAgent, "on_messages_stream", inside(lambda *_: waiting_for_a_person()))
 
 
 @optional("MagenticOne's max_turns looks like success")
@@ -32,6 +41,6 @@ HOOKS = [
     TURNS,
     _part("_tools", "Tools are not counted or checked for loops", needed_by=("tool_calls", "tools")),
     _part("_models", "A model client that sends no request is not counted", hard=False),
-    _part("_agents", "An agent inside a tool is not named in usage_by, and waiting for a person takes time"),
+    _agents,
     _rounds,
 ]

@@ -116,7 +116,7 @@ class _TeamRun:
             raise ValueError("The team is already running, it cannot run again until it is stopped.")
 
         def cancel_run() -> None:
-            """Unless the token only passes on an interruption, whose reason must stand."""
+            """The deadline and a kill cancel the token too. Then their stop must not be replaced."""
             stop = invocation.run.stop
             if CHATS.get(team_id) is chat and not (stop and stop.bound in ("seconds", "killed")):
                 invocation.run.cancel()

@@ -5,6 +5,7 @@ import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -21,7 +22,7 @@ from autogen_core.tools import (
 )
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, patch, patch_family, raise_if_stopped, setting
+from loopbound.adapter import Refusal, ToolStep, in_a_run, patch, patch_family, raise_if_stopped, setting
 from loopbound_autogen._relay import Emit, relay
 
 CODE_TOOL = "execute_code"
@@ -58,11 +59,11 @@ _CALL: ContextVar[_Call | None] = ContextVar("loopbound_autogen.call", default=N
 
 
 def install() -> None:
-    patch(BaseTool, "run_json", _run_json)
+    patch(BaseTool, "run_json", in_a_run(_run_json))
     patch(FunctionTool, "run", _run_function)
-    patch_family(Workbench, {"call_tool": _call_tool})
-    patch_family(StaticStreamWorkbench, {"call_tool_stream": _call_tool_stream})
-    patch_family(CodeExecutor, {"execute_code_blocks": _execute_code_blocks})
+    patch_family(Workbench, {"call_tool": in_a_run(_call_tool)})
+    patch_family(StaticStreamWorkbench, {"call_tool_stream": in_a_run(_call_tool_stream)})
+    patch_family(CodeExecutor, {"execute_code_blocks": in_a_run(_execute_code_blocks)})
 
 
 async def _govern(
@@ -72,7 +73,7 @@ async def _govern(
     refuse: Callable[[str], Any],
 ) -> Any:
     """`read` gives a result's content and whether it is an error; `refuse` makes an error result."""
-    if not current_run() or call.enclosing():
+    if call.enclosing():
         return await body()
     results = []
 
@@ -91,7 +92,8 @@ async def _govern(
             answer = await call.step.acall(work)
     except asyncio.CancelledError:
         # The token cancelled only the tool. An agent whose tool ends that way waits for ever.
-        if (task := asyncio.current_task()) is None or task.cancelling() or not _is_stopped():
+        task, run = asyncio.current_task(), current_run()
+        if task is None or task.cancelling() or not (run and run.stop):
             raise
         return refuse("The tool call was cancelled.")
     except Exception:
@@ -101,45 +103,32 @@ async def _govern(
     return refuse(answer.text) if isinstance(answer, Refusal) else results[0]
 
 
-def _is_stopped() -> bool:
-    return bool((run := current_run()) and run.stop)
-
-
 def _workbench_call(
     name: str, arguments: Any = None, cancellation_token: Any = None, call_id: Any = None, *_: Any, **__: Any
 ) -> _Call:
     return _Call(name, arguments or {}, call_id)
 
 
-async def _govern_workbench(call: _Call, body: Callable[[], Awaitable[Any]]) -> Any:
+async def _call_tool(original: Original, workbench: object, /, *args: Any, **kwargs: Any) -> Any:
+    call, body = _workbench_call(*args, **kwargs), partial(original, workbench, *args, **kwargs)
+
     def refuse(text: str) -> ToolResult:
         return ToolResult(name=call.name, result=[TextResultContent(content=text)], is_error=True)
 
     return await _govern(call, body, lambda result: (result.to_text(), result.is_error), refuse)
 
 
-async def _call_tool(original: Original, workbench: object, /, *args: Any, **kwargs: Any) -> Any:
-    return await _govern_workbench(
-        _workbench_call(*args, **kwargs), lambda: original(workbench, *args, **kwargs)
-    )
-
-
-def _call_tool_stream(
-    original: Callable[..., AsyncGenerator[Any, None]], workbench: object, /, *args: Any, **kwargs: Any
-) -> AsyncGenerator[Any, None]:
-    if not current_run():
-        return original(workbench, *args, **kwargs)
-
-    async def body(emit: Emit) -> ToolResult | None:
+def _call_tool_stream(original: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+    async def to_its_result(emit: Emit, /, *args: Any, **kwargs: Any) -> ToolResult | None:
         result = None
-        async for event in original(workbench, *args, **kwargs):
+        async for event in original(*args, **kwargs):
             if isinstance(event, ToolResult):
                 result = event
             else:
                 emit(event)
         return result
 
-    return relay(lambda emit: _govern_workbench(_workbench_call(*args, **kwargs), lambda: body(emit)))
+    return relay(lambda emit: _call_tool(partial(to_its_result, emit), *args, **kwargs))
 
 
 async def _execute_code_blocks(
@@ -161,10 +150,8 @@ async def _run_json(
     cancellation_token: CancellationToken,
     call_id: str | None = None,
 ) -> Any:
-    def body() -> Awaitable[Any]:
-        return original(tool, args, cancellation_token, call_id)
-
-    if not current_run() or _is_handoff(tool):
+    body = partial(original, tool, args, cancellation_token, call_id)
+    if _is_handoff(tool):
         return await body()
     call = _Call(tool.name, args, call_id)
     if not (outer := call.enclosing()):  # an agent that calls its tools without a workbench

@@ -102,7 +102,7 @@ async def _take_turn(chat: Chat, container: ChatAgentContainer, turn: Callable[[
         if await _completes(chat, container, speaker.name, turn):
             return
         if isinstance(getattr(speaker, "_wrapped_agent", speaker), AssistantAgent | SocietyOfMindAgent):
-            container._message_buffer.clear()  # these have kept their input; others get it again
+            container._message_buffer.clear()  # already in this agent's history; others need it again
     notice = Response(chat_message=StopMessage(content="", source=speaker.name, metadata=_CUT))
     await container.publish_message(
         GroupChatAgentResponse(response=notice, name=speaker.name),

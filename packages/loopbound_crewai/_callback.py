@@ -1,4 +1,4 @@
-"""The user's object."""
+"""The callback that a user attaches to a Crew, a Flow or an Agent."""
 
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ HOOKS = (*_calls.HOOKS, *_work.HOOKS, _people.install, _streams.check)
 
 
 def install() -> None:
-    for each in (*HOOKS, _entries.install):  # the last to go in is the first to be reached
+    for each in (*HOOKS, _entries.install):  # entries go in last, so their wrappers are outermost
         each()
 
 
@@ -27,7 +27,7 @@ class BudgetCallback(Adapter):
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "BudgetCallback":
-        once(install)  # before the argument of `attach` is built, which may be a copy
+        once(install)  # this early, so that the copy in `attach(crew.copy())` is made under the patches
         return super().__new__(cls)
 
     def attach(self, target: Target) -> Target:

@@ -38,9 +38,8 @@ def install() -> None:
 
 def _submit(original: Any, pool: object, work: Any, /, *args: Any, **kwargs: Any) -> Any:
     """CrewAI 1.10 gives its pools' workers none of the caller's context."""
-    return original(
-        pool, partial(copy_context().run, work) if PLACE.get().kickoffs else work, *args, **kwargs
-    )
+    work = partial(copy_context().run, work) if PLACE.get().kickoffs else work
+    return original(pool, work, *args, **kwargs)
 
 
 def attach(target: Any, attachment: Attachment) -> None:

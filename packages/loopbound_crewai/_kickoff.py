@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from crewai import Flow, TaskOutput
 
-from loopbound import Outcome
 from loopbound.adapter import Adapter, Invocation, find, interruptible, own_remaining, setting
 from loopbound_crewai._native import budget_from, is_set, lifted
 from loopbound_crewai._stops import REFUSED, raised_by, tidy_events
@@ -122,30 +121,25 @@ class Kickoff(Invocation):
             return nullcontext()
         return lifted(flow, max_method_calls=sys.maxsize if calls is None else flow.max_method_calls + calls)
 
-    def close(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
-        return super().close(value, **self._ending(value, error))
-
-    async def aclose(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
-        return await super().aclose(value, **self._ending(value, error))
-
-    def _ending(self, value: object, error: BaseException | None) -> dict[str, Any]:
+    def ending(self, value: Any, error: BaseException | None) -> str | None:
         self.has_ended = True
-        run, target = self.run, self.target
-        work = {"tasks": list(self.finished), "steps": run.partial}
-        if isinstance(target, Flow):
-            work |= {"state": copy.copy(target.state), "outputs": target.method_outputs}
-            if isinstance(error, RecursionError) and raised_by(error, "flow") and self.enforces:
-                self.framework_limit(f"The Flow's own limit ended it: {error}")
-                error = None
-        run.partial, paused = work, self._pause_key() if isinstance(value, _Pending) else None
-        return {"error": None if run.stop and _follows_from_a_stop(error) else error, "paused": paused}
+        work = {"tasks": list(self.finished), "steps": self.run.partial}
+        if isinstance(flow := self.target, Flow):
+            work |= {"state": copy.copy(flow.state), "outputs": flow.method_outputs}
+        self.run.partial = work
+        if self._is_flow_limit(error):
+            self.framework_limit(f"The Flow's own limit ended it: {error}")
+        return self._pause_key() if isinstance(value, _Pending) else None
+
+    def follows_from_stop(self, error: Any) -> bool:
+        """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
+        if isinstance(error, _ToolFailed):
+            return bool(error.record.failure.details == REFUSED)
+        return raised_by(error, "task.py", "agent") or self._is_flow_limit(error)
+
+    def _is_flow_limit(self, error: BaseException | None) -> bool:
+        is_too_deep = isinstance(self.target, Flow) and isinstance(error, RecursionError)
+        return is_too_deep and raised_by(error, "flow") and self.enforces
 
     def _pause_key(self) -> str | None:
         return f"crewai:{self.target.flow_id}" if isinstance(self.target, Flow) else None
-
-
-def _follows_from_a_stop(error: Any) -> bool:
-    """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
-    if isinstance(error, _ToolFailed):
-        return bool(error.record.failure.details == REFUSED)
-    return raised_by(error, "task.py", "agent")

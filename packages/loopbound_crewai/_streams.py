@@ -15,7 +15,7 @@ _ITERATORS = ("_sync_iterator", "_async_iterator")
 
 @optional("A reader who leaves a stream does not end its run")
 def check() -> None:
-    """Without these, the thread or task that feeds a stream opens the run."""
+    """If a stream lacks these fields, the run opens in the thread or task that feeds the stream."""
     require(resolve_name("crewai.types.streaming:CrewStreamingOutput")(), *_ITERATORS)
 
 

@@ -1,4 +1,4 @@
-"""The one line, in its three forms."""
+"""What a user adds: a callback, a middleware, or a wrapper for one node."""
 
 import functools
 import inspect

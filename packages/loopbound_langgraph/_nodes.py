@@ -107,9 +107,8 @@ async def arun_node(original: Any, task: Any, retry_policy: Any, *args: Any, **k
 
 def abandonable(step: Any) -> Any:
     """A sync node that hung on the loop's executor would keep `asyncio.run` from returning."""
-    if (node := PLACE.get().node) and getattr(
-        getattr(step, "__dict__", {}).get("afunc"), "func", None
-    ) is run_in_executor:
+    async_form = getattr(step, "__dict__", {}).get("afunc")
+    if (node := PLACE.get().node) and getattr(async_form, "func", None) is run_in_executor:
         fn, step = step.func, copy(step)
 
         def work(*args: Any, **kwargs: Any) -> Any:

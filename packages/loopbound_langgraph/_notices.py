@@ -46,10 +46,8 @@ def note_node(task: PregelExecutableTask, definition: object, node: Node) -> Non
     if definition and isinstance(middleware_of(definition), _LIMITERS) and writes.get("jump_to") == "end":
         _note(_answer_in(writes))
     elif getattr(node.reply, "tool_calls", None):  # `create_react_agent` drops these when it is out of steps
-        left = (state if isinstance(state, Mapping) else getattr(state, "__dict__", {})).get(
-            "remaining_steps"
-        )
-        if isinstance(left, int) and left < 2:
+        fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+        if isinstance(left := fields.get("remaining_steps"), int) and left < 2:
             _note(_answer_in(writes))
 
 

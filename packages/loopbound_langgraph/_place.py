@@ -28,7 +28,7 @@ class Frame:
     """What the tools of such nodes had returned, by call id."""
     state: Any = None
     versions: ChannelVersions | None = None
-    """Of its channels, as they were last saved."""
+    """The versions of the graph's channels at its last checkpoint."""
     running: set["Node"] = field(default_factory=set)
     interrupted: bool = False
     """A node has asked a person something."""
@@ -51,7 +51,7 @@ class Node:
     running: set[object] = field(default_factory=set)
     subgraph: Frame | None = None
     reply: object = None
-    """The last that a model gave it."""
+    """The latest message that a model returned in this node."""
 
 
 class Answer(NamedTuple):
@@ -64,7 +64,7 @@ class Answer(NamedTuple):
 
 class Place(NamedTuple):
     adapters: tuple[Adapter, ...] = ()
-    """Those that have a run open here."""
+    """The adapters that have a run open here."""
     enforces: bool = False
     """Whether one of them stands in for the native limits. In shadow mode none does."""
     graphs: list[Frame] | None = None

@@ -39,7 +39,7 @@ class _Call:
         self.output: Any = None
         """What LangChain made of the result. It is there from the start if the call ran before a pause."""
         if place.answer and call_id and (earlier := place.answer.results.get(call_id)):
-            self.output = self.node.results[call_id] = earlier  # first, so that a question never misses it
+            self.output = self.node.results[call_id] = earlier  # before the pop, so a pause never loses it
             place.answer.results.pop(call_id, None)
         self.returned: list[object] = []
         """What the tool itself returned, by which loops and errors are recognised."""

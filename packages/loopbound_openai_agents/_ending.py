@@ -20,12 +20,23 @@ class RunnerInvocation(Invocation):
         self.frame = frame
 
     def ending(self, value: Any, error: BaseException | None) -> str | None:
+        self.frame.error, limit = error, self.frame.max_turns
+        if isinstance(error, ComputerRefused):
+            self.framework_limit(str(error))
+        elif self.frame.out_of_turns and isinstance(error, MaxTurnsExceeded | None):
+            detail = f"The Agents SDK stopped at max_turns={limit}. Raise it, or leave it to the budget."
+            self.framework_ended(detail, limit)
         data, result = _run_data(self.frame), self.frame.result
         items = [item.to_input_item() for item in data.new_items if item.type != "tool_approval_item"]
         self.run.partial = ItemHelpers.input_to_new_input_list(data.input) + [
             {name: value for name, value in item.items() if name != "status" or value} for item in items
         ]
         return pause_key(result.interruptions) if result and not error else None
+
+    def follows_from_stop(self, error: BaseException) -> bool:
+        """What the SDK makes of its own limit, or of a reply that the budget cut short."""
+        is_own_limit = isinstance(error, MaxTurnsExceeded) and self.frame.out_of_turns
+        return is_own_limit or isinstance(error, ModelBehaviorError | ComputerRefused)
 
 
 async def bounded(frame: Frame, work: Callable[[], Awaitable[None]]) -> None:
@@ -37,45 +48,23 @@ async def bounded(frame: Frame, work: Callable[[], Awaitable[None]]) -> None:
         except asyncio.CancelledError:
             frame.cancelled = True
             raise
-        except Exception as error:
-            frame.error = error
-            if not (invocation and _is_a_stop(frame, invocation, error)):
-                raise
-        if invocation and frame.out_of_turns:
-            limit = frame.max_turns
-            detail = f"The Agents SDK stopped at max_turns={limit}. Raise it, or leave it to the budget."
-            invocation.framework_limit(detail, limit)
         return frame.result.final_output if frame.result else None
 
-    if not (invocation := frame.invocation):
+    if not frame.invocation:
         await watched()
         return
     try:
-        await invocation.acall(watched)
+        await frame.invocation.acall(watched)
     except BudgetExceeded as exceeded:
-        if not frame.out_of_turns or invocation.enforces:
-            stop = (AgentTurnsExceeded if frame.out_of_turns else AgentBudgetExceeded)(exceeded.outcome)
-            stop.run_data = _run_data(frame)
-            raise stop from None
-        if frame.error:  # in shadow mode the SDK's own ending stands
-            raise frame.error from None
-
-
-def _is_a_stop(frame: Frame, invocation: Invocation, error: Exception) -> bool:
-    """Whether `error` is what the SDK makes of its own limit, or of a reply that the budget cut short."""
-    if isinstance(error, ComputerRefused):
-        invocation.framework_limit(str(error))
-    if isinstance(error, MaxTurnsExceeded) and frame.out_of_turns:
-        return True
-    return bool(invocation.run.stop) and isinstance(error, ModelBehaviorError | ComputerRefused)
+        stop = (AgentTurnsExceeded if frame.out_of_turns else AgentBudgetExceeded)(exceeded.outcome)
+        stop.run_data = _run_data(frame)
+        raise stop from None
 
 
 def _run_data(frame: Frame) -> RunErrorDetails:
     if isinstance(data := getattr(frame.error, "run_data", None), RunErrorDetails):
         return data
-    if not (
-        result := frame.result
-    ):  # the runner kept nothing, so this is the latest turn as the hooks saw it
+    if not (result := frame.result):  # the runner kept nothing, so give the latest turn as the hooks saw it
         return RunErrorDetails(frame.history, [], frame.responses, frame.agent, frame.context, [], [])
     # A result has every field of the details, under the same name.
     return RunErrorDetails(**{each.name: getattr(result, each.name) for each in fields(RunErrorDetails)})

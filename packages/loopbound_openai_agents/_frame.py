@@ -37,7 +37,7 @@ class Frame:
     lifted_turns: bool = False
     invocation: Invocation | None = None
     result: RunResult | RunResultStreaming | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
     finished: bool = False
     out_of_turns: bool = False
     cancelled: bool = False

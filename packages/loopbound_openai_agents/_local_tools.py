@@ -1,13 +1,13 @@
 """Put the SDK's other local tools through the run: shell, patch, custom and computer."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from agents import RunItem, ToolApprovalItem, ToolCallOutputItem
 from agents.run_internal import tool_actions
 
-from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, labelled, patch, raise_if_stopped, require
+from loopbound.adapter import Refusal, ToolStep, in_a_run, labelled, patch, raise_if_stopped, require
 from loopbound_openai_agents._errors import ComputerRefused, refusals_for_the_runner
 from loopbound_openai_agents._tools import Failed, NotRun, approval_of
 
@@ -24,12 +24,10 @@ _ARGUMENTS = ("action", "actions", "operation", "operations", "input")
 def install() -> None:
     require(tool_actions, *_TOOL_FIELDS)
     for name in _TOOL_FIELDS:
-        patch(getattr(tool_actions, name), "execute", _execute)
+        patch(getattr(tool_actions, name), "execute", in_a_run(_execute))
 
 
 async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /, **options: Any) -> RunItem:
-    if not current_run():
-        return await original(action, **options)
     agent, field = options["agent"], _TOOL_FIELDS[action.__name__]
     run = options.get("call") or options["action"]
     tool, raw = getattr(run, field), run.tool_call
@@ -53,10 +51,8 @@ async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /,
             raise Failed(item.output)
         return item.output
 
-    try:
+    with suppress(NotRun, Failed):
         result = await step.acall(body)
-    except (NotRun, Failed):
-        return made[0]
     if made:
         return made[0]
     assert isinstance(result, Refusal)

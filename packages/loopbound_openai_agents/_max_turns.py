@@ -70,7 +70,7 @@ def default_lifted(frame: Frame, options: dict[str, Any]) -> Iterator[None]:
 
 
 def keep_a_limit(frame: Frame) -> None:
-    """Give the default's turns to whatever can be saved, in case it is resumed with no budget.
+    """Put a `max_turns` back on the state and the result, which may be resumed with no budget.
 
     A float stays a float through JSON, which is how `read` knows this limit from one that a user set.
     """

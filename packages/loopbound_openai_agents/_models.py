@@ -1,7 +1,8 @@
 """Put each model call through the run, so that a model that sends no request is counted too."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, nullcontext
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from agents import Agent, Model, ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
@@ -47,24 +48,13 @@ class _CountedModel:
         return self._model.get_retry_advice(request)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        responses = []
-
-        async def ask() -> dict[str, Any]:
-            responses.append(await self._model.get_response(*args, **kwargs))
-            return _reply(responses[0])
-
         with refusals_for_the_runner():
-            await self._step(args, kwargs).acall(ask)
-        return responses[0]
+            return await self._step(args, kwargs).acall(partial(self._model.get_response, *args, **kwargs))
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async def events() -> AsyncIterator[Any]:  # a model may begin its work when it is called
-            stream = aeach_step(self._model.stream_response(*args, **kwargs), nullcontext)
-            async with aclosing(stream):
-                async for event in stream:
-                    yield event
-
-        return aeach_step(self._step(args, kwargs).astream(events(), _last_reply), refusals_for_the_runner)
+        # A model may begin its work when it is called, so that waits until the call is admitted.
+        events = aeach_step(partial(self._model.stream_response, *args, **kwargs), nullcontext)
+        return aeach_step(self._step(args, kwargs).astream(events, _last_response), refusals_for_the_runner)
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelStep:
         given, name = dict(zip(_PARAMETERS, args, strict=False)) | kwargs, getattr(self._model, "model", "")
@@ -74,14 +64,17 @@ class _CountedModel:
                 (given.get("system_instructions"), given.get("input")),
                 offers_tools=bool(given.get("tools") or given.get("handoffs")),
                 reads_usage=True,
+                read=_reply,
             )
 
 
-def _reply(response: Any) -> dict[str, Any]:
+def _reply(response: Any) -> object:
     """The SDK fills in zeros for a model that reports no usage."""
+    if response is None:  # a stream that ended early
+        return ""
     usage = response.usage if response.usage and response.usage.total_tokens else None
     return {"object": "response", "output": response.output, "usage": usage}
 
 
-def _last_reply(events: list[Any]) -> object:
-    return next((_reply(event.response) for event in reversed(events) if hasattr(event, "response")), None)
+def _last_response(events: list[Any]) -> object:
+    return next((event.response for event in reversed(events) if hasattr(event, "response")), None)

@@ -78,9 +78,7 @@ async def _bounded(frame: Frame, result: RunResultStreaming, work: Callable[[], 
         getattr(agents.exceptions, "_mark_error_to_drain_stream_events", id)(stop)
         raise
     finally:
-        if (
-            not result.is_complete and result.run_loop_task
-        ):  # the run did not open, and the reader still waits
+        if not result.is_complete and result.run_loop_task:  # the run did not open, and the reader waits
             result.run_loop_task.add_done_callback(lambda _: result.cancel())
 
 

@@ -20,10 +20,10 @@ from agents.agent_tool_state import peek_agent_tool_run_result
 from agents.run_internal import tool_execution
 from agents.tool import ToolOriginType, get_function_tool_origin
 
-from loopbound import current_run
 from loopbound.adapter import (
     Refusal,
     ToolStep,
+    in_a_run,
     labelled,
     patch,
     patch_family,
@@ -59,7 +59,7 @@ _CALL: ContextVar[_Call | None] = ContextVar("loopbound_openai_agents.call", def
 
 def install() -> None:
     require(tool_execution, "_FunctionToolBatchExecutor")
-    patch(tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", _execute)
+    patch(tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", in_a_run(_execute))
 
 
 def install_errors() -> None:
@@ -86,8 +86,6 @@ def approval_of(item: ToolApprovalItem, context: RunContextWrapper[Any]) -> bool
 
 
 async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **options: Any) -> Any:
-    if not current_run():
-        return await original(batch, **options)
     tool, context, state = options["func_tool"], options["tool_context"], options["task_state"]
     approval = ToolApprovalItem(
         agent=batch.public_agent,

@@ -3,6 +3,7 @@
 from loopbound.adapter.context import (
     capture,
     in_a_run,
+    inside,
     interruptible,
     labelled,
     own_remaining,
@@ -34,6 +35,7 @@ __all__ = [
     "each_step",
     "find",
     "in_a_run",
+    "inside",
     "interruptible",
     "is_refusal",
     "labelled",

@@ -1,8 +1,9 @@
 """What an adapter can do with the current run, wherever it is called."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from loopbound.admission.escalation import clocks_stopped
@@ -10,6 +11,7 @@ from loopbound.admission.interrupt import abandonable
 from loopbound.admission.refusal import Refused, exceeded
 from loopbound.api.lifetime import GRACE
 from loopbound.api.run import Run
+from loopbound.api.steps import aeach_step
 from loopbound.state import report
 from loopbound.state.scope import Within, call_within, current, current_if_deeper
 from loopbound.values.outcome import Remaining
@@ -23,6 +25,27 @@ def in_a_run(wrapper: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(wrapper)
     def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs) if current() else original(*args, **kwargs)
+
+    return call
+
+
+def inside(block: Callable[..., AbstractContextManager[Any]]) -> Callable[..., Any]:
+    """A wrapper for `patch` that does a call in `block(*args)`, made of the call's positional arguments.
+
+    A coroutine that it returns is awaited in another such block, and an async stream takes each step in one.
+    """
+
+    @wraps(block)
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        async def awaited(work: Awaitable[T]) -> T:
+            with block(*args):
+                return await work
+
+        with block(*args):
+            result = original(*args, **kwargs)
+        if isinstance(result, AsyncIterator):
+            return aeach_step(result, partial(block, *args))
+        return awaited(result) if isinstance(result, CoroutineType) else result
 
     return call
 

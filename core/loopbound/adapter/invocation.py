@@ -136,10 +136,10 @@ class Invocation(Lifetime):
         """Record that the framework's own limit ended the work."""
         self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))
 
-    def framework_ended(self, detail: str) -> None:
+    def framework_ended(self, detail: str, limit: float | None = None) -> None:
         """Like `framework_limit`, but in shadow mode no stop is raised: the framework's ending stands."""
         self._is_shadowed = not (self.enforces or self.run.stop)
-        self.framework_limit(detail)
+        self.framework_limit(detail, limit)
 
     def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo."""

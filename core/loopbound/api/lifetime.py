@@ -71,12 +71,12 @@ class Lifetime:
         A stop raises `BudgetExceeded`. `paused` is the key that a framework's pause will resume by;
         with it, a run that waits for a person is returned too. Set `run.partial` first.
         """
-        return drive(self._close(value, error, paused))
+        return drive(self._close(value, *self._judge(value, error, paused)))
 
     async def aclose(
         self, value: object = None, *, error: BaseException | None = None, paused: str | None = None
     ) -> Outcome:
-        return await adrive(self._close(value, error, paused))
+        return await adrive(self._close(value, *self._judge(value, error, paused)))
 
     def _around(self) -> Scope | None:
         return current()
@@ -118,9 +118,17 @@ class Lifetime:
         """Override this to look at how the work ended. Return a pause's key if the framework has paused."""
         return None
 
-    def _ended(self, value: object, error: BaseException | None) -> dict[str, Any]:
-        paused = self.ending(value, error)
-        return {"value": value, "error": error if paused is None else None, "paused": paused}
+    def follows_from_stop(self, error: BaseException) -> bool:
+        """Override this if the framework has errors of its own for a stop. Asked only once there is one."""
+        return False
+
+    def _judge(
+        self, value: object, error: BaseException | None, paused: str | None
+    ) -> tuple[BaseException | None, str | None]:
+        """The error that the run fails with, and the key that it pauses under."""
+        if (key := self.ending(value, error)) is not None:
+            return None, key
+        return None if error and self.run.stop and self.follows_from_stop(error) else error, paused
 
     def call(self, work: Callable[[], T]) -> T:
         self.open()
@@ -128,9 +136,9 @@ class Lifetime:
             with self.active():
                 value = work()
         except BaseException as error:
-            self.close(**self._ended(None, error))
+            self.close(error=error)
             raise
-        self.close(**self._ended(value, None))
+        self.close(value)
         return value
 
     async def acall(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -141,9 +149,9 @@ class Lifetime:
             with self.active():
                 value = await self._unless_aborted(work())
         except BaseException as error:
-            await self.aclose(**self._ended(None, error))
+            await self.aclose(error=error)
             raise
-        await self.aclose(**self._ended(value, None))
+        await self.aclose(value)
         return value
 
     async def until_deadline(self, work: Awaitable[T], label: str | None = None) -> T:
@@ -166,9 +174,9 @@ class Lifetime:
                 while not run.is_aborted() and (item := next(steps, _END)) is not _END:
                     yield item
         except BaseException as error:
-            self.close(**self._ended(None, error))
+            self.close(error=error)
             raise
-        self.close(**self._ended(run.work.value, None))
+        self.close(run.work.value)
 
     async def astream(
         self, items: AsyncIterable[T] | Callable[[], AsyncIterable[T]]
@@ -182,6 +190,6 @@ class Lifetime:
                         break
                     yield item
         except BaseException as error:
-            await self.aclose(**self._ended(None, error))
+            await self.aclose(error=error)
             raise
-        await self.aclose(**self._ended(run.work.value, None))
+        await self.aclose(run.work.value)

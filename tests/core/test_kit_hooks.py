@@ -1,0 +1,62 @@
+"""The kit's smaller parts, as an adapter uses them."""
+
+import asyncio
+
+import pytest
+
+from loopbound import Budget, BudgetExceeded, unpatch
+from loopbound.adapter import Adapter, Invocation, ModelStep, inside, labelled, patch
+
+
+def think():
+    return ModelStep("gpt-4o", "Go.").call(lambda: "Done.")
+
+
+def test_inside_covers_each_kind_of_method_and_not_the_reader_of_a_stream(request):
+    class Agent:
+        def __init__(self, name):
+            self.name = name
+
+        def plain(self):
+            return think()
+
+        async def awaited(self):
+            return think()
+
+        async def streamed(self):
+            yield think()
+            yield think()
+
+    async def work():
+        assert Agent("plain").plain() == await Agent("awaited").awaited() == "Done."
+        async for _ in Agent("streamed").streamed():
+            think()
+
+    request.addfinalizer(unpatch)
+    for name in ("plain", "awaited", "streamed"):
+        patch(Agent, name, inside(lambda agent: labelled(agent.name)))
+    with Budget(repeats=None).start() as run, labelled("reader"):
+        asyncio.run(work())
+    calls = {label: usage.model_calls for label, usage in run.outcome.usage_by.items()}
+    assert calls == {"plain": 1, "awaited": 1, "streamed": 2, "reader": 2}
+
+
+class Work(Invocation):
+    def follows_from_stop(self, error):
+        return isinstance(error, LookupError)
+
+
+@pytest.mark.parametrize(
+    ("is_stopped", "error", "raised"),
+    [(True, LookupError, BudgetExceeded), (True, ValueError, ValueError), (False, LookupError, LookupError)],
+)
+def test_only_the_frameworks_own_error_after_a_stop_gives_way_to_it(is_stopped, error, raised):
+    invocation = Work(Adapter(Budget()), None)
+
+    def work():
+        if is_stopped:
+            invocation.framework_limit("Out of turns.")
+        raise error
+
+    with pytest.raises(raised):
+        invocation.call(work)
