@@ -48,4 +48,4 @@ def test_a_warm_request_enters_few_functions(provider, client):
                 ask(client, messages=[{"role": "user", "content": f"Question {number}"}])
             finally:
                 sys.setprofile(None)
-    assert 20 < len(entered) <= 130, sorted(entered)
+    assert 20 < len(entered) <= 117, sorted(entered)
