@@ -130,12 +130,8 @@ class Hold:
         if not verdict.granted:
             return
         with self.run.tree.lock:
-            self.is_open, self.accounts, self.amounts, self.balances = (
-                True,
-                accounts,
-                amounts,
-                verdict.balances,
-            )
+            self.is_open, self.balances = True, verdict.balances
+            self.accounts, self.amounts = accounts, amounts
             self.others.add(self)
             for run in self.run.chain:
                 run.tally.hold(self.id, amounts, self.name if self.kind == "tool" else None)

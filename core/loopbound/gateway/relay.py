@@ -12,7 +12,7 @@ from loopbound.gateway.routes import Routes
 from loopbound.gateway.upstream import GatewayExchange, Outgoing, Relayed, passed_on
 from loopbound.state.scope import Scope
 from loopbound.transports import fetches, strict
-from loopbound.transports.exchange import is_redirect
+from loopbound.transports.messages import is_redirect
 from loopbound.transports.outgoing import dialect_of
 from loopbound.values.text import described
 

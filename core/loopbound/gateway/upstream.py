@@ -23,7 +23,8 @@ from loopbound.dialects import Dialect
 from loopbound.gateway.routes import Upstream
 from loopbound.state import events
 from loopbound.state.scope import Scope
-from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.exchange import Attempt, Exchange
+from loopbound.transports.messages import Answer, Failure, Request
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.transports.stream import Stream
 

@@ -14,8 +14,7 @@ from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
 from loopbound.stores import ledger_for
-from loopbound.stores.ledger import Ledger, StoreError
-from loopbound.stores.ledger import RunState as SavedRun
+from loopbound.stores.ledger import Ledger, SavedRun, StoreError
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap, check_key
 from loopbound.values.decision import Decision

@@ -11,8 +11,7 @@ from loopbound.rules.bounds import as_figure
 from loopbound.state import events
 from loopbound.state.memory import dump
 from loopbound.state.run import RunState
-from loopbound.stores.ledger import RunEnd, RunStart, StoreError
-from loopbound.stores.ledger import RunState as SavedRun
+from loopbound.stores.ledger import RunEnd, RunStart, SavedRun, StoreError
 from loopbound.values.outcome import Outcome, Status
 
 

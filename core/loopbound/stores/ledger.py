@@ -109,7 +109,7 @@ class RunStart(NamedTuple):
     """Each bound in force, as a decimal number (dollars for `usd`), for reports."""
 
 
-class RunState(NamedTuple):
+class SavedRun(NamedTuple):
     """What earlier lives of a run left behind."""
 
     resumed: bool = False
@@ -152,7 +152,7 @@ class Ledger(ABC):
     """Other processes see it. Its methods block, so they are kept off event loops."""
 
     @abstractmethod
-    def open_run(self, start: RunStart) -> RunState:
+    def open_run(self, start: RunStart) -> SavedRun:
         """Begin a run, or join or resume the one with this id. Raises `RunFinished` if it has finished."""
 
     @abstractmethod
@@ -196,7 +196,7 @@ class Ledger(ABC):
         """
 
     @abstractmethod
-    def close_run(self, end: RunEnd) -> RunState:
+    def close_run(self, end: RunEnd) -> SavedRun:
         """Record how a run ended. A paused one can be opened again, and a complete one amended."""
 
     @abstractmethod

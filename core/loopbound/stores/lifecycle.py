@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from loopbound.stores.ledger import RunEnd, RunFinished, RunGone, RunStart, RunState
+from loopbound.stores.ledger import RunEnd, RunFinished, RunGone, RunStart, SavedRun
 from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import Stop
 
@@ -79,9 +79,9 @@ class StoredRun:
             self.grants[name] = self.grants.get(name, 0) + amount
         return dict(self.grants)
 
-    def state(self, resumed: bool, used: Amounts, estimated: bool) -> RunState:
+    def state(self, resumed: bool, used: Amounts, estimated: bool) -> SavedRun:
         seconds = max(0, self.seen - self.started - self.paused)
-        return RunState(resumed, seconds, used, estimated, dict(self.grants), self.memory)
+        return SavedRun(resumed, seconds, used, estimated, dict(self.grants), self.memory)
 
 
 def gone(run_id: str) -> RunGone:

@@ -25,7 +25,7 @@ from loopbound.stores.ledger import (
     Ledger,
     RunEnd,
     RunStart,
-    RunState,
+    SavedRun,
     Step,
     Verdict,
     fits,
@@ -95,7 +95,7 @@ class MemoryLedger(Ledger, ForkAware):
         else:
             self._lock.release()
 
-    def open_run(self, start: RunStart) -> RunState:
+    def open_run(self, start: RunStart) -> SavedRun:
         with self._lock:
             now = self.clock()
             run = self._runs.get(start.run_id)
@@ -251,7 +251,7 @@ class MemoryLedger(Ledger, ForkAware):
                     kills.append(Kill(None, key, reason))
             return kills
 
-    def close_run(self, end: RunEnd) -> RunState:
+    def close_run(self, end: RunEnd) -> SavedRun:
         with self._lock:
             run = self._run(end.run_id)
             run.close(end, self.clock())
@@ -307,6 +307,6 @@ class MemoryLedger(Ledger, ForkAware):
             return True
 
 
-def _state(run: MemoryRun, resumed: bool) -> RunState:
+def _state(run: MemoryRun, resumed: bool) -> SavedRun:
     total = run.cells[""]
     return run.state(resumed, total.spent.plus(total.held), bool(total.estimates))

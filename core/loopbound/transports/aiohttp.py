@@ -29,7 +29,8 @@ from loopbound.patching.registry import patch
 from loopbound.state import events
 from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
-from loopbound.transports.exchange import SENDING, Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.exchange import SENDING, Attempt, Exchange
+from loopbound.transports.messages import Answer, Failure, Request
 from loopbound.transports.outgoing import dialect_of, is_counted
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream

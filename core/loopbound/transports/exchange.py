@@ -7,7 +7,7 @@ import asyncio
 import math
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from loopbound.dialects.base import ModelRequest
 from loopbound.state import events
 from loopbound.state.scope import Scope
 from loopbound.transports import behind_gateway, retries, signing
+from loopbound.transports.messages import Answer, Failure, Request, is_redirect
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.values.amounts import ZERO
 from loopbound.values.exchange import Reply
@@ -39,31 +40,6 @@ _MAY_BE_BILLED = (504, 524)
 _COUNT_SECONDS = 10
 _GEMINI_STREAM = "alt=sse"
 _OF_RAW_BODY = ("content-length", "content-encoding")
-
-
-class Request(NamedTuple):
-    host: str
-    path: str
-    headers: Mapping[str, str]
-    """Looked up by lower-case names."""
-    body: bytes
-    signed: bool = False
-    """A signature covers the body, so it cannot be changed."""
-    port: int | None = None
-
-
-class Failure(NamedTuple):
-    """What a client's error says of the request."""
-
-    sent: bool = True
-    """False if it cannot have reached the provider."""
-    retried: bool = False
-    """SDKs sleep and try again after such an error."""
-    status: int | None = None
-
-
-def is_redirect(status: int) -> bool:
-    return 300 <= status < 400
 
 
 class Attempt(NamedTuple):
@@ -88,14 +64,14 @@ class Attempt(NamedTuple):
         query = "&".join(pair for pair in parts.query.split("&") if pair != _GEMINI_STREAM)
         return parts._replace(path=quote(self.path, safe="/:@"), query=query).geturl()
 
-    def do(self) -> "Answer":
+    def do(self) -> Answer:
         token = SENDING.set(self.exchange)
         try:
             return self.exchange.send(self)
         finally:
             SENDING.reset(token)
 
-    async def ado(self) -> "Answer":
+    async def ado(self) -> Answer:
         token = SENDING.set(self.exchange)
         try:
             with self.exchange.block:
@@ -104,15 +80,6 @@ class Attempt(NamedTuple):
                 return await asyncio.wait_for(self.exchange.asend(self), self.timeout)
         finally:
             SENDING.reset(token)
-
-
-class Answer(NamedTuple):
-    status: int
-    headers: MutableMapping[str, str]
-    content: bytes | None
-    """Decoded. None for a reply that `is_stream`, which must be left unread."""
-    response: Any
-    """The client's own object, which the caller can still read."""
 
 
 class Exchange(ABC):

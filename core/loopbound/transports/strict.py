@@ -4,7 +4,7 @@ from loopbound.dialects import Dialect
 from loopbound.dialects.base import Unreadable
 from loopbound.dialects.unknown import Unknown
 from loopbound.state.scope import Scope
-from loopbound.transports.exchange import Request
+from loopbound.transports.messages import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
 
 on = False

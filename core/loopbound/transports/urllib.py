@@ -14,7 +14,8 @@ from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.scope import Scope, current
 from loopbound.transports import replay, strict
-from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.exchange import Attempt, Exchange
+from loopbound.transports.messages import Answer, Failure, Request
 from loopbound.transports.outgoing import dialect_of, is_counted, read_all, with_changes
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream

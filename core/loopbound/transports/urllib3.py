@@ -15,7 +15,8 @@ from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.scope import Scope, current
 from loopbound.transports import replay, retries, strict
-from loopbound.transports.exchange import SENDING, Answer, Attempt, Exchange, Failure, Request
+from loopbound.transports.exchange import SENDING, Attempt, Exchange
+from loopbound.transports.messages import Answer, Failure, Request
 from loopbound.transports.outgoing import dialect_of, is_counted, read_all, with_changes
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from loopbound.stores import approvals
-from loopbound.stores.ledger import Kill, RunEnd, RunStart, RunState
+from loopbound.stores.ledger import Kill, RunEnd, RunStart, SavedRun
 from loopbound.stores.lifecycle import RESUME, StoredRun, gone
 from loopbound.stores.sql.books import unpack
 from loopbound.stores.sql.database import Database, Transaction, array, digest, locks_of
@@ -60,7 +60,7 @@ def _save_run(tx: Transaction, run: StoredRun) -> None:
         tx.write(_DROP_VALUE, digest(approvals.PREFIX + start.run_id))
 
 
-def _state(run: StoredRun, resumed: bool, row: Sequence[Any]) -> RunState:
+def _state(run: StoredRun, resumed: bool, row: Sequence[Any]) -> SavedRun:
     spent, held, estimates = row[-3:]
     return run.state(resumed, unpack(spent).plus(unpack(held)), bool(estimates))
 
@@ -71,8 +71,8 @@ class SqlLedger(SqlHolds):
         self._lives: dict[str, list[None]] = {}
         """An entry for each time that a run is open in this process."""
 
-    def open_run(self, start: RunStart) -> RunState:
-        def work(tx: Transaction, swept: bool) -> RunState | None:
+    def open_run(self, start: RunStart) -> SavedRun:
+        def work(tx: Transaction, swept: bool) -> SavedRun | None:
             rows, [(first,)] = tx.read((_LOAD, run_id), FIRST_EXPIRY)
             if not swept and first is not None and first < tx.now:
                 return None
@@ -80,7 +80,7 @@ class SqlLedger(SqlHolds):
             run.reopen(start, tx.now)
             run.lease = tx.now + LEASE
             _save_run(tx, run)
-            return _state(run, True, rows[0]) if rows else RunState()
+            return _state(run, True, rows[0]) if rows else SavedRun()
 
         run_id, locks = start.run_id, locks_of([start.run_id, start.root_id])
         self._release_doubtful()
@@ -91,7 +91,7 @@ class SqlLedger(SqlHolds):
         self._lives.setdefault(run_id, []).append(None)
         return state
 
-    def close_run(self, end: RunEnd) -> RunState:
+    def close_run(self, end: RunEnd) -> SavedRun:
         def close(run: StoredRun, now: float) -> None:
             run.close(end, now)
             if end.run_id in self._lives:
@@ -114,8 +114,8 @@ class SqlLedger(SqlHolds):
 
     def _change(
         self, run_id: str, change: Callable[[StoredRun, float], T], create: bool = True
-    ) -> tuple[T, RunState] | None:
-        def work(tx: Transaction) -> tuple[T, RunState] | None:
+    ) -> tuple[T, SavedRun] | None:
+        def work(tx: Transaction) -> tuple[T, SavedRun] | None:
             [rows] = tx.read((_LOAD, run_id))
             if not rows:
                 return None

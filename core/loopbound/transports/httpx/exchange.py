@@ -7,8 +7,9 @@ from typing import Any
 from loopbound.admission.effects import Routine
 from loopbound.dialects import Dialect
 from loopbound.state.scope import Scope
-from loopbound.transports.exchange import Answer, Attempt, Exchange, Failure, Request, is_redirect
+from loopbound.transports.exchange import Attempt, Exchange
 from loopbound.transports.httpx.stream import watched_body
+from loopbound.transports.messages import Answer, Failure, Request, is_redirect
 from loopbound.transports.refusal import MadeUpReply
 
 _FRAMING = (b"content-length", b"transfer-encoding")

@@ -1,0 +1,38 @@
+"""A request, its answer and its failure, in no HTTP client's own types."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import Any, NamedTuple
+
+
+class Request(NamedTuple):
+    host: str
+    path: str
+    headers: Mapping[str, str]
+    """Looked up by lower-case names."""
+    body: bytes
+    signed: bool = False
+    """A signature covers the body, so it cannot be changed."""
+    port: int | None = None
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: MutableMapping[str, str]
+    content: bytes | None
+    """Decoded. None for a reply that `is_stream`, which must be left unread."""
+    response: Any
+    """The client's own object, which the caller can still read."""
+
+
+class Failure(NamedTuple):
+    """What a client's error says of the request."""
+
+    sent: bool = True
+    """False if it cannot have reached the provider."""
+    retried: bool = False
+    """SDKs sleep and try again after such an error."""
+    status: int | None = None
+
+
+def is_redirect(status: int) -> bool:
+    return 300 <= status < 400
