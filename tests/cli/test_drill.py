@@ -141,7 +141,6 @@ def test_interrupting_the_drill_ends_the_program(url, name):
         [sys.executable, "-m", "loopbound", "drill", "--", *program],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as process:
         while not os.path.exists("pid") and process.poll() is None:
             time.sleep(0.05)

@@ -1,5 +1,6 @@
 """Finishing in time, against a real server's template, tokenizer and speed."""
 
+import time
 from decimal import Decimal
 from itertools import pairwise
 
@@ -13,12 +14,13 @@ PRICES = {"large": Price(input=100, output=100), "smol": Price(input=1, output=1
 class Chat:
     """Keeps the usage that the server reports."""
 
-    def __init__(self, base_url, model="smol"):
-        self.base_url, self.model, self.usage = base_url, model, []
+    def __init__(self, base_url, model="smol", first_delay=0):
+        self.base_url, self.model, self.usage, self.first_delay = base_url, model, [], first_delay
 
     def note(self, response):
         if response.is_success and response.request.url.path.endswith("completions"):
             response.read()
+            time.sleep(0 if self.usage else self.first_delay)
             self.usage.append(response.json()["usage"])
 
     def talk(self, turns):
@@ -31,6 +33,7 @@ class Chat:
                     {"role": "assistant", "content": reply.choices[0].message.content},
                     {"role": "user", "content": "Name another."},
                 ]
+                time.sleep(self.first_delay / 10)
 
 
 def test_a_note_reaches_the_model_and_stays_in_its_prompt(real_model):
@@ -56,7 +59,8 @@ def test_a_cheaper_model_finishes_the_chat(real_model):
 
 
 def test_a_chat_wraps_up_before_its_deadline(real_model):
-    chat = Chat(real_model)
-    outcome = Budget(seconds=6, on_limit="wrap_up", repeats=None, prices=PRICES).run(lambda: chat.talk(1000))
+    """One slow call sets the pace, so that a busy machine's own delays are small beside the time kept."""
+    chat = Chat(real_model, first_delay=3)
+    outcome = Budget(seconds=20, on_limit="wrap_up", repeats=None, prices=PRICES).run(lambda: chat.talk(1000))
     assert (outcome.stop.bound, bool(outcome.answer)) == ("seconds", True)
     assert len(chat.usage) > 1
