@@ -15,20 +15,24 @@ from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.state.scope import call_leaving_no_run, call_within, current
-from loopbound.transports import clients, httpx, strict
+from loopbound.transports import strict
 
 _CREWAI = "crewai.task"
 _CREWAI_WORKERS = (_CREWAI, "crewai.crew", "crewai.flow.")  # its other threads outlive a kickoff
 _said_aloud: set[str] = set()
+_optional: list[Optional] = []
 
 
 def install() -> Iterable[Optional]:
     """Returns the groups of patches that a run can do without."""
     once(_install)
-    return _OPTIONAL
+    return _optional
 
 
 def _install() -> None:
+    from loopbound.transports import clients, httpx  # here, to keep `import loopbound` quick
+
+    _optional[:] = *httpx.OPTIONAL, *clients.OPTIONAL, _crewai
     httpx.install()
     clients.install()
     patch(ThreadPoolExecutor, "submit", _submit)
@@ -94,6 +98,3 @@ def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
         original(*args)
     except Halt as halt:
         args[-1].set_exception(halt)
-
-
-_OPTIONAL = (*httpx.OPTIONAL, *clients.OPTIONAL, _crewai)

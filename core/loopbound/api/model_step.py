@@ -8,7 +8,6 @@ from loopbound.admission.effects import Routine, adrive, drive
 from loopbound.admission.interrupt import abandonable, cancellable
 from loopbound.admission.off_wire_call import OffWireCall
 from loopbound.admission.refusal import Refused, exceeded, is_refusal
-from loopbound.dialects import read_value
 from loopbound.state.scope import Within, call_within, current
 from loopbound.transports import strict
 
@@ -90,6 +89,8 @@ class ModelStep:
         elif cached or (self._read and (reply := self._read(reply)) is None):
             yield from call.cached()
         else:
+            from loopbound.dialects import read_value
+
             yield from call.finish(read_value(reply), self._prompt)
 
     def admit(self) -> None:

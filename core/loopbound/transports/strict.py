@@ -1,11 +1,13 @@
 """Strict mode: no model request outside a run, and none that a run could not bound."""
 
-from loopbound.dialects import Dialect
-from loopbound.dialects.base import Unreadable
-from loopbound.dialects.unknown import Unknown
+from typing import TYPE_CHECKING
+
 from loopbound.state.scope import Scope
 from loopbound.transports.messages import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
+
+if TYPE_CHECKING:
+    from loopbound.dialects import Dialect
 
 on = False
 
@@ -16,9 +18,12 @@ DETAIL = (
 _NO_DIALECT = "Strict mode refused a model call, because {}."
 
 
-def refusal_for(dialect: Dialect, request: Request, scope: Scope | None) -> MadeUpReply | None:
+def refusal_for(dialect: "Dialect", request: Request, scope: Scope | None) -> MadeUpReply | None:
     if not on:
         return None
+    from loopbound.dialects.base import Unreadable
+    from loopbound.dialects.unknown import Unknown
+
     try:
         parsed = dialect(request.body, request.host, request.path, True)
     except Unreadable:
