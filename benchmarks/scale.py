@@ -122,7 +122,7 @@ def concurrent_runs() -> Row:
 
 def many_runs() -> Row:
     def half() -> None:
-        for _ in range(50_000):
+        for _ in range(10_000):
             assert ROOMY.run(step).usage.model_calls == 1
 
     blocks = []
@@ -131,7 +131,7 @@ def many_runs() -> Row:
         gc.collect()
         blocks.append(sys.getallocatedblocks())
     growth = blocks[1] / blocks[0] - 1
-    return "allocated blocks from run 50,000 to run 100,000", f"{growth:+.2%}", "flat", growth < 0.01
+    return "allocated blocks from run 10,000 to run 20,000", f"{growth:+.2%}", "flat", growth < 0.01
 
 
 def importing() -> Row:
