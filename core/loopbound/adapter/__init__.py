@@ -8,6 +8,7 @@ from loopbound.adapter.context import (
     labelled,
     own_remaining,
     raise_if_stopped,
+    setting,
     waiting_for_a_person,
 )
 from loopbound.adapter.invocation import Adapter, AdapterOptions, Invocation, decision_from
@@ -18,7 +19,6 @@ from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
 from loopbound.patching.optional import find, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch, replace, require
-from loopbound.state.scope import setting
 
 __all__ = [
     "Adapter",

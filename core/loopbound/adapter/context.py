@@ -1,7 +1,8 @@
 """What an adapter can do with the current run, wherever it is called."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial, wraps
 from types import CoroutineType
 from typing import Any, TypeVar
@@ -48,6 +49,16 @@ def inside(block: Callable[..., AbstractContextManager[Any]]) -> Callable[..., A
         return awaited(result) if isinstance(result, CoroutineType) else result
 
     return call
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """A block in which a context variable has `value`."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def labelled(label: str) -> Within:

@@ -1,4 +1,4 @@
-"""The accounts that a call accounts on, and the bound that each stands for."""
+"""The accounts that a call draws on, and the bound that each stands for."""
 
 from typing import NamedTuple
 

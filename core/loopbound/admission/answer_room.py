@@ -14,7 +14,7 @@ _TURN_TOKENS = 200
 """The closing turn, and what a provider adds around it."""
 
 WorstCase = Callable[[int, int], Amounts]
-"""Of a request with so many input tokens and this output cap."""
+"""Gives the worst case of a request, from its input tokens and its output cap."""
 
 
 def keeping_room(

@@ -103,10 +103,10 @@ class Call(ABC):
             raise refused(run)
 
     def _refuse_if_final(self, breach: Breach) -> None:
-        """Nothing would change before the next round if the run has stopped, or waits for a later call."""
+        """Refuse if another round cannot help: the run has stopped, or keeps its room for a later wrap-up."""
         run = breach.run
         if breach.stop.bound == "seconds" and run.bounds.action("seconds") == "wrap_up":
-            run.stop(breach.stop)  # the deadline itself leaves no time for one
+            run.stop(breach.stop)  # at the deadline itself there is no time to wrap up
         if run.stopping.reason:
             raise refused(run)
         if run.bounds.action(breach.stop.bound) == "wrap_up" and not self.can_become_wrap_up():

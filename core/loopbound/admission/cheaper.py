@@ -47,7 +47,7 @@ class Cheaper:
 
 
 def is_short_of_money(call: WireCall, result: Breach | bool, *, is_cheaper_already: bool) -> bool:
-    """Judged on the ledger's answer to the call as it stands, which tells the balances of its shared caps."""
+    """Whether to use a cheaper model. `result` came of trying to hold the call with its present one."""
     if not isinstance(result, bool):
         return result.grant.partition("@")[0] == "usd"
     if not result:

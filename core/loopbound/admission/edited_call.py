@@ -36,7 +36,7 @@ def call_for(scope: Scope, request: ModelRequest, body: bytes, server: str, ask:
 class EditedCall(WireCall):
     _answer_tool: str | None = None
     _may_keep_answer_tool = True
-    _turned_down: str | None = None  # the cheaper model
+    _turned_down: str | None = None  # a cheaper model that the provider has refused for this request
 
     def __init__(self, scope: Scope, request: JsonRequest, body: bytes, server: str, ask: Ask) -> None:
         self._given, self._telling = request, Telling(scope.run, request)
@@ -117,7 +117,7 @@ class EditedCall(WireCall):
         return True
 
     def take_in(self, reply: Reply, output_tokens: int = 0) -> None:
-        """Only now is it known that an earlier error was about a change, not the caller's request."""
+        """A reply proves that any earlier error was about a change of ours, so remember not to make it."""
         super().take_in(reply, output_tokens)
         self._telling.was_accepted()
         if self._turned_down:

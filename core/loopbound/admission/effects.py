@@ -116,7 +116,10 @@ def in_store(run: RunState, method: Callable[..., Any], *args: Any) -> StoreCall
 
 
 class Wait(NamedTuple):
-    """Sleep until the signal has passed `version`, at most `seconds`. False where that would block a loop."""
+    """An effect: sleep until the signal has passed `version`, for at most `seconds`.
+
+    Sync code on an event loop must not sleep, and gets False at once.
+    """
 
     signal: Signal
     version: int

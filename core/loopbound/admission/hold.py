@@ -53,7 +53,7 @@ class Hold:
     amounts = ZERO
     accounts: Sequence[RunAccount] = ()
     balances: Sequence[Balance] = ()
-    """Of its accounts, as it found them."""
+    """The balance of each of its accounts, just before the hold was taken."""
     idle_since: float | None = None
     """Since when it has waited for its own caller, and not for a provider."""
     on_unread: Callable[[], object] | None = None

@@ -63,7 +63,7 @@ class ModelCall(Call):
         return self.kind == "model" and not self.wraps_up
 
     def begin(self, *, is_async: bool) -> Routine[None]:
-        """`admit`. A task's error would cancel its siblings, so its refusal first lets their calls finish."""
+        """Admit the call. A refused task first waits for calls in flight, which its error would cancel."""
         if (outer := self.scope.model_call) and isinstance(outer, ModelCall):
             self._take_over(outer)
         self._turn = self.plan.traffic.join(self.thread)
@@ -110,7 +110,7 @@ class ModelCall(Call):
         return detector.before_model(self.results, state, self.prompt, self.thread)
 
     def unpriced(self, model: str) -> bool:
-        """Returns whether that stopped a run, as it does under a money cap that the user set."""
+        """Act on a model with no price. Returns whether a run stopped, as one under a set money cap does."""
         advice = _HOW_TO_PRICE.format(model)
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
             if balance.limits.usd is not None and not each.account.shadow:

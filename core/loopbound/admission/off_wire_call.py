@@ -59,7 +59,7 @@ class OffWireCall(ModelCall):
         return True
 
     def _used_up(self) -> Breach | None:
-        """The ledger looks only at what a hold accounts on, and a first call's cost is unknown."""
+        """A token or money bound with nothing left. A hold of only a count is granted all the same."""
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=True):
             for field in () if each.account.shadow else Amounts._fields[2:]:
                 limit = getattr(balance.limits, field)

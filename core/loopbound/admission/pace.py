@@ -9,7 +9,7 @@ from loopbound.state.scope import Scope
 _ANSWER, _LEAST_ANSWER = 3, 1.25
 """An answer is longer than a tool call: it gets this many times the slowest model call."""
 _MOST_SHARE = 1 / 3
-"""Of the deadline. More is kept for the answer only if its least needs more."""
+"""The most of the deadline that is kept for the answer, unless `_LEAST_ANSWER` needs more."""
 
 
 def note_reply(scope: Scope, seconds: float) -> None:

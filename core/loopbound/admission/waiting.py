@@ -14,13 +14,16 @@ _jitter = random.SystemRandom().uniform
 
 
 def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
-    """False if that would block a loop. `version` is the tree's signal's, from before the hold was tried."""
+    """Returns False if waiting would block an event loop.
+
+    `version` is that of the tree's signal before the hold was tried, so that no change since is missed.
+    """
     tree, line = call.run.tree, line_of(full)
     if not (call.place and call.place.line == line):
         call.leave_line()
         call.place = Place(line, tree.changed)
     place, grants = call.place, tree.grants
-    # The others try now and then too: the first may need more room than they do, or be waiting for them.
+    # Calls further back retry now and then: the first may need more room than they do, or wait for them.
     seconds = _POLL if place.is_first() else _POLL * max(10, place.line_length())
     until = time.monotonic() + seconds * _jitter(0.5, 1.5)
     while not place.take_turn() and (left := until - time.monotonic()) > 0:

@@ -31,7 +31,7 @@ class WireCall(ModelCall):
     path: str | None = None
     """Where it is sent, if that is not where the caller sent it."""
     keeps_tools = False
-    """As a wrap-up, it is not to have its tools switched off."""
+    """A wrap-up whose answer is a structured-output tool, so its tools are not switched off."""
     _sent_cap: int | None = None
 
     def __init__(self, scope: Scope, request: ModelRequest, body: bytes, server: str, ask: Ask) -> None:

@@ -13,8 +13,9 @@ from loopbound.admission.refusal import Halt
 from loopbound.patching.optional import Optional, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
+from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.run import RunState
-from loopbound.state.scope import call_leaving_no_run, call_within, current
+from loopbound.state.scope import call_within, current
 from loopbound.transports import strict
 
 _CREWAI = "crewai.task"

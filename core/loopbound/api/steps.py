@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from loopbound.state.scope import BetweenSteps
+from loopbound.state.between_steps import BetweenSteps
 
 T = TypeVar("T")
 Enter = Callable[[], AbstractContextManager[Any]]

@@ -81,7 +81,7 @@ def _is_stop(run: RunState, error: BaseException) -> bool:
 
 
 def _may_ask_for_time(run: RunState, error: BaseException | None) -> bool:
-    """Work that ends late stands or falls by the person's answer, which may still be to come."""
+    """Under `escalate`, work that ends after the deadline is complete only if a person grants the time."""
     return run.bounds.action("seconds") == "escalate" and not (error or run.stopped())
 
 
@@ -108,7 +108,7 @@ def _stop_if_due(run: RunState, error: BaseException | None) -> None:
 
 
 def _note_shadows(run: RunState) -> None:
-    """The last call can pass a shadow bound, and no later call is there to find that."""
+    """Warn of a shadow bound that the last call passed. Otherwise the next call would have noticed."""
     if run.budget.on_limit != "stop":
         used = {**run.tally.spent._asdict(), "seconds": round(run.clock.elapsed() * 1000)}
         for field in used.keys() & run.bounds.limit.keys():

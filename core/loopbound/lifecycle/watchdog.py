@@ -20,7 +20,9 @@ NAP = 0.25
 TICK = 0.02
 """The shortest."""
 POLL = 0.5
+"""Between two looks at a store, which renew holds and find stops from outside."""
 LINGER = 2.0
+"""How long a thread with no run to watch stays before it ends."""
 
 
 class Watchdog:

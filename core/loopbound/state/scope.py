@@ -1,14 +1,20 @@
 """Where the running code is: in which run, under which label, inside which call.
 
-A context variable holds the answer. A server may take each step of a generator in a fresh context, which
-loses the variable, so a `with` block in a generator is also found by its frame on the stack.
+The context variable `SCOPE` holds the answer. The rest of this file is for a `with budget.start()` block
+inside a generator, where a context variable goes wrong in two ways:
+
+- A server may take each step in a fresh context, which has lost the scope. So the block is also noted under
+  its generator's frame, and `current` looks for that frame on the stack. The scope that it finds is *lent*
+  to the context, so that the tasks and threads which the step starts have it too.
+- A generator that yields leaves its scope in its reader's context, where it is *left over*. `current` takes a
+  lent scope back, and removes the scope of a block that has ended since.
 """
 
 import contextlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from types import FrameType
 from typing import NamedTuple, ParamSpec, Protocol, TypeVar
@@ -39,21 +45,21 @@ SCOPE: ContextVar[Scope | None] = ContextVar("loopbound", default=None)
 in_generators: dict[int, Scope] = {}
 """The innermost open block of each generator that has one, by the id of the generator's frame."""
 _CHOSEN: ContextVar[tuple[Scope | None, int] | None] = ContextVar("loopbound_chosen", default=None)
-"""A scope that `Within` chose inside such a block, with that frame's id."""
+"""A scope that `Within` set inside such a block, with the frame's id. It wins over the block's scope."""
 _LENT: ContextVar[tuple[Scope, Token[Scope | None]] | None] = ContextVar("loopbound_lent", default=None)
-"""A generator's scope that one of its steps put in the reader's context, with the way to take it out."""
+"""The scope that is lent to this context, and the token that takes it out again."""
 
 
 def current() -> Scope | None:
     scope = SCOPE.get()
     block = scope.block if scope else None
-    if block and block.may_outstay and (_take_back(scope) or block.leave_context()):
+    if block and block.may_be_left_over and (_take_back(scope) or block.leave_context()):
         return current()
     return _from_the_stack(scope) if in_generators else scope
 
 
 def current_if_deeper(scope: Scope | None) -> Scope | None:
-    """`scope`, unless the calling code is in an open run inside it. Every run is inside None."""
+    """`scope`, or the current one if that has an open run nested in it. Any run is nested in None."""
     now = current()
     is_deeper = now and not now.run.outcome and (not scope or scope.run in now.run.chain[1:])
     return now if is_deeper else scope
@@ -66,7 +72,7 @@ def _lend(scope: Scope) -> None:
 
 
 def _take_back(scope: Scope | None) -> bool:
-    """The reader's own code must not stay in a lent scope. A step finds it on the stack again."""
+    """If `scope` is lent to this context, take it out, so that the generator's reader is not in the run."""
     if not ((lent := _LENT.get()) and lent[0] is scope):
         return False
     try:
@@ -78,9 +84,11 @@ def _take_back(scope: Scope | None) -> bool:
 
 
 def _from_the_stack(scope: Scope | None) -> Scope | None:
+    """The scope of the generator that is running, unless `scope`, the context's, is more specific."""
     frame = _nearest_frame()
     if frame is None or (found := in_generators.get(id(frame))) is None:
-        # `asyncio.to_thread` copies its context before a pool's thread is given the run.
+        # Under `asyncio.to_thread`, a context that was copied without the run hides the scope which
+        # `call_within` set on the pool's thread. That scope is still the frame's argument.
         return scope or (frame and frame.f_locals["scope"])
     if (scope and _is_inside(scope, found)) or _CHOSEN.get() == (scope, id(frame)):
         return scope
@@ -118,8 +126,8 @@ class Block:
         while frame and _only_hands_on(frame):
             frame = frame.f_back
         self.in_generator = bool(frame and frame.f_code.co_flags & _GENERATOR)
-        self.may_outstay = self.in_generator
-        """Its scope may be in a context whose code is outside it: it is in a generator, or is over."""
+        self.may_be_left_over = self.in_generator
+        """Code outside the block may find its scope in the context, so `current` has to check."""
         # The frame is kept, or another could get its id if the generator ends before the block does.
         self._frame, self._frame_id = frame if self.in_generator else None, id(frame)
         self._token: Token[Scope | None] | None = None
@@ -127,7 +135,7 @@ class Block:
 
     def enter(self, scope: Scope) -> None:
         _take_back(SCOPE.get())
-        self._outer, self._around = SCOPE.get(), in_generators.get(self._frame_id)
+        self._outer, self._outer_in_frame = SCOPE.get(), in_generators.get(self._frame_id)
         self._token = SCOPE.set(scope)
         if self.in_generator:
             in_generators[self._frame_id] = scope
@@ -141,18 +149,19 @@ class Block:
 
     def leave(self) -> bool:
         """Returns whether the block is left in the context in which it was entered."""
-        if self._around:
-            in_generators[self._frame_id] = self._around
+        if self._outer_in_frame:
+            in_generators[self._frame_id] = self._outer_in_frame
         elif self.in_generator:
             in_generators.pop(self._frame_id, None)
         _take_back(SCOPE.get())
-        self._is_over = self.may_outstay = True
+        self._is_over = self.may_be_left_over = True
         self._frame, found = None, SCOPE.get()
         is_current = bool(found and found.block is self) or (
             _is_left_over(found, self) and not self.in_generator
         )
         same_context = self.leave_context()
-        if same_context and not is_current:  # a later block is still open, so go back once it has ended
+        if same_context and not is_current:
+            # A block that was entered later is still open. Keep its scope, until that block has ended too.
             self._token = SCOPE.set(found)
         elif is_current and not same_context:
             SCOPE.set(self._outer)
@@ -180,7 +189,7 @@ def _only_hands_on(frame: FrameType) -> bool:
 
 
 class Within:
-    """Put a block in a scope. It may be left from another context, as hooks and generators do."""
+    """A `with` block in which `scope` is current. A hook or a generator may leave it in another context."""
 
     __slots__ = ("_before", "_chosen", "_scope")
 
@@ -202,49 +211,12 @@ class Within:
                 _CHOSEN.set(self._chosen)
 
 
-class BetweenSteps:
-    """A block for each step of a generator. A run that one step leaves open is current again in the next."""
-
-    _left_open: Scope | None = None
-
-    def __enter__(self) -> None:
-        self._before = SCOPE.get()
-        if _has_open_block(self._left_open):
-            SCOPE.set(self._left_open)
-
-    def __exit__(self, *_: object) -> None:
-        found, was_open = SCOPE.get(), self._left_open
-        self._left_open = found if found is not self._before and _has_open_block(found) else None
-        if was_open or self._left_open:
-            SCOPE.set(self._before)
-
-
-def _has_open_block(scope: Scope | None) -> bool:
-    return bool(scope and scope.block and scope.block.is_open_in_generator())
-
-
 def call_within(scope: Scope | None, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     token = SCOPE.set(scope)
     try:
         return fn(*args, **kwargs)
     finally:
         SCOPE.reset(token)
-
-
-def call_leaving_no_run(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """For a pool's thread: a generator's run that `fn` leaves open is not that of the thread's next job."""
-    with BetweenSteps():
-        return fn(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    """A block in which a context variable has `value`."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def _leave_every_run() -> None:

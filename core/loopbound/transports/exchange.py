@@ -189,7 +189,7 @@ class Exchange(ABC):
         return (yield from self._admitted())
 
     def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
-        """With no dialect, a call that was admitted above the wire is better settled by its own reply."""
+        """For a request with no dialect: whether an adapter has counted it, and will read the reply too."""
         if not (outer := self.scope.model_call):
             return False
         why = parsed.prompt.unbounded
@@ -292,7 +292,7 @@ class Exchange(ABC):
                 retries.after_error(self.run, self.request.headers, error)
 
     def attempt_failed(self, cause: int | BaseException, reply: Reply | None = None) -> Routine[object]:
-        """Only settle, on a status or an error."""
+        """Settle one try that ended in a status or an error. Unlike `failed`, it never raises a refusal."""
         self._let_go()
         sent, _, status = Failure(status=cause) if isinstance(cause, int) else self.failure(cause)
         if status is None:

@@ -58,7 +58,7 @@ class Room:
                     continue
                 if smallest[index] > room:
                     return Fit(None, each, Amounts._fields[index], balance)
-                # A worst case is the dearest of some straight lines, so this line is never below it.
+                # The worst case is convex in the cap, so the line between its two ends is never below it.
                 slope = largest[index] - smallest[index]
                 cap = self._least + (room - smallest[index]) * (self._most - self._least) // slope
                 if best.cap is not None and cap < best.cap:

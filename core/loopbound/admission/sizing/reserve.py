@@ -74,7 +74,7 @@ class _Choice(NamedTuple):
 def reserve(
     call: Call, accounts: Sequence[RunAccount], need: Need, input_: Input | None = None
 ) -> Routine[Reserved | Breach | None]:
-    """None after a wait or a new count: the caller starts over, since the run may have stopped meanwhile."""
+    """Returns None after a wait or a recount. The caller then starts over, as the run may have stopped."""
     is_guess, may_wait = need.working is not None, not need.nominal
     trying = Reserved(need.most if need.first is None else need.allowed(min(need.first, need.most)))
     while True:
@@ -136,6 +136,7 @@ def _wait(call: Call, need: Need, full: Fit, version: int) -> Routine[bool]:
 
 
 def _unwaitable(call: Call) -> Held:
+    """The holds that will not be settled while this call waits, such as its caller's own unread stream."""
     me = caller()
     with call.run.tree.lock:
         stuck = [

@@ -56,11 +56,11 @@ class WorkingCap(NamedTuple):
 
     def _beside_others(self, fit: Callable[..., Fit], stuck: Held, calls: int) -> int:
         usual, parts = self.usual, _PARTS
-        if self.streamed:  # it cannot be asked for again, so give many a high cap rather than a few the most
+        if self.streamed:  # a cut stream is lost, so give many streams a high cap, not a few the most
             usual, parts = max(usual, min(_USUAL_STREAM, fit(parts=_PARTS_ALONE).cap or 0)), 2 * _PARTS
         cap = max(min(usual, fit(stuck, calls + 1).cap or 0), fit(parts=parts).cap or 0)
         if self.lately.awaited > self.lowest and (free := fit()).account:
-            # Or a call that needs more, as one that is asked for again does, would wait for all the others.
+            # Leave room for a call that waits for a higher cap, or new calls would keep going ahead of it.
             cap = min(cap, (free.cap or 0) - self.lately.awaited)
         return cap
 

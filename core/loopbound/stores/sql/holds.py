@@ -50,7 +50,7 @@ class SqlHolds(Backend, ForkAware):
         self._mine: dict[str, Claim] = {}
         """This process's open holds. Only these are renewed."""
         self._doubtful: set[str] = set()
-        """Holds that were reported as failed, so sent nothing, but may have been committed."""
+        """Holds whose write failed but may have been committed. No request left, so they get released."""
         self._skew = 0.0
         self.watch_forks()
 
