@@ -5,13 +5,14 @@ import gc
 import io
 import json
 import time
-from functools import partial
+from functools import partial, partialmethod
 
 import aiohttp
 import botocore.exceptions
 import pytest
 import requests
 import urllib3
+from botocore.retries.standard import ExponentialBackoff
 
 import loopbound
 from loopbound import Budget, BudgetExceeded
@@ -134,8 +135,12 @@ def test_a_stream_that_is_dropped_unread_frees_its_hold(provider, url):
     assert (outcome.value, outcome.usage.model_calls, outcome.usage.estimated) == (200, 2, True)
 
 
-def test_boto3s_sleep_before_a_retry_ends_at_the_deadline(provider, monkeypatch):
+@pytest.mark.parametrize("mode", ["legacy", "standard"])
+def test_boto3s_sleep_before_a_retry_ends_at_the_deadline(provider, monkeypatch, mode):
+    monkeypatch.setenv("AWS_RETRY_MODE", mode)
     monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda *_, **__: 30)
+    long_jitter = partialmethod(ExponentialBackoff.__init__, random=lambda: 600)
+    monkeypatch.setattr(ExponentialBackoff, "__init__", long_jitter)
     provider.script = fails(500)
     client, began = bedrock(provider.url, retries=5), time.monotonic()
 

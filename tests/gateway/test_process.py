@@ -89,11 +89,17 @@ class Terminal:
 @pytest.fixture
 def terminal():
     Path("talk.py").write_text("""
-import os
+import os, select
+
+def read():  # input() would sleep through a signal that came just before it began to read
+    while not select.select([0], [], [], 0.1)[0]:
+        pass
+    return os.read(0, 100).decode().strip()
+
 print("Name?", flush=True)
-name = input()
+name = read()
 print("Hello", name, os.isatty(0), os.isatty(1), os.tcgetpgrp(0) == os.getpgrp(), flush=True)
-input()
+read()
 """)
     terminal = Terminal()
     yield terminal
