@@ -65,6 +65,8 @@ def install() -> None:
 def install_errors() -> None:
     for module in (agents.tool, tool_execution):
         patch(module, "maybe_invoke_function_tool_failure_error_function", _note_error)
+    if hasattr(batch := tool_execution._FunctionToolBatchExecutor, "_output_item"):
+        patch(batch, "_output_item", _note_message)
     when_imported("agents.mcp.server", _install_mcp)
 
 
@@ -75,7 +77,10 @@ def _install_mcp() -> None:
 
 
 def install_threads() -> None:
-    replace(agents.tool, "asyncio", _AsyncioForTools())
+    if hasattr(agents.tool, "run_sync_tool"):
+        patch(agents.tool, "run_sync_tool", _run_sync_tool)
+    else:
+        replace(agents.tool, "asyncio", _AsyncioForTools())
 
 
 def approval_of(item: ToolApprovalItem, context: RunContextWrapper[Any]) -> bool | None:
@@ -152,6 +157,15 @@ async def _note_error(original: Callable[..., Awaitable[Any]], **options: Any) -
     return result
 
 
+def _note_message(
+    original: Callable[..., Any], batch: Any, tool: FunctionTool, raw: Any, result: Any, **options: Any
+) -> Any:
+    """Newer releases say here that the result is a message in place of the output, as after a timeout."""
+    if (call := _CALL.get()) and call.tool is tool and options.get("bypass_output_schema"):
+        call.error = call.error or Failed(result)
+    return original(batch, tool, raw, result, **options)
+
+
 async def _call_mcp_tool(original: Callable[..., Awaitable[Any]], /, *args: Any, **kwargs: Any) -> Any:
     """The SDK passes on an MCP result's content, and drops the flag that says it is an error."""
     result, call = await original(*args, **kwargs), _CALL.get()
@@ -162,8 +176,14 @@ async def _call_mcp_tool(original: Callable[..., Awaitable[Any]], /, *args: Any,
     return result
 
 
+def _run_sync_tool(original: Callable[..., Any], fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The SDK waits for its thread even when cancelled, so the deadline has to free that thread."""
+    call, work = _CALL.get(), partial(fn, *args, **kwargs)
+    return original(call.step.wait_for, work) if call else original(work)
+
+
 class _AsyncioForTools:
-    """`asyncio` for the module that calls sync tools, with a thread that a deadline can leave behind."""
+    """`asyncio` for older releases' sync tools, with a thread that a deadline can leave behind."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(asyncio, name)

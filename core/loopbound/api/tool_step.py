@@ -118,12 +118,8 @@ class ToolStep:
             return body()
         if refusal := self.admit():
             return refusal
-
-        def work() -> T:
-            return call_within(self._scope, body)
-
         try:
-            result = work() if call.inline else abandonable(call.run, f'Tool "{self._name}"', work)
+            result = self.wait_for(lambda: call_within(self._scope, body))
         except BaseException as error:
             if refusal := self.finish(error=error):
                 return refusal
@@ -148,6 +144,12 @@ class ToolStep:
             raise
         await self.afinish(result)
         return result
+
+    def wait_for(self, fn: Callable[[], T]) -> T:
+        """Call `fn`, the tool's blocking work. A set deadline frees this thread and leaves `fn` behind."""
+        if not (call := self._call) or call.inline:
+            return fn()
+        return abandonable(call.run, f'Tool "{self._name}"', fn)
 
     async def to_thread(self, fn: Callable[[], T]) -> T:
         """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
