@@ -121,6 +121,12 @@ def test_a_kickoff_from_a_checkpoint_is_bounded(provider, tmp_path):
 
     CheckpointConfig = needs("crewai:CheckpointConfig")
     crewai_event_bus.reset_runtime_state()  # it holds earlier tests' agents, whose tools cannot be saved
+
+    def answer_once_saved(request):
+        crewai_event_bus.flush()  # a checkpoint is written on a thread, and a late one has no task left
+        return "Done."
+
+    provider.script = answer_once_saved
     BudgetCallback(Budget()).attach(two_tasks(checkpoint=CheckpointConfig(location=str(tmp_path)))).kickoff()
     crewai_event_bus.flush()
     restore = CheckpointConfig(
