@@ -53,6 +53,7 @@ def play(script: Any, tool: Callable[[Any], Any], provider: Provider, budget: Bu
 SCENARIOS: dict[str, Callable[[Provider, Budget | None], object]] = {
     "tool loop": partial(play, never_finishes(), lambda _: search),
     "an agent in a tool": partial(play, never_finishes(), partial(delegating, shares_usage=False)),
+    "5 agents in parallel": partial(play, never_finishes(5), partial(delegating, shares_usage=False)),
     "5 parallel agents that share usage": partial(
         play, never_finishes(5), partial(delegating, shares_usage=True)
     ),

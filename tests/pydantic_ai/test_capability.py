@@ -38,7 +38,7 @@ def stopped(agent, *prompt, **options):
     return caught.value.outcome
 
 
-@pytest.mark.parametrize("row", ["an agent in a tool", "5 parallel agents that share usage", "SDK retries"])
+@pytest.mark.parametrize("row", ["an agent in a tool", "5 agents in parallel", "SDK retries"])
 def test_a_runaway_that_passes_a_request_limit_of_ten_makes_ten_calls(provider, row):
     runaways.assert_the_budget_holds_where_the_native_limit_does_not(
         SCENARIOS[row], provider, UsageLimitExceeded
