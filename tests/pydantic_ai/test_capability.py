@@ -38,11 +38,18 @@ def stopped(agent, *prompt, **options):
     return caught.value.outcome
 
 
-@pytest.mark.parametrize("row", ["an agent in a tool", "5 agents in parallel", "SDK retries"])
+@pytest.mark.parametrize("row", ["an agent in a tool", "SDK retries"])
 def test_a_runaway_that_passes_a_request_limit_of_ten_makes_ten_calls(provider, row):
     runaways.assert_the_budget_holds_where_the_native_limit_does_not(
         SCENARIOS[row], provider, UsageLimitExceeded
     )
+
+
+@pytest.mark.parametrize("row", ["5 agents in parallel", "5 parallel agents that share usage"])
+def test_parallel_agents_spend_from_one_budget(provider, row):
+    with pytest.raises(BudgetExceeded) as caught:
+        SCENARIOS[row](provider, Budget(model_calls=10, repeats=None))
+    assert (provider.bill.calls, caught.value.outcome.stop.bound) == (10, "model_calls")
 
 
 def test_with_no_budget_the_usage_limits_bound_the_bill(provider, search):
