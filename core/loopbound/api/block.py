@@ -1,6 +1,7 @@
 """A run for a `with` or `async with` block."""
 
 import sys
+from functools import partial
 from types import FrameType
 
 from loopbound.admission.interrupt import Cancellable
@@ -8,6 +9,7 @@ from loopbound.admission.refusal import Refused
 from loopbound.api.install import follow_into_other_loops
 from loopbound.api.lifetime import GRACE, Lifetime
 from loopbound.api.run import Run
+from loopbound.lifecycle.dropped import Droppable
 from loopbound.state import events
 from loopbound.state.scope import Block, current
 
@@ -26,7 +28,7 @@ class RunBlock:
     """What `budget.start()` returns."""
 
     def __init__(self, lifetime: Lifetime) -> None:
-        self._lifetime = lifetime
+        self._lifetime, self._droppable = lifetime, Droppable()
 
     def _enter(self, frame: FrameType) -> Run:
         self._block, scope = Block(frame), self._lifetime._scope
@@ -56,7 +58,7 @@ class RunBlock:
         try:
             self._leave(error)
         finally:
-            self._lifetime.close(self._run.work.value, error=error)
+            self._droppable.end(partial(self._lifetime.close, self._run.work.value, error=error))
 
     async def __aenter__(self) -> Run:
         await self._lifetime.aopen()

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from contextlib import AbstractContextManager, aclosing, closing
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from loopbound.admission.effects import Routine, adrive, drive
@@ -10,6 +11,7 @@ from loopbound.admission.refusal import Refused, count_refusal
 from loopbound.api.install import install, warn_of_missing
 from loopbound.api.run import Run
 from loopbound.api.steps import aeach_step, each_step
+from loopbound.lifecycle.dropped import Droppable
 from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
 from loopbound.patching.optional import Optional
@@ -168,13 +170,13 @@ class Lifetime:
 
     def stream(self, items: Iterable[T] | Callable[[], Iterable[T]]) -> Generator[T, None, None]:
         """The run opens at the first step. The reader's own code, between steps, is outside it."""
-        run = self.open()._scope.run
+        run, generator = self.open()._scope.run, Droppable()
         try:
             with closing(each_step(items, self.active)) as steps:
                 while not run.is_aborted() and (item := next(steps, _END)) is not _END:
                     yield item
         except BaseException as error:
-            self.close(error=error)
+            generator.end(partial(self.close, error=error))
             raise
         self.close(run.work.value)
 

@@ -8,6 +8,7 @@ from loopbound.admission.effects import Routine, adrive, drive
 from loopbound.admission.interrupt import abandonable, cancellable
 from loopbound.admission.off_wire_call import OffWireCall
 from loopbound.admission.refusal import Refused, exceeded, is_refusal
+from loopbound.lifecycle.dropped import Droppable
 from loopbound.state.scope import Within, call_within, current
 from loopbound.transports import strict
 
@@ -145,6 +146,7 @@ class ModelStep:
     def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:
         """Like `call`, for a reply that is yielded lazily. `join` makes the whole reply of its chunks."""
         self.admit()
+        generator = Droppable()
         seen: list[T] = []
         try:
             while (chunk := self._pull(chunks)) is not _END:
@@ -156,7 +158,7 @@ class ModelStep:
             self.finish(error=error)
             self._raise_if_interrupted(error)
             raise
-        self.finish(join(seen))
+        generator.end(lambda: self.finish(join(seen)))
 
     async def astream(
         self, chunks: AsyncIterator[T], join: Callable[[list[T]], object] = _join
