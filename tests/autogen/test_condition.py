@@ -21,6 +21,7 @@ from autogen_agentchat.messages import StopMessage
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat, RoundRobinGroupChat
 from autogen_core import RoutedAgent
 from autogen_core.tools import BaseTool
+from pydantic import SecretStr
 
 from benchmarks.runaways.autogen import agents, orchestrates, search
 from loopbound import Breaker, Budget, Cap, Decision, Price, Repeats, ToolRule, unpatch
@@ -215,7 +216,8 @@ def test_a_dump_remembers_what_was_set_and_what_was_lifted():
 async def test_a_team_that_was_dumped_and_loaded_is_bounded(provider):
     provider.script = never_finishes()
     limit = copy.deepcopy(BudgetTermination(Budget(model_calls=3))) & MaxMessageTermination(99)
-    dumped = solo(client_of(provider), limit).dump_component().model_dump_json()
+    config = solo(client_of(provider), limit).dump_component().model_dump()
+    dumped = json.dumps(config, default=SecretStr.get_secret_value)  # the client's key
     unpatch()  # as in a new process
     result = await Team.load_component(json.loads(dumped)).run(task="Go.")
     assert provider.bill.calls == 3

@@ -35,5 +35,7 @@ class Driver:
 
 
 @pytest.fixture
-def driver():
+def driver(request):
+    if "a_stopped_stream" in request.node.name:  # without it, a cancelled reader waits for the whole crew
+        kit.needs("crewai.types.streaming:CrewStreamingOutput.aclose")
     return Driver()
