@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import pytest
 
@@ -257,3 +258,20 @@ def test_an_operators_no_is_not_overruled_when_the_run_is_resumed():
 
 def test_a_summary_counts_one_call_in_the_singular(provider, client):
     assert "(1 model call, 0 tool calls, " in Budget().run(lambda: ask(client)).summary()
+
+
+def test_a_frozen_error_passes_through_a_run():
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        order: int
+
+    def fail():
+        raise Frozen(42)
+
+    async def afail():
+        fail()
+
+    with pytest.raises(Frozen):
+        Budget().run(fail)
+    with pytest.raises(Frozen):
+        asyncio.run(Budget().arun(afail))

@@ -1,11 +1,11 @@
 """What an adapter can do with the current run, wherever it is called."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial, wraps
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from loopbound.admission.escalation import clocks_stopped
 from loopbound.admission.interrupt import abandonable
@@ -51,14 +51,20 @@ def inside(block: Callable[..., AbstractContextManager[Any]]) -> Callable[..., A
     return call
 
 
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    """A block in which a context variable has `value`."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class setting(Generic[T]):
+    """A block in which a context variable has `value`.
+
+    It is a class since `contextmanager` writes to an error that passes through, and a tool's may be frozen.
+    """
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *_: object) -> None:
+        self._variable.reset(self._token)
 
 
 def labelled(label: str) -> Within:

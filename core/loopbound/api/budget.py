@@ -1,8 +1,7 @@
 """The budget, and the ways to run under it."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from os import PathLike
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
@@ -47,8 +46,11 @@ class Budget(BudgetFields):
     def run(self, fn: Callable[[], Any], **options: Unpack[RunOptions]) -> Outcome:
         """Call `fn` under this budget. A stop is returned; `fn`'s own exceptions pass through."""
         lifetime = Lifetime(self, **options)
-        with _stop_returned(lifetime):
+        try:
             lifetime.call(lambda: None if lifetime.run.stop else _refuse_awaitable(fn()))
+        except BudgetExceeded as stop:
+            if not _is_returned(stop, lifetime):
+                raise
         return lifetime.run.outcome
 
     async def arun(self, fn: Callable[[], Awaitable[Any]], **options: Unpack[RunOptions]) -> Outcome:
@@ -58,8 +60,11 @@ class Budget(BudgetFields):
         async def work() -> Any:
             return None if lifetime.run.stop else await fn()
 
-        with _stop_returned(lifetime):
+        try:
             await lifetime.acall(work)
+        except BudgetExceeded as stop:
+            if not _is_returned(stop, lifetime):
+                raise
         return lifetime.run.outcome
 
     def stream(self, iterable: Iterable[T], **options: Unpack[RunOptions]) -> Generator[T, None, None]:
@@ -96,13 +101,8 @@ def wait_for_answer(timeout: float | None = None) -> Callable[[ApprovalRequest],
     return AnswerInStore(timeout)
 
 
-@contextmanager
-def _stop_returned(lifetime: Lifetime) -> Iterator[None]:
-    try:
-        yield
-    except BudgetExceeded as error:
-        if error.outcome is not lifetime._scope.run.outcome or error.outcome.status is Status.FAILED:
-            raise
+def _is_returned(stop: BudgetExceeded, lifetime: Lifetime) -> bool:
+    return stop.outcome is lifetime._scope.run.outcome and stop.outcome.status is not Status.FAILED
 
 
 def _refuse_open_reply(items: object) -> None:
