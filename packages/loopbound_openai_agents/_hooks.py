@@ -1,5 +1,6 @@
 """The object that a user passes to the runner."""
 
+from collections.abc import Coroutine
 from typing import Any, Unpack
 
 from agents import Agent, AgentHookContext, ModelResponse, RunContextWrapper, Tool, UserError
@@ -48,9 +49,9 @@ class BudgetHooks(Hooks, Adapter):
         _max_turns.keep_a_limit(frame)
         return frame
 
-    async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
-        self._frame()
-        await self._hooks.on_agent_start(context, agent)
+    def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> Coroutine[Any, Any, None]:
+        self._frame()  # not async: the user's hook may set a context variable before it returns its coroutine
+        return self._hooks.on_agent_start(context, agent)
 
     async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
         self._frame().finished = True

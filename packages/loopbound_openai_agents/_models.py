@@ -18,6 +18,13 @@ _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "outpu
 
 def install() -> None:
     patch(run_loop, "get_model", _get_model)
+    if hasattr(run_loop, "defer_model_dispatch"):
+        patch(run_loop, "defer_model_dispatch", _for_the_real_model)
+
+
+def _for_the_real_model(original: Callable[..., None], model: Any, /, *args: Any) -> None:
+    """The SDK leaves a callback here for the model, which claims it only if it was left for itself."""
+    original(model._model if isinstance(model, _CountedModel) else model, *args)
 
 
 def _get_model(original: Callable[..., Model], agent: Agent[Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -25,7 +32,17 @@ def _get_model(original: Callable[..., Model], agent: Agent[Any], /, *args: Any,
     if not ((frame := FRAME.get()) and current_run()):
         return model
     frame.agent = agent
-    return frame.models.setdefault(id(model), _CountedModel(model, frame))
+    if id(model) not in frame.models:
+        kind = _Like("CountedModel", (_CountedModel,), {"_kind": type(model)})
+        frame.models[id(model)] = kind(model, frame)
+    return frame.models[id(model)]
+
+
+class _Like(type):
+    """The SDK also looks things up on `type(model)`."""
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(vars(cls)["_kind"], name)
 
 
 class _CountedModel:

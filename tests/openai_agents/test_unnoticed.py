@@ -1,14 +1,18 @@
 """Until a bound is reached, the SDK does what it does without loopbound."""
 
 import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass
 from unittest import mock
 
+import agents
 import pytest
 from agents import (
     Agent,
     GuardrailFunctionOutput,
     InputGuardrailTripwireTriggered,
     MaxTurnsExceeded,
+    RunHooks,
     Runner,
     RunState,
     UserError,
@@ -32,6 +36,67 @@ def test_a_model_whose_method_is_set_on_the_object_is_counted(stream):
         outcome = stopped(agent, hooks=BudgetHooks(Budget(model_calls=3)), stream=stream).outcome
         assert getattr(model, name) is spy
     assert spy.call_count == outcome.usage.model_calls == 3
+
+
+@pytest.mark.skipif(not hasattr(agents, "RunInputQueue"), reason="this release of the SDK cannot steer")
+def test_the_sdk_counts_a_request_that_was_steered_away_from(provider):
+    provider.script = lambda request: Reply("Done.", delay=30 if request.number == 1 else 0)
+
+    async def steered(hooks):
+        provider.reset()
+        config = agents.RunConfig(input_queue=agents.RunInputQueue())
+        task = asyncio.create_task(Runner.run(agent_on(provider), "Go.", hooks=hooks, run_config=config))
+        while not (provider.requests or task.done()):
+            await asyncio.sleep(0.02)
+        config.input_queue.steer("Go elsewhere.")
+        return (await task).context_wrapper.usage.requests, provider.bill.calls
+
+    assert asyncio.run(steered(BudgetHooks(Budget()))) == asyncio.run(steered(None)) == (2, 2)
+
+
+def test_the_sdk_finds_what_it_looks_up_on_a_models_class(provider):
+    seen = []
+
+    class Hooks(RunHooks):
+        async def on_llm_start(self, context, agent, *_):
+            model = agents.run_internal.run_loop.get_model(agent, agents.RunConfig())
+            seen.append((type(model).next_output, getattr(type(model), "missing", None)))
+
+    run(Agent("writer", model=Scripted(["Done."])), hooks=BudgetHooks(Budget(), hooks=Hooks()))
+    assert seen == [(Scripted.next_output, None)]
+
+
+def test_a_start_hook_sets_context_for_the_instructions(provider):
+    language = ContextVar("language", default="Answer in English.")
+
+    class Hooks(RunHooks):
+        def on_agent_start(self, context, agent):
+            language.set("Answer in Welsh.")
+            return super().on_agent_start(context, agent)
+
+    def instructions_under(hooks):
+        seen = []
+        run(agent_on(provider, instructions=lambda _, __: seen.append(language.get()) or "Go."), hooks=hooks)
+        return seen
+
+    assert instructions_under(BudgetHooks(Budget(), hooks=Hooks())) == instructions_under(Hooks())
+
+
+def test_a_tools_frozen_error_reaches_the_caller(provider):
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        order: int
+
+    async def search(query: str) -> str:
+        raise Frozen(42)
+
+    def cause_under(hooks):
+        with pytest.raises(UserError) as caught:
+            run(agent_on(provider, tools=[function_tool(search, failure_error_function=None)]), hooks=hooks)
+        return type(caught.value.__cause__)
+
+    provider.script = never_finishes()
+    assert cause_under(BudgetHooks(Budget())) is cause_under(None)
 
 
 def test_the_sdk_still_counts_a_chat_streams_usage(provider):
