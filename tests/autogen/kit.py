@@ -13,6 +13,8 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 from benchmarks.runaways.autogen import MODEL
 
 HANG = 30
+INFO = {"vision": False, "function_calling": True, "json_output": False, "structured_output": False}
+INFO["family"] = "unknown"
 _clients = []
 
 

@@ -19,11 +19,9 @@ from benchmarks.runaways.autogen import TEAMS, search
 from loopbound import Breaker, Budget, Price, Repeats, ToolRule
 from loopbound.testing import Reply, never_finishes, repeats
 from loopbound_autogen import BudgetTermination
-from tests.autogen.kit import Custom, client_of, on_a_loop, solo
+from tests.autogen.kit import INFO, Custom, client_of, on_a_loop, solo
 from tests.conformance.story import PROMPT_END, assert_equals_bill
 
-INFO = {"vision": False, "function_calling": True, "json_output": False, "structured_output": False}
-INFO["family"] = "unknown"
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 

@@ -9,12 +9,10 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from loopbound import Budget, BudgetExceeded
 from loopbound_autogen import BudgetTermination
+from tests.autogen.kit import INFO
 from tests.conformance.suite import *  # noqa: F403
 
 pytestmark = pytest.mark.filterwarnings("ignore:Resolved model mismatch")
-GPT5 = dict.fromkeys(["vision", "function_calling", "json_output", "structured_output"], True) | {
-    "family": "unknown"
-}
 
 
 class Conversation:
@@ -50,7 +48,7 @@ class Driver:
         return BudgetTermination(listening, **options)
 
     def agent(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
-        options = {"model_info": GPT5} if model == "gpt-5" else {}  # the oldest release does not know it
+        options = {"model_info": INFO} if model == "gpt-5" else {}  # the oldest release does not know it
         client = OpenAIChatCompletionClient(model=model, base_url=base_url, api_key="unused", **options)
         agent = AssistantAgent("assistant", client, tools=list(tools), model_client_stream=stream)
         done = TextMessageTermination("assistant")

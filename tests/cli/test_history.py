@@ -154,7 +154,7 @@ def test_a_store_that_does_not_exist_is_not_created(cli, tmp_path, command):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("aprovals", "'approvals'"),
+        ("wtch", "Did you mean 'watch'"),
         ("runs --bogus", "--bogus"),
         ("runs --limit 0", "--limit"),
         ("runs --status done", "incomplete"),

@@ -15,9 +15,13 @@ def assert_the_budget_holds_where_the_native_limit_does_not(scenario, provider, 
         scenario(provider, None)
     assert provider.bill.calls > 10
     provider.reset()
+    assert_the_budget_holds(scenario, provider, calls=10)
+
+
+def assert_the_budget_holds(scenario, provider, calls):
     with pytest.raises(BudgetExceeded) as caught:
-        scenario(provider, Budget(model_calls=10, repeats=None))
-    assert (provider.bill.calls, caught.value.outcome.stop.bound) == (10, "model_calls")
+        scenario(provider, Budget(model_calls=calls, repeats=None))
+    assert (provider.bill.calls, caught.value.outcome.stop.bound) == (calls, "model_calls")
 
 
 def printed_by(example):

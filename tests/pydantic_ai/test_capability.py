@@ -47,9 +47,7 @@ def test_a_runaway_that_passes_a_request_limit_of_ten_makes_ten_calls(provider, 
 
 @pytest.mark.parametrize("row", ["5 agents in parallel", "5 parallel agents that share usage"])
 def test_parallel_agents_spend_from_one_budget(provider, row):
-    with pytest.raises(BudgetExceeded) as caught:
-        SCENARIOS[row](provider, Budget(model_calls=8, repeats=None))
-    assert (provider.bill.calls, caught.value.outcome.stop.bound) == (8, "model_calls")
+    runaways.assert_the_budget_holds(SCENARIOS[row], provider, calls=8)  # under their own limit of 10
 
 
 def test_with_no_budget_the_usage_limits_bound_the_bill(provider, search):
