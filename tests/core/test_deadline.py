@@ -11,6 +11,8 @@ import openai
 import pytest
 
 from loopbound import Budget, ToolRule, bounded_model, bounded_tool, current_run
+from loopbound.adapter import ToolStep
+from loopbound.admission import interrupt
 from loopbound.lifecycle import opening, watchdog
 from loopbound.lifecycle.opening import new_run
 from loopbound.state import clock, report
@@ -100,6 +102,33 @@ def test_a_sync_function_that_blocks_is_left_behind_and_stays_stopped(provider, 
     release.set()
     assert ended.wait(10)
     assert provider.bill.calls == 0
+
+
+@pytest.mark.parametrize("hung", [True, False], ids=["hung", "returned"])
+def test_a_tool_left_behind_is_in_the_outcome_even_if_its_waiting_thread_wakes_late(monkeypatch, hung):
+    release, wait = threading.Event(), interrupt.wait
+
+    def wakes_late(*args):
+        release.wait(30 if hung else 0)
+        return wait(*args)
+
+    async def body(step):
+        await asyncio.to_thread(step.wait_for, lambda: release.wait(30 if hung else 0))
+        await asyncio.sleep(30)
+
+    async def agent():
+        step = ToolStep("search")
+        await step.acall(lambda: body(step))
+
+    async def warnings_at_the_end():
+        warnings = list((await Budget(seconds=1).arun(agent)).warnings)
+        release.set()
+        return warnings
+
+    monkeypatch.setattr(interrupt, "wait", wakes_late)
+    assert (
+        sum('Tool "search" was still running' in each for each in asyncio.run(warnings_at_the_end())) == hung
+    )
 
 
 @pytest.mark.parametrize("wrap", [bounded_tool, bounded_model, lambda fn: fn])

@@ -62,6 +62,7 @@ class ToolStep:
     ) -> None:
         scope = current()
         self._name, self._pauses, self._read = name, pauses, read
+        self._is_on_a_thread = False
         self._call = ToolCall(scope, name, arguments, is_error) if scope else None
         if self._call:
             self._call.approved_by_framework = approved
@@ -137,7 +138,7 @@ class ToolStep:
     async def _run(self, call: ToolCall, body: Callable[[], Awaitable[T]]) -> T | Refusal:
         try:
             with self.active():
-                result = await cancellable(call.run, body())
+                result = await self._until_aborted(call, body())
         except BaseException as error:
             if refusal := await self.afinish(error=error):
                 return refusal
@@ -145,19 +146,29 @@ class ToolStep:
         await self.afinish(result)
         return result
 
+    async def _until_aborted(self, call: ToolCall, work: Awaitable[T]) -> T:
+        try:
+            return await cancellable(call.run, work)
+        finally:
+            # A thread in `wait_for` says this too, but it may wake only after the run has ended.
+            if self._is_on_a_thread and call.run.is_aborted():
+                left_behind(call.run, f'Tool "{self._name}"')
+
     def wait_for(self, fn: Callable[[], T]) -> T:
         """Call `fn`, the tool's blocking work. A set deadline frees this thread and leaves `fn` behind."""
         if not (call := self._call) or call.inline:
             return fn()
-        return abandonable(call.run, f'Tool "{self._name}"', fn)
+        return abandonable(call.run, f'Tool "{self._name}"', lambda: self._work(call, fn))
 
     async def to_thread(self, fn: Callable[[], T]) -> T:
         """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
         if not (call := self._call) or call.inline or not call.run.has_set_deadline():
             return await asyncio.to_thread(fn)
-        future = on_thread(fn)
+        return await asyncio.wrap_future(on_thread(lambda: self._work(call, fn)))
+
+    def _work(self, call: ToolCall, fn: Callable[[], T]) -> T:
+        self._is_on_a_thread = call.run.has_set_deadline()
         try:
-            return await asyncio.wrap_future(future)
+            return fn()
         finally:
-            if not future.done() and call.run.is_aborted():
-                left_behind(call.run, f'Tool "{self._name}"')
+            self._is_on_a_thread = False
