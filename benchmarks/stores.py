@@ -18,9 +18,9 @@ from contextlib import closing
 
 import psycopg
 
+from loopbound.reports.store import open_store
 from loopbound.stores import ledger_for
 from loopbound.stores.ledger import Account, Hold, RunEnd, RunStart, Step
-from loopbound.stores.store import open_store
 from loopbound.values.amounts import Amounts, Limits
 from tests.stores.postgres import Postgres
 

@@ -8,9 +8,9 @@ from loopbound.api.budget import Budget, wait_for_answer
 from loopbound.api.install import set_strict
 from loopbound.api.run import Run, current_run
 from loopbound.api.telemetry import enable_telemetry
+from loopbound.api.trim import trim_messages
 from loopbound.api.wrappers import bounded_model, bounded_tool
 from loopbound.patching.registry import unpatch
-from loopbound.rules.trim import trim_messages
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision
@@ -21,16 +21,16 @@ from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
 
 # Pickles name a class by its module. These are the modules that the first release's pickles name.
-for _old, _new in {"edges.budget": "api.budget", "runtime.escalation": "admission.escalation"}.items():
+for _old, _new in {"edges.budget": "api.budget", "runtime.escalation": "features.escalation"}.items():
     for _name in (_old, _old.partition(".")[0]):
         sys.modules[f"loopbound.{_name}"] = sys.modules[f"loopbound.{_new}"]
 
 # An operator's tools are loaded when they are asked for, since a run needs none of them.
-_LATER = {"Store": "stores.store", "open_store": "stores.store", "suggest": "rules.suggest"}
+_LATER = {"Store": "reports.store", "open_store": "reports.store", "suggest": "reports.suggest"}
 
 if TYPE_CHECKING:
-    from loopbound.rules.suggest import suggest
-    from loopbound.stores.store import Store, open_store
+    from loopbound.reports.store import Store, open_store
+    from loopbound.reports.suggest import suggest
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ import anthropic
 import pytest
 
 from loopbound import Budget, ToolRule
-from loopbound.rules.cycles import Cycle, longest_cycle
+from loopbound.reports.cycles import Cycle, longest_cycle
 
 COMMAND = [sys.executable, "-m", "loopbound"]
 ODD = "[bold]x[/] [/nope] :smile: \x1b[2J\x1b]0;title\x07\x9b\r\n\u202eabc\u2028 <b>é"

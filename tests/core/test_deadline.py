@@ -12,10 +12,9 @@ import pytest
 
 from loopbound import Budget, ToolRule, bounded_model, bounded_tool, current_run
 from loopbound.adapter import ToolStep
-from loopbound.admission import interrupt
 from loopbound.lifecycle import opening, watchdog
 from loopbound.lifecycle.opening import new_run
-from loopbound.state import clock, report
+from loopbound.state import clock, interrupt, report
 from loopbound.testing import Reply, drips, hangs, rate_limited
 from tests.core.agents import HI, aask, aforever, ask, forever, run_async
 

@@ -19,7 +19,7 @@ def names_before_the_last(node):
 
 
 def test_a_runs_state_is_assigned_only_by_its_owner():
-    layers = ("admission", "lifecycle", "transports", "api", "adapter")
+    layers = ("calls", "lifecycle", "transports", "api", "adapter")
     writes = [
         f"{path.relative_to(CORE)}:{node.lineno}"
         for layer in layers

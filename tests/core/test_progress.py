@@ -10,10 +10,10 @@ import pytest
 
 from loopbound import Budget, BudgetExceeded, ToolRule, bounded_tool
 from loopbound.adapter import ModelStep
-from loopbound.admission.effects import Wait
-from loopbound.admission.hold import Hold
-from loopbound.admission.model_call import ModelCall
-from loopbound.admission.tool_call import ToolCall
+from loopbound.calls.hold import Hold
+from loopbound.calls.model_call import ModelCall
+from loopbound.calls.tool_call import ToolCall
+from loopbound.state.effects import Wait
 from loopbound.testing import never_finishes, repeats, verbose
 from tests.core.agents import HI, schema, search
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from loopbound import Repeats
-from loopbound.rules.repeats import Detector
-from loopbound.values.exchange import AskedCall, Reply
+from loopbound.features.loops.repeats import Detector
+from loopbound.values.prompt import AskedCall, Reply
 
 RELEASED = Path(__file__).with_name("memory_0_1_0.json")
 """Written by 0.1.0, paused at the fourth search for "it" that had found "nothing"."""

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from loopbound import Budget, Repeats
-from loopbound.rules.passages import Passages
+from loopbound.features.loops.passages import Passages
 from loopbound.testing import Reply
 from tests.wire.sdks import Caller, callers
 

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from loopbound import stores
+from loopbound.reports.store import open_store
 from loopbound.stores.memory_store import MemoryStore
 from loopbound.stores.sql.postgres import Postgres as PostgresDatabase
 from loopbound.stores.sql.sqlite import Sqlite
-from loopbound.stores.store import open_store
 from loopbound.testing import Reply
 from tests.stores.agents import asker, budget, flat_provider
 from tests.stores.postgres import Postgres, binaries

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
+from loopbound.reports.store import open_store
 from loopbound.stores.approvals import PREFIX, Pending
 from loopbound.stores.ledger import RunFinished, Step, StoreError
 from loopbound.stores.sql import history
-from loopbound.stores.store import open_store
 from loopbound.values.decision import Decision
 from loopbound.values.outcome import ApprovalRequest, Stop
 from tests.stores.kit import balance, begin, call, durable, end, only_sqlite, spend, take, tenant

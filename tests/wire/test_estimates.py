@@ -7,8 +7,8 @@ from unicodedata import normalize
 
 import pytest
 
+from loopbound.calls.sizing.estimates import PromptMemory
 from loopbound.dialects import dialect_for
-from loopbound.rules.estimates import PromptMemory
 from tests.wire.bodies import CHAT, RESPONSES, request
 
 WORDS = ["the ", "international ", "7 1 4 ", "\ufdfa", "漢字", "\n", '"quoted" ', "ab"]

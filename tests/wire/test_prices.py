@@ -10,12 +10,12 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import DataSnapshot, get_snapshot, set_custom_snapshot
 from genai_prices.types import ModelPrice
 
-from loopbound.rules import rates as rates_module
-from loopbound.rules.prices import rates_for
-from loopbound.rules.reply_limits import reply_limit
+from loopbound.prices import rates as rates_module
+from loopbound.prices.lookup import rates_for
+from loopbound.prices.reply_limits import reply_limit
 from loopbound.values.amounts import to_units, to_usd
-from loopbound.values.exchange import Prompt, Tokens
 from loopbound.values.price import Price
+from loopbound.values.prompt import Prompt, Tokens
 
 HOSTS = [
     "api.openai.com",

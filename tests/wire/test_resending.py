@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loopbound.dialects import dialect_for
-from loopbound.dialects.complaints import Complaint, complaint
+from loopbound.dialects.rejections import Complaint, complaint
 from tests.wire.bodies import (
     BASES,
     CHAT,

@@ -12,13 +12,13 @@ from loopbound.adapter.context import (
     waiting_for_a_person,
 )
 from loopbound.adapter.invocation import Adapter, AdapterOptions, Invocation, decision_from
-from loopbound.admission.refusal import Halt, is_refusal
 from loopbound.api.model_step import ModelStep, plain_reply
 from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
 from loopbound.patching.optional import find, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch, replace, require
+from loopbound.state.refusal import Halt, is_refusal
 
 __all__ = [
     "Adapter",

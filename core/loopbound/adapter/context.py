@@ -7,13 +7,13 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
-from loopbound.admission.escalation import clocks_stopped
-from loopbound.admission.interrupt import abandonable
-from loopbound.admission.refusal import Refused, exceeded
 from loopbound.api.lifetime import GRACE
 from loopbound.api.run import Run
 from loopbound.api.steps import aeach_step
+from loopbound.features.escalation import clocks_stopped
 from loopbound.state import report
+from loopbound.state.interrupt import abandonable
+from loopbound.state.refusal import Refused, exceeded
 from loopbound.state.scope import Within, call_within, current, current_if_deeper
 from loopbound.values.outcome import Remaining
 

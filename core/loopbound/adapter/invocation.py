@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypedDict
 
-from loopbound.admission.actions import store_failed
-from loopbound.admission.effects import Routine, StoreCall, adrive, in_store
-from loopbound.admission.wrap_up import is_top
 from loopbound.api.budget import Budget
 from loopbound.api.lifetime import Lifetime
+from loopbound.calls.actions import store_failed
+from loopbound.features.wrap_up.last_call import is_top
 from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
 from loopbound.patching.optional import Optional
+from loopbound.state.effects import Routine, StoreCall, adrive, in_store
 from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
 from loopbound.values.caps import Cap
@@ -191,7 +191,7 @@ class Invocation(Lifetime):
 
     def _remember(self, paused: str | None) -> Routine[None]:
         run = self._scope.run
-        ledger = run.tree.ledger
+        ledger = run.ledger
         try:
             if self._resumes is not None and self._resumes != paused:
                 yield in_store(run, ledger.compare_and_set, _RESUME + self._resumes, run.id, None)

@@ -4,13 +4,13 @@ import sys
 from functools import partial
 from types import FrameType
 
-from loopbound.admission.interrupt import Cancellable
-from loopbound.admission.refusal import Refused
 from loopbound.api.install import follow_into_other_loops
 from loopbound.api.lifetime import GRACE, Lifetime
 from loopbound.api.run import Run
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.state import events
+from loopbound.state.interrupt import Cancellable
+from loopbound.state.refusal import Refused
 from loopbound.state.scope import Block, current
 
 _LOST = (

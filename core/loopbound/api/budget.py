@@ -7,9 +7,9 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from pydantic.functional_validators import ModelWrapValidatorHandler, model_validator
 
-from loopbound.admission.escalation import AnswerInStore
 from loopbound.api.block import RunBlock
 from loopbound.api.lifetime import Lifetime
+from loopbound.features.escalation import AnswerInStore
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision
@@ -89,7 +89,7 @@ class Budget(BudgetFields):
     @classmethod
     def from_file(cls, path: str | PathLike[str], name: str | None = None) -> Self:
         """Read a budget from TOML: the top level, or the named budget that inherits from it."""
-        from loopbound.values.files import load_budget
+        from loopbound.api.files import load_budget
 
         return load_budget(cls, path, name)
 

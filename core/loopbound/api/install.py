@@ -9,11 +9,11 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from loopbound.admission.refusal import Halt
 from loopbound.patching.optional import Optional, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.between_steps import call_leaving_no_run
+from loopbound.state.refusal import Halt
 from loopbound.state.run import RunState
 from loopbound.state.scope import call_within, current
 from loopbound.transports import strict

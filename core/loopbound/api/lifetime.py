@@ -5,9 +5,6 @@ from contextlib import AbstractContextManager, aclosing, closing
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from loopbound.admission.effects import Routine, adrive, drive
-from loopbound.admission.interrupt import cancellable
-from loopbound.admission.refusal import Refused, count_refusal
 from loopbound.api.install import install, warn_of_missing
 from loopbound.api.run import Run
 from loopbound.api.steps import aeach_step, each_step
@@ -16,6 +13,9 @@ from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
 from loopbound.patching.optional import Optional
 from loopbound.state import report
+from loopbound.state.effects import Routine, adrive, drive
+from loopbound.state.interrupt import cancellable
+from loopbound.state.refusal import Refused, count_refusal
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, current
 from loopbound.values.budget_fields import BudgetFields

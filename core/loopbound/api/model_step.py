@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from types import CoroutineType
 from typing import Any, TypeVar, cast
 
-from loopbound.admission.effects import Routine, adrive, drive
-from loopbound.admission.interrupt import abandonable, cancellable
-from loopbound.admission.off_wire_call import OffWireCall
-from loopbound.admission.refusal import Refused, exceeded, is_refusal
+from loopbound.calls.off_wire_call import OffWireCall
 from loopbound.lifecycle.dropped import Droppable
+from loopbound.state.effects import Routine, adrive, drive
+from loopbound.state.interrupt import abandonable, cancellable
+from loopbound.state.refusal import Refused, exceeded, is_refusal
 from loopbound.state.scope import Within, call_within, current
 from loopbound.transports import strict
 

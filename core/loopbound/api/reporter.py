@@ -4,7 +4,7 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
-from loopbound.rules.provider_names import provider_name
+from loopbound.api.provider_names import provider_name
 from loopbound.values.events import Event
 
 _PROVIDER = "gen_ai.provider.name"

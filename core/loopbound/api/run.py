@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from loopbound.admission.effects import adrive, drive
-from loopbound.admission.model_call import ModelCall
-from loopbound.admission.remaining import remaining
+from loopbound.calls.model_call import ModelCall
+from loopbound.calls.remaining import remaining
 from loopbound.lifecycle.ending import CANCELLED
 from loopbound.state import report
+from loopbound.state.effects import adrive, drive
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, call_within, current
 from loopbound.values.outcome import ApprovalRequest, Outcome, Remaining, Status, Stop, Usage

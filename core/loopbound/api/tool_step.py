@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any, TypeVar, cast
 
-from loopbound.admission.effects import Routine, adrive, drive, on_thread
-from loopbound.admission.interrupt import abandonable, cancellable, left_behind
-from loopbound.admission.refusal import Halt, Refused, is_refusal
-from loopbound.admission.tool_call import ToolCall, explain
-from loopbound.admission.wrap_up import pending
+from loopbound.calls.tool_call import ToolCall, explain
+from loopbound.features.wrap_up.last_call import pending
 from loopbound.state import events
+from loopbound.state.effects import Routine, adrive, drive, on_thread
+from loopbound.state.interrupt import abandonable, cancellable, left_behind
+from loopbound.state.refusal import Halt, Refused, is_refusal
 from loopbound.state.run import Stopped
 from loopbound.state.scope import Within, call_within, current
 from loopbound.values.outcome import ApprovalRequest, Status, Stop

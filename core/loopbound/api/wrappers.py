@@ -7,11 +7,11 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any, TypeVar, cast, overload
 
-from loopbound.admission.refusal import exceeded
-from loopbound.admission.tool_call import ToolCall
 from loopbound.api.model_step import ModelStep
 from loopbound.api.tool_step import Refusal, ToolStep
-from loopbound.rules import tool_errors
+from loopbound.calls import tool_errors
+from loopbound.calls.tool_call import ToolCall
+from loopbound.state.refusal import exceeded
 from loopbound.state.scope import current
 from loopbound.state.threads import running_loop
 from loopbound.values.outcome import Status

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
-from loopbound.admission.escalation import clocks_stopped
-from loopbound.admission.traffic import Traffic
-from loopbound.admission.wrap_up import pending
 from loopbound.asgi.answers import STATUS_HEADER, Message, codes, refusal, with_marks
+from loopbound.calls.traffic import Traffic
+from loopbound.features.escalation import clocks_stopped
+from loopbound.features.wrap_up.last_call import pending
 from loopbound.state import report
 from loopbound.state.run import RunState
 from loopbound.values.outcome import BudgetExceeded, Outcome

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from loopbound.admission.effects import adrive
-from loopbound.admission.interrupt import Cancellable
 from loopbound.api.budget import Budget
 from loopbound.api.lifetime import GRACE
 from loopbound.asgi.answers import Message
 from loopbound.asgi.connections import Http, Receive, Send, WebSocket
 from loopbound.asgi.request_run import RequestRun
+from loopbound.state.effects import adrive
+from loopbound.state.interrupt import Cancellable
 from loopbound.values.caps import Cap
 from loopbound.values.outcome import BudgetExceeded, Status
 

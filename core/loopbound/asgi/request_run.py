@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Self
 from weakref import WeakSet
 
-from loopbound.admission.breach import fault
-from loopbound.admission.effects import Routine
-from loopbound.admission.hold import open_holds
 from loopbound.api.lifetime import Lifetime
+from loopbound.calls.hold import open_holds
 from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.postponed import Postponed
+from loopbound.state.breach import fault
+from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, current
 from loopbound.values.budget_fields import BudgetFields

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from loopbound.cli.markup import Html, tag
-from loopbound.rules.bounds import Figure
-from loopbound.rules.overview import Distribution, Period
-from loopbound.rules.statistics import MEASURES, shown
+from loopbound.reports.overview import Distribution, Period
+from loopbound.reports.statistics import MEASURES, shown
+from loopbound.state.bounds import Figure
 from loopbound.values.amounts import dollars
 from loopbound.values.text import counted
 

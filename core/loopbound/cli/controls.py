@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
+from loopbound.api.units import parse_count, parse_dollars, parse_seconds
 from loopbound.cli import options
 from loopbound.cli.output import clipped, cost, done, emit, moment, say, short_id
 from loopbound.values.decision import Decision, Grant
 from loopbound.values.text import counted
-from loopbound.values.units import parse_count, parse_dollars, parse_seconds
 
 _PARSERS: dict[str, Callable[[str], Decimal | float]] = {"usd": parse_dollars, "seconds": parse_seconds}
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from loopbound.api.units import parse_dollars, parse_seconds
 from loopbound.cli import options
 from loopbound.cli.output import Rows, Styled, emit, say, table
-from loopbound.rules.statistics import shown
+from loopbound.reports.statistics import shown
 from loopbound.values.amounts import dollars
 from loopbound.values.text import counted
-from loopbound.values.units import parse_dollars, parse_seconds
 
 if TYPE_CHECKING:
     from loopbound.cli.trial import Result

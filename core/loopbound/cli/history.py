@@ -13,9 +13,9 @@ from loopbound.cli import options
 from loopbound.cli.layout import write_page
 from loopbound.cli.output import Styled, clipped, cost, emit, moment, named, say, short_id, step_note, table
 from loopbound.cli.run_page import run_page
-from loopbound.rules.cycles import longest_cycle
-from loopbound.rules.statistics import NO_LIMIT, shown
-from loopbound.stores.records import RunRecord, StepRecord
+from loopbound.reports.cycles import longest_cycle
+from loopbound.reports.records import RunRecord, StepRecord
+from loopbound.reports.statistics import NO_LIMIT, shown
 from loopbound.values.base import Report
 from loopbound.values.outcome import Usage
 from loopbound.values.text import counted

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from loopbound.api.units import parse_count, parse_dollars, parse_share
 from loopbound.cli import options
 from loopbound.cli.output import Rows, Styled, clipped, emit, moment, named, say, table
-from loopbound.rules import health
-from loopbound.rules.statistics import FEW_RUNS, MEASURES, shown
-from loopbound.rules.suggest import FACTOR, Suggestion, suggest_from
+from loopbound.reports import health
+from loopbound.reports.statistics import FEW_RUNS, MEASURES, shown
+from loopbound.reports.suggest import FACTOR, Suggestion, suggest_from
 from loopbound.values.text import counted
-from loopbound.values.units import parse_count, parse_dollars, parse_share
 
 _VERDICTS = {True: Styled("ok", "green"), False: Styled("FAIL", "bold red"), None: Styled("skipped", "dim")}
 _EPOCH = datetime.fromtimestamp(0, UTC)

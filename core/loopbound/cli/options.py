@@ -8,11 +8,11 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from loopbound.api.units import parse_seconds
 from loopbound.cli.output import GENERATED_ID
-from loopbound.stores.arguments import STATUSES
-from loopbound.stores.records import RunRecord
-from loopbound.stores.store import Store, open_store
-from loopbound.values.units import parse_seconds
+from loopbound.reports.arguments import STATUSES
+from loopbound.reports.records import RunRecord
+from loopbound.reports.store import Store, open_store
 
 T = TypeVar("T")
 _TIME = "an age such as 24h or 7d, or a date or time such as 2027-01-31T09:00 (UTC unless it has an offset)"

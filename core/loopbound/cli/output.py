@@ -12,8 +12,8 @@ from itertools import islice
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from loopbound.rules.statistics import shown
-from loopbound.stores.records import StepRecord
+from loopbound.reports.records import StepRecord
+from loopbound.reports.statistics import shown
 from loopbound.values.amounts import dollars
 from loopbound.values.outcome import Usage
 from loopbound.values.text import plain

@@ -6,8 +6,8 @@ from loopbound.cli.charts import histogram, share_bar, timeline
 from loopbound.cli.layout import document, section, table, theirs, tiles
 from loopbound.cli.markup import Content, Html, tag
 from loopbound.cli.output import moment, short_id
-from loopbound.rules.overview import Kind, Overview
-from loopbound.rules.statistics import MEASURES, shown
+from loopbound.reports.overview import Kind, Overview
+from loopbound.reports.statistics import MEASURES, shown
 from loopbound.values.amounts import dollars
 from loopbound.values.text import counted
 

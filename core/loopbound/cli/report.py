@@ -9,7 +9,7 @@ from loopbound.cli import options
 from loopbound.cli.layout import write_page
 from loopbound.cli.output import emit, say
 from loopbound.cli.page import page
-from loopbound.rules.overview import overview
+from loopbound.reports.overview import overview
 from loopbound.values.text import counted
 
 

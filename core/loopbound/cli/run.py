@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from loopbound.api.budget import Budget
+from loopbound.api.units import parse_count, parse_dollars, parse_seconds
 from loopbound.cli import options
-from loopbound.values.units import parse_count, parse_dollars, parse_seconds
 
 
 def _text(metavar: str, text: str) -> Any:

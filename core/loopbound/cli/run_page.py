@@ -9,8 +9,8 @@ from loopbound.cli.charts import climb
 from loopbound.cli.layout import document, section, table, theirs, tiles
 from loopbound.cli.markup import Content, Html, tag
 from loopbound.cli.output import clipped, cost, moment, named, step_note
-from loopbound.rules.statistics import shown
-from loopbound.stores.records import RunRecord, StepRecord
+from loopbound.reports.records import RunRecord, StepRecord
+from loopbound.reports.statistics import shown
 from loopbound.values.text import counted
 
 _CLIMBS = {

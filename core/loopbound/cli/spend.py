@@ -15,7 +15,7 @@ import typer
 
 from loopbound.cli import options
 from loopbound.cli.output import clipped, emit_rows, say, table
-from loopbound.stores.spend import GROUPS, SpendRecord
+from loopbound.reports.spend import GROUPS, SpendRecord
 from loopbound.values.text import plain
 
 _FIGURES = SpendRecord._fields[len(GROUPS) :]

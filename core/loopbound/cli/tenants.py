@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
+from loopbound.api.units import parse_dollars
 from loopbound.cli import options
 from loopbound.cli.output import Styled, clipped, cost, done, emit_rows, moment, say, short_id, table
+from loopbound.reports.records import TenantRecord
+from loopbound.reports.store import Store
 from loopbound.stores.backend import Control, SharedBalance
-from loopbound.stores.records import TenantRecord
-from loopbound.stores.store import Store
 from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.text import counted
-from loopbound.values.units import parse_dollars
 
 app = typer.Typer(rich_markup_mode=None)
 

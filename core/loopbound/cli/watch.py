@@ -11,14 +11,14 @@ from typing import Annotated
 
 import typer
 
+from loopbound.api.units import parse_seconds
 from loopbound.cli import options
 from loopbound.cli.output import Styled, clipped, emit, moment, say, short_id, table
-from loopbound.rules.statistics import shown
+from loopbound.reports.live import LiveRecord
+from loopbound.reports.statistics import shown
+from loopbound.reports.store import Store
 from loopbound.stores.ledger import StoreError
-from loopbound.stores.live import LiveRecord
-from loopbound.stores.store import Store
 from loopbound.values.text import counted
-from loopbound.values.units import parse_seconds
 
 _COLUMNS = {"usd": ">cost", "model_calls": ">calls", "tokens": ">tokens", "seconds": ">time"}
 _QUICKEST = 0.1

@@ -16,7 +16,7 @@ from loopbound.dialects.responses import Responses, Uncapped
 from loopbound.dialects.shapes import money, tokens, total
 from loopbound.dialects.stored import fetched
 from loopbound.dialects.unknown import Unknown, is_paid_endpoint
-from loopbound.values.exchange import Tokens
+from loopbound.values.prompt import Tokens
 
 __all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost", "stated_tokens"]
 

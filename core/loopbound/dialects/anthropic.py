@@ -21,7 +21,7 @@ from loopbound.dialects.shapes import (
     total,
 )
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, OtherUsage, Reply, Tokens, ToolResult
+from loopbound.values.prompt import AskedCall, OtherUsage, Reply, Tokens, ToolResult
 
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-from loopbound.values.exchange import Prompt, Reply, ToolResult
+from loopbound.values.prompt import Prompt, Reply, ToolResult
 
 
 class Unreadable(ValueError):

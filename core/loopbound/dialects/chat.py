@@ -11,7 +11,7 @@ from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.openai_usage import describe_model, describe_reasoning
 from loopbound.dialects.request import DROP, JsonRequest, how_many, own_cap, with_turn
 from loopbound.dialects.shapes import Json, obj, objects, string
-from loopbound.values.exchange import ToolResult
+from loopbound.values.prompt import ToolResult
 
 _NEW, _OLD = "max_completion_tokens", "max_tokens"
 _CAPS = (_NEW, _OLD, "n_predict")

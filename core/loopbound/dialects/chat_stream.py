@@ -7,7 +7,7 @@ from itertools import compress
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
 from loopbound.dialects.shapes import Json, count, obj, objects, parse, string, text_of
 from loopbound.dialects.sse import BATCH, EventReader, data_of, end_of_events
-from loopbound.values.exchange import AskedCall, Reply
+from loopbound.values.prompt import AskedCall, Reply
 
 _EVENT = re.compile(rb".*?(?:\n\r?\n|\r\r)|.+", re.DOTALL)
 _TEXT_EVENT = re.compile(

@@ -11,7 +11,7 @@ from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
 from loopbound.dialects.shapes import Json, count, obj, objects, string, text_of, tokens
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, Reply, ToolResult
+from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 
 def _billed(data: Json) -> Json:

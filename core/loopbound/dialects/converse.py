@@ -9,7 +9,7 @@ from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import DROP, JsonRequest, own_cap
 from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, text_of, tokens, total
-from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
+from loopbound.values.prompt import AskedCall, Reply, Tokens, ToolResult
 
 _MODEL_IN_PATH = re.compile(r"/model/(.+)/[-a-z]+$")
 _COUNTABLE = re.compile(r"(?:[a-z-]+\.)?(anthropic\.[\w.:-]+)")

@@ -9,7 +9,7 @@ from loopbound.dialects.openai_usage import usage_cost
 from loopbound.dialects.request import JsonRequest
 from loopbound.dialects.shapes import Json, obj, objects, string, tokens, total
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import Reply, ToolResult
+from loopbound.values.prompt import Reply, ToolResult
 
 
 def embedding_reply(data: Json) -> Reply:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from loopbound.dialects.shapes import obj, parse, string
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import Reply
+from loopbound.values.prompt import Reply
 
 _EVENT_TYPE = re.compile(rb"\x0b:event-type\x07\x00(.)", re.DOTALL)
 _FRAMING = 16

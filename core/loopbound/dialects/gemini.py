@@ -11,7 +11,7 @@ from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, how_many, with_turn
 from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, tokens, total
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, Reply, Tokens, ToolResult
+from loopbound.values.prompt import AskedCall, Reply, Tokens, ToolResult
 
 _CLIENT_TOOLS = ("functionDeclarations", "function_declarations")
 _COUNTED_ON_VERTEX = frozenset({"contents", "tools", "systemInstruction", "system_instruction"})

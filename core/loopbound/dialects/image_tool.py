@@ -4,7 +4,7 @@ import re
 
 from loopbound.dialects.openai_usage import usage_tokens
 from loopbound.dialects.shapes import Json, obj, objects, string
-from loopbound.values.exchange import OtherUsage, Tokens
+from loopbound.values.prompt import OtherUsage, Tokens
 
 _DEAREST_MODEL = "gpt-image-1"
 _SQUARE = 1024 * 1024

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from loopbound.dialects.shapes import Json, obj, string
-from loopbound.values.exchange import Prompt
+from loopbound.values.prompt import Prompt
 
 HIDDEN_INPUT = 10_000
 """The allowance, in tokens, for input that has no upper bound."""

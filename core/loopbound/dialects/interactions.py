@@ -8,7 +8,7 @@ from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, with_turn
 from loopbound.dialects.shapes import Json, count, obj, objects, string, text_of, tokens, total
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, Reply, ToolResult
+from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 _CONTENT = ("text", "image", "audio", "video", "document")
 

@@ -13,7 +13,7 @@ from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, how_many, own_cap
 from loopbound.dialects.shapes import Json, obj, objects, string, tokens, total
-from loopbound.values.exchange import Reply, Tokens, ToolResult
+from loopbound.values.prompt import Reply, Tokens, ToolResult
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 _TEXT_MODEL = re.compile(r"meta\.|mistral\.|cohere\.command|deepseek\.|titan-t|claude")

@@ -12,7 +12,7 @@ from loopbound.dialects.interactions import interaction_reply
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
 from loopbound.dialects.responses import responses_reply
 from loopbound.dialects.shapes import Json, obj, objects, string, text_of, tokens, total
-from loopbound.values.exchange import AskedCall, Reply
+from loopbound.values.prompt import AskedCall, Reply
 
 _DEEPEST = 24
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

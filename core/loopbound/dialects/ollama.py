@@ -10,7 +10,7 @@ from loopbound.dialects.gemini import numbered
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, with_turn
 from loopbound.dialects.shapes import Json, count, obj, objects, string, tokens
-from loopbound.values.exchange import AskedCall, Prompt, Reply, ToolResult
+from loopbound.values.prompt import AskedCall, Prompt, Reply, ToolResult
 
 _HOSTED = re.compile(r"gpt-\d|claude|gemini|grok|cloud$|^o\d|text-embedding")
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest
 from loopbound.dialects.shapes import MOST_TOKENS, Json, count, money, obj, tokens
-from loopbound.values.exchange import Tokens
+from loopbound.values.prompt import Tokens
 
 _TICKS_PER_USD = 10**10
 _CACHE_FIELDS = frozenset({"prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens"})

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from loopbound.dialects.base import ModelRequest, Unreadable
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.shapes import Json, count, dump, is_record, obj, parse
-from loopbound.values.exchange import Prompt, Reply
+from loopbound.values.prompt import Prompt, Reply
 
 DROP: Any = object()
 """As the value of a change: take the field out."""

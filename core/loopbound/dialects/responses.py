@@ -12,7 +12,7 @@ from loopbound.dialects.openai_usage import describe_model, describe_reasoning, 
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
 from loopbound.dialects.shapes import Json, dump, obj, objects, parse, string, text_of
 from loopbound.dialects.sse import EventReader
-from loopbound.values.exchange import AskedCall, Reply, ToolResult
+from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 _CLIENT_TOOLS = ("function", "custom", "namespace")
 _BUILT_IN_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")

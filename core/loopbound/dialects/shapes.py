@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from loopbound.values.exchange import Tokens
+from loopbound.values.prompt import Tokens
 
 Json = dict[str, Any]
 

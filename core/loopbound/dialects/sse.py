@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.shapes import Json, parse
-from loopbound.values.exchange import Reply
+from loopbound.values.prompt import Reply
 
 BATCH = 64 * 1024
 _OVERLAP = 32  # longer than any `ending`, which a chunk may split

@@ -7,7 +7,7 @@ from functools import partial
 from loopbound.dialects.interactions import InteractionReader, interaction_reply
 from loopbound.dialects.responses import ResponsesReader, responses_reply
 from loopbound.dialects.shapes import obj, parse
-from loopbound.values.exchange import Reply
+from loopbound.values.prompt import Reply
 
 _STORED = re.compile(r"/(responses|interactions)/(?!(?:compact|input_tokens)/?$)([^/]+?)(?:[/:]cancel)?/?$")
 

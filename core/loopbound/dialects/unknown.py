@@ -10,7 +10,7 @@ from loopbound.dialects.base import ModelRequest, StreamReader
 from loopbound.dialects.converse import bedrock_model
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
 from loopbound.dialects.shapes import is_record, obj, parse, string
-from loopbound.values.exchange import Prompt, Reply, Tokens, ToolResult
+from loopbound.values.prompt import Prompt, Reply, Tokens, ToolResult
 from loopbound.values.urls import without_keys
 
 _PAID_PATH = re.compile(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loopbound.admission.effects import drive
+from loopbound.state.effects import drive
 from loopbound.state.run import RunState
 
 if TYPE_CHECKING:

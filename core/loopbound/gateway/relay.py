@@ -5,11 +5,11 @@ import asyncio
 from aiohttp import ClientSession, web
 from yarl import URL
 
-from loopbound.admission import both_runs
-from loopbound.admission.effects import adrive
+from loopbound.calls import gateway_caps
 from loopbound.gateway.replies import problem, write
 from loopbound.gateway.routes import Routes
 from loopbound.gateway.upstream import GatewayExchange, Outgoing, Relayed, passed_on
+from loopbound.state.effects import adrive
 from loopbound.state.scope import Scope
 from loopbound.transports import fetches, strict
 from loopbound.transports.messages import is_redirect
@@ -60,7 +60,7 @@ class Relay:
             headers["authorization"] = upstream.authorization
         outgoing = Outgoing(self.session, upstream, request.method, url, headers, body)
         try:
-            if reply := await self._as_model_call(outgoing, request.headers.get(both_runs.HEADER)):
+            if reply := await self._as_model_call(outgoing, request.headers.get(gateway_caps.HEADER)):
                 return self._redirected(outgoing, reply, may_leave=False)
             return self._redirected(outgoing, await self._as_it_is(outgoing), may_leave=True)
         except Exception as error:

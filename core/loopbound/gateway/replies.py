@@ -7,9 +7,9 @@ from contextlib import suppress
 from aiohttp import web
 from multidict import CIMultiDict
 
-from loopbound.admission.effects import adrive
-from loopbound.admission.refusal import MARK, Halt
 from loopbound.gateway.upstream import Relayed
+from loopbound.state.effects import adrive
+from loopbound.state.refusal import MARK, Halt
 from loopbound.transports.refusal import refusal
 from loopbound.values.outcome import BudgetExceeded, ReplyCut
 

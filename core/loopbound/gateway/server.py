@@ -9,8 +9,8 @@ from concurrent.futures import Future
 
 from aiohttp import web
 
-from loopbound.admission import both_runs
-from loopbound.admission.plan import Plan
+from loopbound.calls import gateway_caps
+from loopbound.calls.plan import Plan
 from loopbound.gateway.environment import LOOPBACK, base_urls, no_proxy_for_loopback
 from loopbound.gateway.relay import MAX_BODY, Relay
 from loopbound.gateway.routes import Routes
@@ -46,8 +46,8 @@ class Gateway:
 
     def environ(self) -> dict[str, str]:
         env = {**os.environ, **self._routes.variables(self.relay.port), **no_proxy_for_loopback(os.environ)}
-        caps = both_runs.listed(self._run.attached(Plan).totals)
-        return env | {both_runs.VARIABLE: caps} if caps else env
+        caps = gateway_caps.listed(self._run.attached(Plan).totals)
+        return env | {gateway_caps.VARIABLE: caps} if caps else env
 
     def close(self) -> None:
         """End the calls in flight, and wait until they are settled."""

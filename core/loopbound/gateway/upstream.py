@@ -16,12 +16,12 @@ from aiohttp import (
 from multidict import CIMultiDict
 from yarl import URL
 
-from loopbound.admission import both_runs
-from loopbound.admission.effects import Routine
-from loopbound.admission.refusal import Refused
+from loopbound.calls import gateway_caps
 from loopbound.dialects import Dialect
 from loopbound.gateway.routes import Upstream
 from loopbound.state import events
+from loopbound.state.effects import Routine
+from loopbound.state.refusal import Refused
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
 from loopbound.transports.messages import Answer, Failure, Request
@@ -31,7 +31,7 @@ from loopbound.transports.stream import Stream
 _IDLE_SECONDS = 4  # shorter than servers keep a connection, so that no call is sent on one that is closing
 _OF_ONE_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te"}
-    | {"trailer", "transfer-encoding", "upgrade", "host", "expect", "alt-svc", both_runs.HEADER}
+    | {"trailer", "transfer-encoding", "upgrade", "host", "expect", "alt-svc", gateway_caps.HEADER}
     # aiohttp decodes bodies, in both directions.
     | {"accept-encoding", "content-encoding", "content-length"}
 )
@@ -99,7 +99,7 @@ class GatewayExchange(Exchange):
     def _admitted(self) -> Routine[Attempt]:
         if self._charged:
             plan = self.call.plan = copy(self.call.plan)
-            plan.totals = both_runs.not_yet_charged(plan.totals, self._charged)
+            plan.totals = gateway_caps.not_yet_charged(plan.totals, self._charged)
         return super()._admitted()
 
     async def asend(self, attempt: Attempt) -> Answer:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from loopbound.admission import alerts
-from loopbound.admission.actions import fail_closed, resolve
-from loopbound.admission.breach import out_of_time
-from loopbound.admission.effects import Routine, drive
-from loopbound.admission.refusal import Refused
+from loopbound.calls.actions import fail_closed, resolve
+from loopbound.features import alerts
 from loopbound.state import events
+from loopbound.state.breach import out_of_time
+from loopbound.state.effects import Routine, drive
+from loopbound.state.refusal import Refused
 from loopbound.state.run import RunState
 from loopbound.state.threads import spawn
 

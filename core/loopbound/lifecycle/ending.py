@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from loopbound.admission.actions import stop_or_warn, warn_instead
-from loopbound.admission.breach import out_of_time, used_up
-from loopbound.admission.call import drain
-from loopbound.admission.effects import Routine, StoreCall
-from loopbound.admission.interrupt import UserCall
-from loopbound.admission.refusal import Halt, causes, is_refusal
-from loopbound.admission.verify import verify
+from loopbound.calls.actions import stop_or_warn, warn_instead
+from loopbound.calls.call import drain
+from loopbound.features.verify import verify
 from loopbound.lifecycle.deadline import ask_for_time
 from loopbound.lifecycle.record import Record
 from loopbound.state import events, report
+from loopbound.state.breach import out_of_time, used_up
+from loopbound.state.effects import Routine, StoreCall
+from loopbound.state.interrupt import UserCall
+from loopbound.state.refusal import Halt, causes, is_refusal
 from loopbound.state.run import RunState, Stopped
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 from loopbound.values.text import described

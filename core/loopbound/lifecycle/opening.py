@@ -4,12 +4,12 @@ import os
 import uuid
 from collections.abc import Iterable
 
-from loopbound.admission import escalation
-from loopbound.admission.actions import fail_closed
-from loopbound.admission.effects import Routine
+from loopbound.calls.actions import fail_closed
+from loopbound.features import escalation
 from loopbound.lifecycle.record import Record
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.state import events, memory
+from loopbound.state import events
+from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
@@ -114,4 +114,4 @@ def _restore(run: RunState, saved: SavedRun) -> None:
     run.grant(saved.grants)
     run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
     if saved.memory:
-        memory.load(run, saved.memory)
+        saved.load(run, saved.memory)

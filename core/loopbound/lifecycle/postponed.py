@@ -2,11 +2,11 @@
 
 import threading
 
-from loopbound.admission.effects import Routine, drive, in_store
 from loopbound.lifecycle.ending import record_end
 from loopbound.lifecycle.record import Record
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events, report
+from loopbound.state.effects import Routine, drive, in_store
 from loopbound.state.run import RunState
 from loopbound.values.outcome import Status, Stop
 

@@ -3,21 +3,21 @@
 import os
 from functools import partial
 
-from loopbound.admission import backlog
-from loopbound.admission.actions import store_failed
-from loopbound.admission.effects import Routine, in_store
+from loopbound.calls import retry_queue
+from loopbound.calls.actions import store_failed
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.rules.bounds import as_figure
 from loopbound.state import events
-from loopbound.state.memory import dump
+from loopbound.state.bounds import as_figure
+from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
+from loopbound.state.saved import dump
 from loopbound.stores.ledger import RunEnd, RunStart, SavedRun, StoreError
 from loopbound.values.outcome import Outcome, Status
 
 
 class Record:
     def __init__(self, run: RunState) -> None:
-        self._run, self._ledger = run, run.tree.ledger
+        self._run, self._ledger = run, run.ledger
         self._pid = os.getpid()
         self._is_written = False
         self._is_queued = False  # its start waits for the store to come back
@@ -31,7 +31,7 @@ class Record:
             saved: SavedRun = yield in_store(run, self._open, start)
         except StoreError as error:
             if not store_failed(run, error):
-                backlog.retry(self._ledger, partial(self._ledger.open_run, start))
+                retry_queue.retry(self._ledger, partial(self._ledger.open_run, start))
                 self._is_queued = True
             return SavedRun()
         return saved
@@ -55,9 +55,9 @@ class Record:
                 if ledger.durable:
                     run.end(_with_other_processes(run.outcome or outcome, saved), self._amend)
             elif self._is_written or self._is_queued:
-                backlog.retry(ledger, partial(ledger.close_run, end))
+                retry_queue.retry(ledger, partial(ledger.close_run, end))
         except StoreError as error:
-            backlog.retry(ledger, partial(ledger.close_run, end))
+            retry_queue.retry(ledger, partial(ledger.close_run, end))
             text = f"The end of the run is not recorded yet, because the store failed: {error}"
             events.warn(run, "store:close", text)
             run.end(outcome.model_copy(update={"warnings": tuple(run.tally.warnings.values())}), self._amend)
@@ -83,7 +83,7 @@ class Record:
         try:
             write()
         except StoreError:
-            backlog.retry(self._ledger, write)
+            retry_queue.retry(self._ledger, write)
 
 
 def _end_of(outcome: Outcome) -> RunEnd:

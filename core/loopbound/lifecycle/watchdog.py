@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from loopbound.admission.actions import apply_kill
-from loopbound.admission.hold import open_holds
+from loopbound.calls.actions import apply_kill
+from loopbound.calls.hold import open_holds
 from loopbound.lifecycle import deadline
 from loopbound.state import events
 from loopbound.state.run import RunState
@@ -40,7 +40,7 @@ class Watchdog:
         """Work from the garbage collector, which may take no lock. Each job gets a thread."""
 
     def watch(self, run: RunState) -> None:
-        ledger = run.tree.ledger
+        ledger = run.ledger
         with self._lock:
             self._watched.add(run)
             wake, is_polled = self._wake, ledger in self._polled
@@ -81,7 +81,7 @@ class Watchdog:
         while True:
             time.sleep(POLL)
             with self._lock:
-                if runs := [run for run in self._with_those_above() if run.tree.ledger is ledger]:
+                if runs := [run for run in self._with_those_above() if run.ledger is ledger]:
                     busy = time.monotonic()
                 elif time.monotonic() - busy > LINGER:
                     self._polled.discard(ledger)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loopbound.rules.bounds import as_figure
+from loopbound.state.bounds import as_figure
 from loopbound.state.run import RunState, Stopped
 from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import Outcome, Remaining, Status, Usage

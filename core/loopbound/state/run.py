@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from loopbound.rules.bounds import Bounds
-from loopbound.rules.repeats import Detector
+from loopbound.features.loops.repeats import Detector
+from loopbound.features.wrap_up.state import WrapUp
+from loopbound.state.bounds import Bounds
 from loopbound.state.clock import Clock
 from loopbound.state.stopping import Reason, Stopping
 from loopbound.state.tally import Tally
 from loopbound.state.threads import caller, running_loop
 from loopbound.state.tree import Tree
 from loopbound.state.work import Messages, Work
-from loopbound.state.wrap_up import WrapUp
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.events import Event
@@ -44,6 +44,7 @@ class RunState:
         task: str | None,
     ) -> None:
         self.budget, self.id, self.parent, self.tree, self.task = budget, run_id, parent, tree, task
+        self.ledger = tree.ledger
         self.tenant: str | None = tenant or (parent.tenant if parent else None)
         self.caps = caps
         """Its shared accounts, each with the bound that a stop on it names."""

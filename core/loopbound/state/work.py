@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from loopbound.rules.additions import Additions
+from loopbound.features.notes.additions import Additions
 from loopbound.values.outcome import Outcome, Status
 
 JOURNAL_STEPS = 1000

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from loopbound.stores.ledger import Ledger, Step
-from loopbound.stores.lifecycle import StoredRun
+from loopbound.stores.stored_run import StoredRun
 from loopbound.values.amounts import Amounts
 
 DAY = 86_400

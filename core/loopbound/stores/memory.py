@@ -30,7 +30,7 @@ from loopbound.stores.ledger import (
     Verdict,
     fits,
 )
-from loopbound.stores.lifecycle import RESUME, StoredRun, gone
+from loopbound.stores.stored_run import RESUME, StoredRun, gone
 from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.periods import span_at
 

@@ -23,10 +23,10 @@ from aiohttp import (
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state import events
+from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
 from loopbound.transports.exchange import SENDING, Attempt, Exchange

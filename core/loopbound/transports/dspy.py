@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
+from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
 from loopbound.transports.exchange import SENDING, Attempt, Exchange

@@ -13,24 +13,24 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from loopbound.admission import both_runs, settling
-from loopbound.admission.actions import fail_closed
-from loopbound.admission.breach import out_of_time
-from loopbound.admission.call import Call
-from loopbound.admission.effects import Routine
-from loopbound.admission.interrupt import Cancellable
-from loopbound.admission.late_usage import Estimated
-from loopbound.admission.refusal import Refused, count_refusal, refused
-from loopbound.admission.wire_call import WireCall
+from loopbound.calls import gateway_caps, settling
+from loopbound.calls.actions import fail_closed
+from loopbound.calls.call import Call
+from loopbound.calls.late_usage import Estimated
+from loopbound.calls.wire_call import WireCall
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
 from loopbound.dialects.base import ModelRequest
 from loopbound.state import events
+from loopbound.state.breach import out_of_time
+from loopbound.state.effects import Routine
+from loopbound.state.interrupt import Cancellable
+from loopbound.state.refusal import Refused, count_refusal, refused
 from loopbound.state.scope import Scope
 from loopbound.transports import behind_gateway, retries, signing
 from loopbound.transports.messages import Answer, Failure, Request, is_redirect
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.values.amounts import ZERO
-from loopbound.values.exchange import Reply
+from loopbound.values.prompt import Reply
 
 SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default=None)
 """The exchange whose request is on its way down through the layers of one or more clients."""
@@ -125,8 +125,8 @@ class Exchange(ABC):
     def headers_for(self, attempt: Attempt) -> dict[str, str]:
         """The headers to set on the caller's, by lower-case names. None are needed for its own body."""
         signer = self._signer
-        charged = self._to_gateway and both_runs.listed(self.call.plan.totals)
-        changes = {both_runs.HEADER: charged} if charged else {}
+        charged = self._to_gateway and gateway_caps.listed(self.call.plan.totals)
+        changes = {gateway_caps.HEADER: charged} if charged else {}
         if attempt.body is self.request.body and not (changes or (signer and signer.is_stale())):
             return {}
         changes["content-length"] = str(len(attempt.body))
@@ -181,7 +181,7 @@ class Exchange(ABC):
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             make: Callable[..., WireCall] = WireCall
             if self.run.bounds.edits_requests or self.run.tree.adds_turns:
-                from loopbound.admission.edited_call import call_for as make
+                from loopbound.features.edited_call import call_for as make
             self.call = make(self.scope, parsed, request.body, f"{request.host}:{request.port}", self._ask)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)

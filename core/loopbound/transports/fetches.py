@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from loopbound.admission import late_usage
-from loopbound.admission.effects import Routine
+from loopbound.calls import late_usage
 from loopbound.dialects import fetched
+from loopbound.state.effects import Routine
 
 expected = late_usage.expected
 """While this is empty, no request needs a look."""

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from loopbound.admission.refusal import MARK
+from loopbound.state.refusal import MARK
 
 
 class MadeUpReply(NamedTuple):

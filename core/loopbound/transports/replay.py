@@ -8,7 +8,7 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
-from loopbound.admission.effects import drive
+from loopbound.state.effects import drive
 from loopbound.transports.stream import Stream
 
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding")

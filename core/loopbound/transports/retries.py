@@ -7,8 +7,8 @@ from email.utils import parsedate_to_datetime
 from time import time
 from typing import Any
 
-from loopbound.admission.breach import out_of_time
-from loopbound.admission.refusal import refused
+from loopbound.state.breach import out_of_time
+from loopbound.state.refusal import refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import current
 

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from contextlib import suppress
 from functools import partial
 
-from loopbound.admission.effects import Routine, adrive, drive
-from loopbound.admission.passages import CHECK_EVERY, PassageWatch
-from loopbound.admission.refusal import Refused, exceeded, refused
 from loopbound.dialects.base import StreamReader
+from loopbound.features.loops.stream_watch import CHECK_EVERY, PassageWatch
 from loopbound.lifecycle.watchdog import watchdog
+from loopbound.state.effects import Routine, adrive, drive
+from loopbound.state.refusal import Refused, exceeded, refused
 from loopbound.state.threads import caller
 from loopbound.transports.exchange import Exchange
 from loopbound.values.outcome import ReplyCut

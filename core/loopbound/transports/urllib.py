@@ -9,9 +9,9 @@ from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from loopbound.admission.effects import drive
 from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
+from loopbound.state.effects import drive
 from loopbound.state.scope import Scope, current
 from loopbound.transports import replay, strict
 from loopbound.transports.exchange import Attempt, Exchange

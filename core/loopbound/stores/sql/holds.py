@@ -9,7 +9,6 @@ from typing import TypeVar
 from loopbound.stores.backend import Backend, Control
 from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import Account, Balance, Hold, Kill, Step, Verdict, fits
-from loopbound.stores.lifecycle import gone
 from loopbound.stores.sql.books import (
     HELD,
     LAPSED,
@@ -26,6 +25,7 @@ from loopbound.stores.sql.books import (
 )
 from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
 from loopbound.stores.sql.totals import Charge
+from loopbound.stores.stored_run import gone
 from loopbound.stores.text import optional, readable
 from loopbound.values.periods import span_at
 

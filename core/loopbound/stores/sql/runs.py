@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from loopbound.stores import approvals
 from loopbound.stores.ledger import Kill, RunEnd, RunStart, SavedRun
-from loopbound.stores.lifecycle import RESUME, StoredRun, gone
 from loopbound.stores.sql.books import unpack
 from loopbound.stores.sql.database import Database, Transaction, array, digest, locks_of
 from loopbound.stores.sql.holds import FIRST_EXPIRY, LEASE, SqlHolds
+from loopbound.stores.stored_run import RESUME, StoredRun, gone
 from loopbound.stores.text import optional, readable, readable_stop
 from loopbound.values.outcome import Stop
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from loopbound.admission.effects import adrive, drive
-from loopbound.admission.refusal import Refused
+from loopbound.state.effects import adrive, drive
+from loopbound.state.refusal import Refused
 from loopbound.transports.exchange import SENDING
 from loopbound.transports.httpx.exchange import HttpxExchange
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from loopbound.admission.effects import adrive, drive
 from loopbound.dialects import Dialect, dialect_for
+from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current
 from loopbound.transports import fetches, strict
 from loopbound.transports.exchange import SENDING

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from loopbound.admission.effects import Routine
 from loopbound.dialects import Dialect
+from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
 from loopbound.transports.httpx.stream import watched_body

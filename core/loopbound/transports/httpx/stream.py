@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from typing import Any
 
-from loopbound.admission.effects import adrive, drive
+from loopbound.state.effects import adrive, drive
 from loopbound.transports.exchange import Exchange
 from loopbound.transports.stream import Stream
 

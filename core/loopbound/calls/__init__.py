@@ -1,0 +1,1 @@
+"""One call to a model or a tool: hold its worst case, send it, and settle."""

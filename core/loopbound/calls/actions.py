@@ -1,0 +1,62 @@
+"""Take the action that a budget names for a bound."""
+
+from loopbound.features.escalation import escalate
+from loopbound.state import events
+from loopbound.state.breach import Breach, fault, killed
+from loopbound.state.effects import Routine
+from loopbound.state.run import RunState
+from loopbound.stores.ledger import Kill, StoreError
+from loopbound.values.outcome import Stop
+
+
+def warn_instead(run: RunState, stop: Stop) -> None:
+    events.warn(
+        run, f"{stop.bound}:shadow", f"on_limit is warn, so the run went on past {stop.bound}. {stop.detail}"
+    )
+
+
+def stop_or_warn(run: RunState, stop: Stop) -> bool:
+    """For a bound that can neither wrap up nor ask. Returns whether the run stopped."""
+    if run.bounds.action(stop.bound) == "warn":
+        warn_instead(run, stop)
+        return False
+    run.stop(stop)
+    events.announce_stop(run)
+    return True
+
+
+def _store_stop(error: StoreError) -> Stop:
+    return Stop(bound="store", detail=f"Stopped because the store failed: {error}")
+
+
+def store_failed(run: RunState, error: StoreError) -> bool:
+    """The outermost run owns the store. Returns whether it stopped."""
+    return stop_or_warn(run.chain[-1], _store_stop(error))
+
+
+def fail_closed(run: RunState, what: str, error: Exception) -> None:
+    """A fault in loopbound, or in a function that it needs, stops the run."""
+    if isinstance(error, StoreError):
+        run.chain[-1].stop(_store_stop(error))
+    else:
+        run.stop(fault(what, error))
+
+
+def apply_kill(run: RunState, kill: Kill) -> None:
+    if run.id == kill.run_id or any(cap.key == kill.key for _, cap in run.caps):
+        run.abort(killed(kill))
+
+
+def resolve(
+    breach: Breach, since: int, *, tool: tuple[str, object] | None = None, verifying: bool = False
+) -> Routine[None]:
+    """Afterwards the run is stopped, is due to wrap up, or may try again."""
+    run, stop = breach.run, breach.stop
+    match run.bounds.action(stop.bound):
+        case "escalate" if not run.stopping.reason:
+            yield from escalate(breach, since, tool, verifying)
+        case "wrap_up":
+            run.wrap_up.make_due(stop)
+        case _:
+            stop_or_warn(run, stop)
+    events.announce_stop(run)

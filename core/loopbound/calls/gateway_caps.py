@@ -1,0 +1,63 @@
+"""A program behind a gateway may use loopbound itself, so that two runs in two processes see each call.
+
+A shared account that both name must be charged once. The program's run does that, under the lower of the two
+limits: it learns the gateway's from a variable, and says in a header which accounts it is charging.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from loopbound.calls.accounts import RunAccount
+from loopbound.values.amounts import Limits
+
+VARIABLE = "LOOPBOUND_OUTER_CAPS"
+HEADER = "x-loopbound-charged"
+
+
+def listed(accounts: Sequence[RunAccount]) -> str:
+    """The limits of the shared accounts, for the variable or the header. Empty if there is none."""
+    limits = {_name(each): each.account.limits for each in accounts if _is_shared(each)}
+    return json.dumps(limits) if limits else ""
+
+
+def under_outer_limits(accounts: list[RunAccount]) -> list[RunAccount]:
+    """In the program."""
+    if not (text := os.environ.get(VARIABLE)):
+        return accounts
+    return [_lowered(each, _limits_in(text, each) or Limits()) for each in accounts]
+
+
+def not_yet_charged(accounts: Sequence[RunAccount], header: str) -> list[RunAccount]:
+    """In the gateway. An account is left out only if the program's limits on it are the lower."""
+    return [
+        each
+        for each in accounts
+        if not ((theirs := _limits_in(header, each)) and theirs.lower(each.account.limits) == theirs)
+    ]
+
+
+def _lowered(each: RunAccount, limits: Limits) -> RunAccount:
+    return each._replace(account=each.account._replace(limits=limits.lower(each.account.limits)))
+
+
+def _limits_in(text: str, each: RunAccount) -> Limits | None:
+    """The other run's limits on this account, if it lists it."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if _is_shared(each):
+            return Limits._make(n if n is None else int(n) for n in json.loads(text)[_name(each)])
+    return None
+
+
+def _is_shared(each: RunAccount) -> bool:
+    return each.account.run_id is None and not each.account.shadow and each.run.ledger.durable
+
+
+def _name(each: RunAccount) -> str:
+    """The same in every process that has this account in this store."""
+    store = each.run.chain[-1].budget.store or os.environ.get("LOOPBOUND_STORE", "")
+    if store.startswith("sqlite:///"):
+        store = os.path.realpath(store.removeprefix("sqlite:///"))
+    return hashlib.sha256(ascii((store, each.account.key, each.account.period)).encode()).hexdigest()

@@ -1,0 +1,49 @@
+"""Usage that turns up after its call was charged an estimate."""
+
+from collections.abc import Callable
+from functools import partial
+
+from loopbound.calls import retry_queue
+from loopbound.calls.hold import Hold
+from loopbound.state.effects import Routine, in_store
+from loopbound.stores.ledger import Step, StoreError
+from loopbound.values.amounts import Amounts
+from loopbound.values.newest import Newest
+from loopbound.values.prompt import Reply
+
+
+class Estimated:
+    """A charge that the real figures can replace."""
+
+    def __init__(self, hold: Hold, step: Step, likely: Amounts) -> None:
+        self._run, self._id, self._label = hold.run, hold.id, hold.label
+        self.step, self.likely = step, likely
+
+    def replace(self, step: Step) -> Routine[None]:
+        run, ledger, before = self._run, self._run.ledger, self.step.amounts
+        with run.tree.lock:
+            for each in run.chain:
+                each.tally.release(self._id, step.amounts.minus(before), self._label)
+                each.tally.count_estimate(self.likely.minus(before), -1)
+        try:
+            is_revised = yield in_store(run, ledger.revise, self._id, step)
+        except StoreError:
+            is_revised = False
+        if not is_revised:  # the estimate itself may still be on its way to the store
+            retry_queue.retry(ledger, partial(ledger.revise, self._id, step))
+        run.tree.changed.fire()
+
+
+expected: Newest[str, tuple[Estimated, Callable[[Reply], Step]]] = Newest(1000)
+"""Replies that a provider is working on in the background, by their ids."""
+
+
+def expect(reply_id: str, estimated: Estimated, price: Callable[[Reply], Step]) -> None:
+    expected.put(reply_id, (estimated, price))
+
+
+def take_in(reply_id: str, reply: Reply) -> Routine[None]:
+    """The program has fetched a background reply, in its run or outside it."""
+    if reply.tokens and not reply.pending and (found := expected.pop(reply_id, None)):
+        estimated, price = found
+        yield from estimated.replace(price(reply))

@@ -1,0 +1,70 @@
+"""What a run may still spend, its shared caps included. This only informs, so it never fails a run."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from loopbound.calls.accounts import RunAccount, totals
+from loopbound.state import report
+from loopbound.state.effects import Routine, StoreCall, on_thread
+from loopbound.state.run import RunState
+from loopbound.state.threads import running_loop
+from loopbound.stores.ledger import Account, Balance, Ledger, StoreError
+from loopbound.values.amounts import ZERO, Amounts
+from loopbound.values.outcome import Remaining
+
+_LONGEST_ON_A_LOOP = 0.5
+_REST_AFTER_FAILURE = 5.0
+_next_try: dict[Ledger, float] = {}
+
+
+def remaining(run: RunState) -> Routine[Remaining]:
+    shared = [each for each in totals(run) if each.account.run_id is None]
+    last_read, ledger = run.attached(_LastRead), run.ledger
+    if shared and time.monotonic() >= _next_try.get(ledger, 0):
+        try:
+            last_read.keep(shared, (yield _Read(ledger, [each.account for each in shared])))
+        except (StoreError, TimeoutError):
+            _next_try[ledger] = time.monotonic() + _REST_AFTER_FAILURE
+    left: dict[str, int] = {}
+    for each in shared:
+        balance = last_read.balance(each)
+        calls_in_flight = Amounts(balance.held.model_calls, balance.held.tool_calls)
+        used = balance.spent.plus(calls_in_flight).plus(each.account.keep)
+        for field, limit, taken in zip(Amounts._fields, balance.limits, used, strict=True):
+            if limit is not None:
+                left[field] = max(0, min(limit - taken, left.get(field, limit - taken)))
+    return report.remaining(run, left)
+
+
+class _Read(NamedTuple):
+    """An effect: read balances. Sync code on an event loop waits only a moment for them."""
+
+    ledger: Ledger
+    accounts: Sequence[Account]
+
+    def do(self) -> Sequence[Balance]:
+        read = partial(self.ledger.balances, self.accounts)
+        return (
+            on_thread(read).result(_LONGEST_ON_A_LOOP) if self.ledger.durable and running_loop() else read()
+        )
+
+    async def ado(self) -> object:
+        return await StoreCall(self.ledger.durable, self.ledger.balances, (self.accounts,)).ado()
+
+
+class _LastRead:
+    """The balances as the store last gave them to a run, with what the run has spent since."""
+
+    def __init__(self, run: RunState) -> None:
+        self._readings: dict[object, tuple[Balance, Amounts]] = {}
+
+    def keep(self, accounts: Sequence[RunAccount], balances: Sequence[Balance]) -> None:
+        for each, balance in zip(accounts, balances, strict=True):
+            self._readings[each.account.key, each.account.period] = balance, each.run.tally.spent
+
+    def balance(self, each: RunAccount) -> Balance:
+        unread = Balance(ZERO, ZERO, each.account.limits), ZERO
+        balance, spent_then = self._readings.get((each.account.key, each.account.period), unread)
+        return balance._replace(spent=balance.spent.plus(each.run.tally.spent.minus(spent_then)))

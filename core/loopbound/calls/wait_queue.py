@@ -1,0 +1,72 @@
+"""The calls of this process that wait for room in an account, in the order in which they came."""
+
+import os
+import threading
+from collections.abc import Iterable
+
+from loopbound.calls.accounts import RunAccount
+from loopbound.state.signal import Signal
+
+waiting: "dict[object, dict[Place, None]]" = {}
+"""Each account's line. An empty one is removed."""
+
+
+def line_of(each: RunAccount) -> object:
+    return each.run.ledger, each.account.run_id, each.account.key, each.account.period
+
+
+class Place:
+    """A call's place in a line, which it keeps from one try to the next. `signal` wakes the call."""
+
+    def __init__(self, line: object, signal: Signal) -> None:
+        self.line, self._signal, self._is_called = line, signal, False
+        with _lock:
+            self._others = waiting.setdefault(line, {})
+            self._others[self] = None
+
+    def is_first(self) -> bool:
+        with _lock:
+            return next(iter(self._others), None) is self
+
+    def line_length(self) -> int:
+        return len(self._others)
+
+    def take_turn(self) -> bool:
+        """Whether it has been told to try again since this was last asked."""
+        with _lock:
+            was_called, self._is_called = self._is_called, False
+        return was_called
+
+    def leave(self) -> None:
+        with _lock:
+            was_first = self.is_first()
+            self._others.pop(self, None)
+            if not self._others and waiting.get(self.line) is self._others:
+                del waiting[self.line]
+        if was_first:  # there may be room for the next one too
+            _call_first(self.line)
+
+
+def room_was_freed(accounts: Iterable[RunAccount]) -> None:
+    for each in accounts:
+        _call_first(line_of(each))
+
+
+def _call_first(line: object) -> None:
+    with _lock:
+        if not (first := next(iter(waiting.get(line, ())), None)):
+            return
+        first._is_called = True
+    first._signal.fire()
+
+
+def _reset() -> None:
+    global _lock
+    _lock = threading.RLock()  # the garbage collector can end a call, and so leave a line, at any moment
+    waiting.clear()
+
+
+_lock: threading.RLock
+_reset()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset)

@@ -1,0 +1,1 @@
+"""Notice a run that repeats itself."""

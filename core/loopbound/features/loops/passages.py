@@ -1,0 +1,59 @@
+"""Find a word or a passage that a streamed reply says over and over."""
+
+import re
+
+from loopbound.features.loops.progress import Loop
+
+_LONGEST = 2000
+"""Of a passage, in characters."""
+_CHARACTERS = 1000
+"""How much of the reply the copies must fill, for each repeat that `limit` allows."""
+_PROBE = 64
+_FENCE = "```"
+_WORD = re.compile(r"[^\W\d_]+")
+_BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|,[\w"][^,\n]{0,40}\n""", re.ASCII)
+"""In a table of Markdown, tabs or HTML, a JSON list, or CSV."""
+_DATA_WORDS = frozenset({"null", "none", "nan", "true", "false"})
+
+
+class Passages:
+    """Watches the end of one reply. A batch costs the same however long the reply has grown."""
+
+    def __init__(self, limit: int) -> None:
+        self._copies, self._characters = 2 * limit, _CHARACTERS * limit
+        self._tail = ""
+        self._in_code = False
+
+    def add(self, text: str) -> Loop | None:
+        """Take the next text. Returns a loop if the reply now ends in too many copies of one passage."""
+        # A batch may split a fence.
+        begun = "`" * ((len(self._tail) - len(self._tail.rstrip("`"))) % len(_FENCE))
+        self._in_code ^= (begun + text).count(_FENCE) % 2 == 1
+        tail = self._tail = (self._tail + text)[-self._copies * _LONGEST :]
+        if self._in_code or len(tail) < self._characters or not (passage := self._repeated()):
+            return None
+        copies = max(self._copies, self._characters // len(passage))
+        detail = f"A streamed reply said the same {len(passage):,} characters {copies:,} times or more."
+        return Loop(detail, copies) if _is_prose(passage) else None
+
+    def _repeated(self) -> str:
+        """The shortest passage whose copies fill the end. Each place where the last words recur is tried."""
+        tail = self._tail
+        probe, start, end = tail[-_PROBE:], max(len(tail) - _LONGEST - _PROBE, 0), len(tail) - 1
+        while (at := tail.rfind(probe, start, end)) >= 0:
+            length, end = len(tail) - _PROBE - at, at + _PROBE - 1
+            filled = max(self._characters, self._copies * length)
+            if filled <= len(tail) and tail.endswith(tail[-filled:-length]):
+                return tail[-length:]
+        return ""
+
+
+def _is_prose(passage: str) -> bool:
+    """Whether it is mostly words. Rows of a table, numbers, padding and rules may rightly repeat."""
+    start = next((at for at, character in enumerate(passage) if not character.isalpha()), 0)
+    words = _WORD.findall((passage[start:] + passage[:start]).casefold())  # it may begin inside a word
+    letters = "".join([word for word in words if word not in _DATA_WORDS])
+    is_padding = len(set(letters)) < 2 and letters.isascii() and " " not in passage
+    if is_padding or _BETWEEN_CELLS.search(passage * 2):
+        return False
+    return 2 * len(letters) > len("".join(passage.split()))

@@ -1,0 +1,279 @@
+"""Loop detection: joins replies, tool runs and shown results into steps, and has the rules judge them."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from loopbound.features.loops.conversations import Conversations
+from loopbound.features.loops.progress import Loop, NoProgress, Result, SameCall, Step, remember
+from loopbound.features.loops.results import returned, shown
+from loopbound.features.loops.wordings import Wordings
+from loopbound.values.fingerprints import fingerprint
+from loopbound.values.prompt import Prompt, Reply, ToolResult
+from loopbound.values.repeats import Repeats
+
+__all__ = ["Detector", "Loop"]
+
+_MOST_OPEN = 256
+_STATES_KEPT = 16
+
+
+@dataclass(slots=True)
+class _Memory:
+    """All that is saved with a run."""
+
+    version: Literal[1]
+    default: NoProgress
+    plain: SameCall
+    turn: int = 0
+    scope: str = ""
+    """The conversation of the latest reply; empty until there is one."""
+    size: int = 0
+    """How many tool calls the latest turn has."""
+    started: int = 0
+    """The latest turn of which a tool was let through."""
+    forgiven: int = 0
+    waiting: list[Step] = field(default_factory=list)
+    """Asked for and not running, with no result shown to the model yet."""
+    states: dict[str, None] = field(default_factory=dict)
+    loop: Loop | None = None
+    """Found, and to be reported before the next step unless something new turns up first."""
+
+
+@cache
+def _saved() -> TypeAdapter[_Memory]:
+    return TypeAdapter(_Memory)
+
+
+def _is_empty(reply: Reply) -> bool:
+    """A reply with no text may also be an image or a sound, or one that was not understood."""
+    if reply.media or not reply.tokens:
+        return False
+    return not any(unit.startswith("output_") and "reasoning" not in unit for unit, _ in reply.tokens.extra)
+
+
+class Detector:
+    """Watches one run. The caller serialises its calls."""
+
+    def __init__(self, repeats: Repeats, polling: Callable[[str], bool]) -> None:
+        self._settings = repeats
+        self._volatile = frozenset(repeats.volatile)
+        self._polling = polling
+        self._running: list[tuple[str, Step]] = []
+        self._key = Wordings(repeats).key
+        self._conversations = Conversations()
+        self._before_aside: NoProgress | None = None
+        """What the rules knew before replies that may turn out to be a summary."""
+        limit, window = repeats.limit, repeats.window
+        self._adopt(_Memory(1, NoProgress(limit, window), SameCall(limit, window)))
+
+    def needs_every_request(self) -> bool:
+        """Whether `before_model` has anything to do for a request that shows no results."""
+        return bool(self._memory.loop or self._before_aside) or self._settings.state is not None
+
+    def before_model(
+        self, results: Sequence[ToolResult], state: object, prompt: Prompt | None = None, thread: int = 0
+    ) -> Loop | None:
+        """Take in what a request shows. Calling this again for one request changes nothing."""
+        if self._before_aside and prompt and self._conversations.goes_on_from_summary(thread, prompt):
+            self._forget_summary(self._before_aside)
+        self._see_state(state)
+        if results and self._memory.waiting:
+            self._see_results(results, prompt)
+        return self._memory.loop
+
+    def after_model(
+        self,
+        reply: Reply,
+        thread: int,
+        solo: bool,
+        results: Sequence[ToolResult] = (),
+        prompt: Prompt | None = None,
+    ) -> None:
+        """Take in a reply. `results` and `prompt` are those of its request, if that was on the wire."""
+        is_aside = not self._running and self._conversations.is_aside(reply, prompt)
+        thread = self._conversations.follow(thread, reply, results, is_aside)
+        memory = self._memory
+        memory.turn += 1
+        if not solo:
+            # Overlapping calls are branches, and one branch does not repeat another.
+            scope = f"~{memory.turn}"
+        elif self._running:
+            # The sub-agents of one batch are branches too, also when they run one by one.
+            scope = f"{thread:x}.{self._running[-1][1].place}"
+        else:
+            scope = f"{thread:x}"
+        self._give_up_on(scope, is_aside)
+        self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
+        steps: list[Step] = []
+        for call in reply.calls:
+            steps.append(self._step(call.name, call.arguments, scope, len(steps), call.id))
+            steps[-1].offered = prompt and prompt.setup
+        if not steps and (reply.text or _is_empty(reply)):
+            steps.append(self._step("", reply.text.strip(), scope, 0))
+        memory.scope, memory.size = scope, len(reply.calls)
+        memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]
+        memory.loop = self._judge(steps)
+
+    def before_tool(self, name: str, arguments: object, state: object) -> Loop | None:
+        memory = self._memory
+        self._see_state(state)
+        call = self._key(name, arguments)
+        asked = self._asked(name, call)
+        step = asked or self._unasked(name, arguments)
+        # A batch stands or falls as a whole, with its first tool.
+        if step.turn > memory.started:
+            if memory.loop:
+                return memory.loop
+            memory.started = step.turn
+        if asked:
+            memory.waiting.remove(asked)
+        self._running.append((call, step))
+        del self._running[:-_MOST_OPEN]
+        return None
+
+    def after_tool(self, name: str, arguments: object, result: object, error: bool, state: object) -> None:
+        self._see_state(state)
+        running = [entry for entry in self._running if entry[1].name == name]
+        if len(running) > 1:
+            call = self._key(name, arguments)
+            running = [entry for entry in running if entry[0] == call] or running
+        if not running:
+            return
+        self._running.remove(running[0])
+        step, memory = running[0][1], self._memory
+        outcome = returned(name, arguments, result, error, self._volatile)
+        if step.id and not (outcome.error or memory.loop):
+            # A framework may wrap a result in ids or in its whole state, so wait for what the model is shown.
+            step.returned = outcome.forms[0]
+            memory.waiting.append(step)
+        else:
+            self._record(step, outcome)
+
+    def not_run(self, name: str, arguments: object) -> None:
+        """The framework held the tool back after all. A later request shows what became of the call."""
+        call = self._key(name, arguments)
+        if entry := next((each for each in self._running if each[0] == call), None):
+            self._running.remove(entry)
+            self._memory.waiting.append(entry[1])
+
+    def forgive(self) -> None:
+        """Let the refused step go ahead. The loop is reported again if a later turn carries it on."""
+        self._memory.loop = None
+        self._memory.forgiven = self._memory.turn
+
+    def dump(self) -> str:
+        try:
+            return _saved().dump_json(self._memory).decode()
+        except ValueError:  # a tool's name has a lone surrogate, which pydantic can neither write nor read
+            text = json.dumps(_saved().dump_python(self._memory), ensure_ascii=False, default=list)
+            return text.encode(errors="replace").decode()
+
+    def load(self, text: str) -> None:
+        """Carry on from a dump, under this detector's own settings."""
+        memory = _saved().validate_json(text)
+        limit, window = self._settings.limit, self._settings.window
+        memory.default = replace(memory.default, limit=limit, window=window)
+        memory.plain = replace(memory.plain, limit=limit, window=window)
+        self._adopt(memory)
+
+    def _adopt(self, memory: _Memory) -> None:
+        self._memory = memory
+        self._rules = memory.plain if self._settings.ignore_results else memory.default
+
+    def _forget_summary(self, before: NoProgress) -> None:
+        """A summary says again what the run knew, so it is no progress."""
+        memory = self._memory
+        memory.default, self._before_aside = before, None
+        memory.waiting = [step for step in memory.waiting if step.name]
+        self._adopt(memory)
+
+    def _step(self, name: str, arguments: object, scope: str, place: int, id: str = "") -> Step:
+        key = f"{scope}/{self._key(name, arguments)}"
+        return Step(name, key, scope, self._memory.turn, place, id, "", arguments if id else None)
+
+    def _asked(self, name: str, call: str) -> Step | None:
+        """Find the request for a tool that is about to run. Its arguments may have been filled in since."""
+        named = [step for step in self._memory.waiting if step.name == name and not step.returned]
+        exact = [step for step in named if step.key.endswith(call)]
+        return max(exact or named, key=lambda step: step.turn, default=None)
+
+    def _unasked(self, name: str, arguments: object) -> Step:
+        """Make a step of a tool that no reply was seen to ask for.
+
+        It belongs to the latest reply. With no model, each tool is a turn, unless it overlaps another.
+        """
+        memory = self._memory
+        if not memory.scope and not self._running and memory.started == memory.turn:
+            memory.turn += 1
+            memory.size = 0
+            if memory.loop:
+                return self._step(name, arguments, "", 0)
+        step = self._step(name, arguments, memory.scope, memory.size)
+        if not memory.size:
+            # The reply's text was only a way to ask for this tool.
+            memory.waiting = [waiting for waiting in memory.waiting if waiting.name]
+            memory.loop = self._judge([step])
+        memory.size += 1
+        return step
+
+    def _see_results(self, results: Sequence[ToolResult], prompt: Prompt | None) -> None:
+        memory = self._memory
+        by_id: dict[str, list[ToolResult]] = {}
+        # Where a provider gives no ids, each call of a batch gets all of the batch's results.
+        for result in results:
+            by_id.setdefault(result.id, []).append(result)
+        read: dict[str, Result] = {}
+        waiting, memory.waiting = memory.waiting, []
+        for step in waiting:
+            if not step.name or step.id not in by_id:
+                memory.waiting.append(step)
+                continue
+            if step.id not in read:
+                read[step.id] = shown(step, by_id[step.id], prompt, self._volatile)
+            told = read[step.id]
+            self._record(step, Result((*told.forms, step.returned)) if step.returned else told)
+
+    def _give_up_on(self, scope: str, is_aside: bool) -> None:
+        """Close the steps that a new reply has overtaken: plain replies, and calls with no result shown."""
+        waiting, self._memory.waiting = self._memory.waiting, []
+        for step in waiting:
+            if step.scope == scope or not step.name or (step.returned and not is_aside):
+                self._record(step, Result((step.returned,) if step.returned else ()))
+            else:
+                self._memory.waiting.append(step)
+
+    def _see_state(self, state: object) -> None:
+        if self._settings.state is None:
+            return
+        key = fingerprint("", state, self._volatile)
+        if key not in self._memory.states:
+            self._progress()
+        remember(self._memory.states, key, None, _STATES_KEPT)
+
+    def _judge(self, steps: list[Step]) -> Loop | None:
+        for step in steps:
+            if step.name and self._polling(step.name):
+                return None
+        return self._rules.judge(steps) if self._memory.turn > self._memory.forgiven else None
+
+    def _record(self, step: Step, result: Result) -> None:
+        if step.name:
+            self._before_aside = None
+            if self._polling(step.name):
+                # What an agent does between polls, such as sleeping, is part of the wait.
+                self._progress()
+                return
+        new, loop = self._rules.record(step, result)
+        if loop and step.turn > self._memory.forgiven:
+            self._memory.loop = loop
+        elif new:
+            self._memory.loop = None
+
+    def _progress(self) -> None:
+        self._rules.progress()
+        self._memory.loop = self._before_aside = None

@@ -1,0 +1,54 @@
+"""Read a tool's result for the loop rules: as the tool returned it, and as a request shows it."""
+
+from collections.abc import Collection, Sequence
+
+from loopbound.calls.tool_errors import is_error, is_missing_tool, reads_as_error
+from loopbound.features.loops.progress import Result, Step
+from loopbound.values.fingerprints import fingerprint, without_echo
+from loopbound.values.prompt import Prompt, ToolResult
+
+_TEXT_BLOCKS = ("text", "input_text")
+
+
+def returned(name: str, arguments: object, value: object, failed: bool, volatile: Collection[str]) -> Result:
+    value = _without_block_ids(value)
+    failed = failed or reads_as_error(_text(value))
+    error = f"{name}/{without_echo(value, arguments, volatile)}" if failed else ""
+    return Result((fingerprint("", value, volatile),), error)
+
+
+def shown(
+    step: Step, results: Sequence[ToolResult], prompt: Prompt | None, volatile: Collection[str]
+) -> Result:
+    contents = [_without_block_ids(result.content) for result in results]
+    value = contents[0] if len(contents) == 1 else contents
+    forms = (fingerprint("", value, volatile),)
+    if step.returned:  # the tool ran, and did not fail
+        return Result(forms)
+    offered = step.offered or (prompt and prompt.setup)
+    if prompt and prompt.offers_tools and is_missing_tool(step.name, _text(contents[0]), offered):
+        return Result(forms, "missing")
+    if all(
+        each.is_error or is_error(each.content) or reads_as_error(_text(each.content)) for each in results
+    ):
+        return Result(forms, f"{step.name}/{without_echo(value, step.arguments, volatile)}")
+    return Result(forms)
+
+
+def _is_text_block(value: object) -> bool:
+    return type(value) is dict and value.get("type") in _TEXT_BLOCKS and type(value.get("text")) is str
+
+
+def _without_block_ids(value: object) -> object:
+    """A framework numbers the blocks of a message. Their ids are not part of what the tool said."""
+    if type(value) is dict and type(value.get("error")) is list:
+        return value | {"error": _without_block_ids(value["error"])}
+    if type(value) is not list:
+        return value
+    return [block | {"id": None} if _is_text_block(block) and "id" in block else block for block in value]
+
+
+def _text(value: object) -> str:
+    if type(value) is list and value and _is_text_block(value[0]):
+        value = value[0]["text"]
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,1 @@
+"""Turns that loopbound adds to a conversation."""

@@ -1,1 +1,0 @@
-"""Pure functions: prices, estimates, loop detection, tool rules and the breaker."""

@@ -1,0 +1,136 @@
+"""Give control back from work that outlasts its run."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, NamedTuple, Self, TypeVar
+
+from loopbound.state import events
+from loopbound.state.effects import on_thread
+from loopbound.state.refusal import refused
+from loopbound.state.run import RunState
+from loopbound.state.scope import Scope, Within, call_within
+from loopbound.state.threads import running_loop
+
+T = TypeVar("T")
+_AGAIN = 0.15
+
+
+class Cancellable:
+    """Blocks of async code that `interrupt` cancels. The block then raises `Refused`.
+
+    With `grace`, blocks inside this one get that long to end the work in their own way.
+    """
+
+    def __init__(self, run: RunState, grace: float = 0) -> None:
+        self._run, self._grace = run, grace
+        self._loop = asyncio.get_running_loop()
+        self._task: asyncio.Task[Any] | None = None
+        self._due, self._sent = False, 0
+
+    def interrupt(self) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(self._loop.call_later, self._grace, self._begin)
+
+    def _begin(self) -> None:
+        if not self._due:
+            self._due = True
+            self._cancel()
+
+    def _cancel(self) -> None:
+        """Keep cancelling, because a `finally` block may go on to wait for the work that hangs."""
+        if self._task:
+            self._sent += self._task.cancel()
+            self._loop.call_later(_AGAIN, self._cancel)
+
+    def __enter__(self) -> Self:
+        if self._due:
+            raise refused(self._run)
+        self._task = asyncio.current_task()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task, self._task = self._task, None
+        if self._sent and task:
+            while self._sent:
+                self._sent -= 1
+                task.uncancel()
+            if not task.cancelling() and kind and issubclass(kind, asyncio.CancelledError):
+                raise refused(self._run) from None
+
+
+async def cancellable(run: RunState, work: Awaitable[T], grace: float = 0) -> T:
+    block = Cancellable(run, grace)
+    run.on_abort(block.interrupt)
+    try:
+        with block:
+            return await work
+    finally:
+        run.on_abort(block.interrupt, wanted=False)
+
+
+def abandonable(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) -> T:
+    """Call `fn`. Under a deadline that the user set, it runs on a thread that is left behind if need be."""
+    if run.is_aborted():
+        raise refused(run)
+    return _wait_unless_aborted(run, what, on_thread(fn), grace) if run.has_set_deadline() else fn()
+
+
+def _wait_unless_aborted(run: RunState, what: str, future: Future[T], grace: float = 0) -> T:
+    woken = threading.Event()
+    future.add_done_callback(lambda _: woken.set())
+    run.on_abort(woken.set)
+    try:
+        woken.wait()
+    finally:
+        run.on_abort(woken.set, wanted=False)
+    if wait([future], grace).done:
+        return future.result()
+    left_behind(run, what)
+    raise refused(run)
+
+
+def left_behind(run: RunState, what: str) -> None:
+    events.warn(
+        run, f"abandoned:{what}", f"{what} was still running when the run ended, and was left on its thread."
+    )
+
+
+class UserCall(NamedTuple):
+    """An effect: call a user's function, sync or async, in `scope`. An abort of `run` stops the wait."""
+
+    what: str
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    scope: Scope | None
+    run: RunState | None = None
+
+    def _begin(self) -> Any:
+        return call_within(self.scope, self.fn, *self.args)
+
+    async def _finish(self, pending: Awaitable[Any]) -> Any:
+        with Within(self.scope):
+            return await pending
+
+    def do(self) -> Any:
+        run = self.run
+        result = abandonable(run, self.what, self._begin) if run and self.scope else self._begin()
+        if not inspect.isawaitable(result):
+            return result
+        future: Future[Any]
+        if run and run.loop and run.loop.is_running() and run.loop is not running_loop():
+            future = asyncio.run_coroutine_threadsafe(self._finish(result), run.loop)
+        else:
+            future = on_thread(lambda: asyncio.run(self._finish(result)))
+        return _wait_unless_aborted(run, self.what, future) if run else future.result()
+
+    async def ado(self) -> Any:
+        return await (cancellable(self.run, self._ado()) if self.run else self._ado())
+
+    async def _ado(self) -> Any:
+        is_async = inspect.iscoroutinefunction(self.fn)
+        result = self._begin() if is_async else await asyncio.wrap_future(on_thread(self._begin))
+        return await self._finish(result) if inspect.isawaitable(result) else result
