@@ -20,7 +20,7 @@ import psycopg
 
 from loopbound.reports.store import open_store
 from loopbound.stores import ledger_for
-from loopbound.stores.ledger import Account, Hold, RunEnd, RunStart, Step
+from loopbound.stores.ledger import Account, CallRecord, HoldRequest, RunEnd, RunStart
 from loopbound.values.amounts import Amounts, Limits
 from tests.stores.postgres import Postgres
 
@@ -55,9 +55,9 @@ def hold_and_settle(url: str) -> Operation:
     accounts = Account(run_id, "", Limits(usd=10**18)), Account(None, "acme", Limits(usd=10**18), "month")
 
     def operation() -> None:
-        hold = Hold(uuid.uuid4().hex, run_id, run_id, accounts, CALL, "model", "gpt")
+        hold = HoldRequest(uuid.uuid4().hex, run_id, run_id, accounts, CALL, "model", "gpt")
         assert ledger.hold(hold).granted
-        ledger.settle(hold.id, Step(CALL))
+        ledger.settle(hold.id, CallRecord(CALL))
 
     return operation
 
@@ -99,8 +99,8 @@ def fill(url: str, runs: int, steps: int) -> None:
     ledger = ledger_for(url)
     limits = {"model_calls": "25", "tokens": "500000", "seconds": "300", "usd": "5"}
     ledger.open_run(RunStart("seed", "seed", None, "triage", "a short label", "acme", limits))
-    ledger.hold(Hold("seed", "seed", "seed", (Account("seed", "", Limits()),), CALL, "model", "gpt"))
-    ledger.settle("seed", Step(CALL))
+    ledger.hold(HoldRequest("seed", "seed", "seed", (Account("seed", "", Limits()),), CALL, "model", "gpt"))
+    ledger.settle("seed", CallRecord(CALL))
     ledger.close_run(RunEnd("seed", "complete", None, 1, True))
     random_id = "md5(random()::text)" if url.startswith("postgres") else "lower(hex(randomblob(16)))"
     count = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})".format

@@ -6,7 +6,7 @@ import sys
 from decimal import Decimal
 
 from loopbound import open_store, stores
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql import runs
 from tests.stores.kit import begin, call, end, take
 
@@ -16,7 +16,7 @@ def test_live_runs_show_their_spend_their_limits_and_what_they_do(cli, url, monk
     ledger = stores.ledger_for(url)
     begin(ledger, "hot", tenant="acme"), begin(ledger, "inner", parent="hot", tenant="acme")
     begin(ledger, "idle"), begin(ledger, "over"), end(ledger, "over")
-    ledger.settle(take(ledger, 1, run="hot").id, Step(call(0.7), estimated=True))
+    ledger.settle(take(ledger, 1, run="hot").id, CallRecord(call(0.7), estimated=True))
     ledger.adjust("hot", {"usd": 250_000_000_000})
     take(ledger, 0.1, run="inner", root="hot", label="plan\x1b[2J")
     ledger.poll(["hot", "inner", "idle"], [], {"inner": "room"})

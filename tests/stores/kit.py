@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import Account, Hold, RunEnd, RunStart, Step
+from loopbound.stores.ledger import Account, CallRecord, HoldRequest, RunEnd, RunStart
 from loopbound.values.amounts import Amounts, Limits, to_units
 
 durable = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
@@ -42,7 +42,9 @@ def end(ledger, run_id="run", status="complete", stop=None, memory=None, hard=Tr
 
 def a_hold(cost, *accounts, run="run", root=None, **more):
     accounts = (*dict.fromkeys([total(run), total(root or run)]), *accounts)
-    return Hold(uuid.uuid4().hex, run, root or run, accounts, call(cost), "model", "gpt")._replace(**more)
+    return HoldRequest(uuid.uuid4().hex, run, root or run, accounts, call(cost), "model", "gpt")._replace(
+        **more
+    )
 
 
 def take(ledger, cost, *accounts, **more):
@@ -54,7 +56,7 @@ def take(ledger, cost, *accounts, **more):
 def spend(ledger, cost, *accounts, **more):
     hold = a_hold(cost, *accounts, **more)
     if granted := ledger.hold(hold).granted:
-        ledger.settle(hold.id, Step(hold.amounts))
+        ledger.settle(hold.id, CallRecord(hold.amounts))
     return granted
 
 

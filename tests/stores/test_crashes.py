@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import RunFinished, Step
+from loopbound.stores.ledger import CallRecord, RunFinished
 from loopbound.stores.sql.database import Transaction
 from loopbound.stores.sql.holds import LEASE
 from tests.stores.kit import a_hold, balance, begin, call, durable, end, spend, take, tenant
@@ -53,7 +53,7 @@ def test_a_process_that_was_only_slow_settles_to_the_truth(orphan, other, store,
     if operator_first:
         store.correct(orphan.id, usd=0)
     other.poll(["run"], [])
-    other.settle(orphan.id, Step(call(0.1)))
+    other.settle(orphan.id, CallRecord(call(0.1)))
     assert (balance(store), store.unconfirmed(), len(store.steps("run"))) == ((0.1, 0), [], 1)
     assert not store.run("run").usage.estimated
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import RunEnd, Step
+from loopbound.stores.ledger import CallRecord, RunEnd
 from loopbound.values.outcome import Stop
 from tests.stores.kit import balance, begin, call, durable, end, in_processes, spend, take, tenant
 
@@ -14,7 +14,7 @@ NOON = datetime(2027, 1, 31, 12, tzinfo=UTC)
 
 def lose(ledger, cost, key="acme", **more):
     hold = take(ledger, 1, tenant(key), **more)
-    ledger.settle(hold.id, Step(call(cost), 2.5, estimated=True, error="ReadTimeout"))
+    ledger.settle(hold.id, CallRecord(call(cost), 2.5, estimated=True, error="ReadTimeout"))
     return hold
 
 
@@ -44,8 +44,8 @@ def test_late_usage_replaces_an_estimate_once_in_its_own_period(clock, ledger, o
     lost = lose(ledger, 0.5)
     store.correct(lost.id, usd=0)
     clock.advance(86_400)
-    assert other.revise(lost.id, Step(call(0.75), cached=4))
-    assert not other.revise(lost.id, Step(call(3))) and not other.revise("ghost", Step(call(3)))
+    assert other.revise(lost.id, CallRecord(call(0.75), cached=4))
+    assert not other.revise(lost.id, CallRecord(call(3))) and not other.revise("ghost", CallRecord(call(3)))
     assert [(each.period, each.spent.usd) for each in store.tenants(past=True)] == [("2027-01", 0.75)]
     [step] = store.steps("run")
     assert (step.state, step.cached_tokens, step.usage.estimated) == ("settled", 4, False)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, PostgresDsn, ValidationError
 
 from loopbound import Budget, open_store
 from loopbound.stores import ledger_for
-from loopbound.stores.ledger import Step, StoreError
+from loopbound.stores.ledger import CallRecord, StoreError
 from loopbound.stores.sql import database
 from loopbound.stores.sql.database import Fault, Transaction
 from tests.stores.kit import (
@@ -176,7 +176,7 @@ def test_the_first_call_after_a_restart_works(postgres, ledger, store, mode):
         list(threads.map(ledger.get, "abcdefgh" * 4))
     with postgres.down(mode):
         pass
-    ledger.settle(hold.id, Step(call(0.5)))
+    ledger.settle(hold.id, CallRecord(call(0.5)))
     assert balance(store) == (0.5, 0)
 
 
@@ -218,8 +218,8 @@ def test_a_commit_whose_answer_was_lost_is_not_doubled(ledger, store):
     begin(ledger)
     hold = take(ledger, 1, tenant())
     with answer_lost():
-        ledger.settle(hold.id, Step(call(0.5)))
-    ledger.settle(hold.id, Step(call(0.5)))
+        ledger.settle(hold.id, CallRecord(call(0.5)))
+    ledger.settle(hold.id, CallRecord(call(0.5)))
     with answer_lost():
         ledger.adjust("run", {"usd": 1})
     assert (balance(store), len(store.steps("run")), ledger.adjust("run", {})) == ((0.5, 0), 1, {"usd": 1})

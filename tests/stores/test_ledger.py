@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import Account, Kill, RunFinished, Step, StoreError
+from loopbound.stores.ledger import Account, CallRecord, Kill, RunFinished, StoreError
 from loopbound.values.amounts import ZERO, Amounts, Limits
 from loopbound.values.outcome import Stop
 from tests.stores.kit import a_hold, balance, begin, call, end, spend, take, tenant, total, usd
@@ -21,7 +21,7 @@ def test_a_hold_settles_to_the_true_cost_exactly_once(ledger, store):
     hold = take(ledger, 0.5, tenant(cap=1))
     assert balance(store) == (0, 0.5)
     for _ in range(2):
-        ledger.settle(hold.id, Step(call(0.1)))
+        ledger.settle(hold.id, CallRecord(call(0.1)))
     ledger.settle(hold.id, None)
     assert balance(store) == (0.1, 0)
     assert len(store.steps("run")) == 1
@@ -69,7 +69,7 @@ def test_a_granted_hold_replaces_its_namesake_and_a_refused_one_does_not(ledger,
 def test_a_prepaid_hold_is_spent_at_once_and_can_be_refunded(ledger, store):
     kept, refunded = (take(ledger, 0.25, tenant(), prepaid=True) for _ in range(2))
     assert balance(store) == (0.5, 0)
-    ledger.settle(kept.id, Step(kept.amounts))
+    ledger.settle(kept.id, CallRecord(kept.amounts))
     ledger.settle(refunded.id, None)
     assert balance(store) == (0.25, 0)
 
@@ -97,7 +97,7 @@ def test_midnight_on_the_stores_clock_opens_a_new_period(ledger, store, clock, p
     assert not spend(ledger, 0.25, account)
     clock.advance(31)
     assert spend(ledger, 0.25, account)
-    ledger.settle(late.id, Step(call(0.9)))
+    ledger.settle(late.id, CallRecord(call(0.9)))
     assert balance(store) == (0.25, 0)
     past = store.tenants(past=True)[0]
     assert (past.period, past.spent.usd, past.held.usd) == (old, Decimal("0.9"), 0)
@@ -129,7 +129,7 @@ def test_accounts_named_in_opposite_orders_do_not_deadlock(ledger, store):
 
 def test_a_paused_run_resumes_with_its_counts_grants_memory_and_clock(ledger, other, clock):
     hold = take(ledger, 0.1, Account("run", "tool:search", Limits(model_calls=1)))
-    ledger.settle(hold.id, Step(call(0.1), estimated=True), {"run": "hashes"})
+    ledger.settle(hold.id, CallRecord(call(0.1), estimated=True), {"run": "hashes"})
     ledger.adjust("run", {"model_calls": 2})
     assert ledger.adjust("run", {"model_calls": 3, "usd": 10**20}) == {"model_calls": 5, "usd": 10**20}
     clock.advance(100)
@@ -247,7 +247,7 @@ def test_nul_and_lone_surrogates_never_break_a_run(ledger, other, store):
     begin(ledger, "odd", name=odd, task=odd)
     part = Account("odd", odd * 2000, Limits(model_calls=1))
     hold = take(ledger, 0, part, run="odd", name=odd, label=odd)
-    ledger.settle(hold.id, Step(Amounts(1), 0, False, odd, odd, odd), {"odd": odd})
+    ledger.settle(hold.id, CallRecord(Amounts(1), 0, False, odd, odd, odd), {"odd": odd})
     assert not spend(ledger, 0, part, run="odd")
     assert spend(ledger, 0, part._replace(key=shown * 2000), run="odd")
     ledger.adjust("odd", {odd: 1})

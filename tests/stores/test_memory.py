@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from loopbound.stores import memory
-from loopbound.stores.ledger import Step, StoreError
+from loopbound.stores.ledger import CallRecord, StoreError
 from tests.stores.kit import balance, begin, call, end, only_memory, spend, take, tenant
 
 pytestmark = only_memory
@@ -54,7 +54,7 @@ def test_runs_in_use_are_never_evicted(ledger, store, monkeypatch):
     finish_many(ledger, 20)
     finish_many(ledger, 20, "paused", prefix="p")
 
-    ledger.settle(hold.id, Step(call(0.5)))
+    ledger.settle(hold.id, CallRecord(call(0.5)))
     assert store.run("holding").usage.usd == 0.5
     assert spend(ledger, 1, run="child", root="parent")
     assert [run.run_id for run in store.runs(status="running")] == ["resumed", "live"]

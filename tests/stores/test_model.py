@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 )
 
 from loopbound.stores.backend import ChargeQuery
-from loopbound.stores.ledger import Account, Hold, Step
+from loopbound.stores.ledger import Account, CallRecord, HoldRequest
 from loopbound.values.amounts import Amounts, Limits
 from tests.stores.kit import begin
 
@@ -64,7 +64,9 @@ def test_the_ledger_agrees_with_a_model(clock, ledger, other):
 
         def ask(self, hold_id, accounts, cost, prepaid):
             runs = [account.run_id for account in accounts if account.run_id]
-            hold = Hold(hold_id, runs[0], runs[-1], accounts, Amounts(usd=cost), "model", "m", "", prepaid)
+            hold = HoldRequest(
+                hold_id, runs[0], runs[-1], accounts, Amounts(usd=cost), "model", "m", "", prepaid
+            )
             room = min(
                 a.limits.usd - self.sum_of(a, "held", "spent", "settled", but=hold_id) for a in accounts
             )
@@ -75,7 +77,7 @@ def test_the_ledger_agrees_with_a_model(clock, ledger, other):
         @rule(hold_id=ids, cost=st.none() | COSTS, elsewhere=st.booleans())
         def settle_or_release(self, hold_id, cost, elsewhere):
             (other if elsewhere else ledger).settle(
-                hold_id, None if cost is None else Step(Amounts(usd=cost))
+                hold_id, None if cost is None else CallRecord(Amounts(usd=cost))
             )
             if hold_id in self.calls and self.calls[hold_id][2] != "settled":
                 self.calls[hold_id] = self.calls[hold_id][0], cost or 0, "settled"
@@ -91,7 +93,7 @@ def test_the_ledger_agrees_with_a_model(clock, ledger, other):
         @invariant()
         def balances_agree(self):
             if root := self.accounts[2:] and self.accounts[2].run_id:
-                look = Hold("look", root, root, tuple(self.accounts), Amounts(usd=999), "model", "m")
+                look = HoldRequest("look", root, root, tuple(self.accounts), Amounts(usd=999), "model", "m")
                 found = [(each.spent.usd, each.held.usd) for each in other.hold(look).balances]
                 assert found == [
                     (self.sum_of(a, "spent", "settled"), self.sum_of(a, "held")) for a in self.accounts

@@ -7,7 +7,7 @@ import pytest
 
 from loopbound.reports.store import open_store
 from loopbound.stores.approvals import PREFIX, Pending
-from loopbound.stores.ledger import RunFinished, Step, StoreError
+from loopbound.stores.ledger import CallRecord, RunFinished, StoreError
 from loopbound.stores.sql import history
 from loopbound.values.decision import Decision
 from loopbound.values.outcome import ApprovalRequest, Stop
@@ -29,7 +29,7 @@ def test_a_run_is_recorded_with_its_steps_and_those_of_its_children(ledger, stor
     begin(ledger, task="ticket 7", tenant="acme")
     begin(ledger, "child", parent="run")
     begin(ledger, "grandchild", parent="child", root="run")
-    ledger.settle(take(ledger, 1, label="plan").id, Step(call(0.25), 2.5, True, "boom", "f", "{}"))
+    ledger.settle(take(ledger, 1, label="plan").id, CallRecord(call(0.25), 2.5, True, "boom", "f", "{}"))
     spend(ledger, 0.5, run="grandchild", root="run", kind="tool", name="search")
     take(ledger, 3, run="child", root="run")
     stop = Stop(bound="usd", limit=Decimal("0.50"), used=Decimal("1"), detail="Too dear.")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import Step, StoreError
+from loopbound.stores.ledger import CallRecord, StoreError
 from loopbound.values.amounts import Amounts
 from tests.stores.kit import begin, call, durable, end, only_memory, spend, take, tenant, usd
 
@@ -26,17 +26,17 @@ def test_spend_follows_corrections_crashes_and_late_usage_and_outlives_a_prune(c
     clock.set(datetime(2027, 1, 20, 23, 59, tzinfo=UTC))
     begin(ledger, "top", name="top", tenant="acme"), begin(ledger, parent="top", tenant="acme")
     paid, lost, dead = (take(ledger, 1, tenant(), root="top") for _ in range(3))
-    ledger.settle(paid.id, Step(call(0.5), cached=4))
-    ledger.settle(lost.id, Step(call(0.25), estimated=True))
+    ledger.settle(paid.id, CallRecord(call(0.5), cached=4))
+    ledger.settle(lost.id, CallRecord(call(0.25), estimated=True))
     assert totals() == (2, 4, 0.75, 1, 0.25)
     clock.advance(120)
     assert totals() == (3, 4, 1.75, 2, 1.25)
-    store.correct(dead.id, usd=0), ledger.revise(lost.id, Step(call(0.125), cached=1))
+    store.correct(dead.id, usd=0), ledger.revise(lost.id, CallRecord(call(0.125), cached=1))
     assert totals() == (3, 5, 0.625, 0, 0)
-    ledger.settle(dead.id, Step(call(0.25)))
+    ledger.settle(dead.id, CallRecord(call(0.25)))
     for price in (0, 2):
         tool = take(ledger, 0, tenant(), root="top", kind="tool", name="maps", prepaid=True)
-        ledger.settle(tool.id, Step(Amounts(tool_calls=1, usd=usd(price))))
+        ledger.settle(tool.id, CallRecord(Amounts(tool_calls=1, usd=usd(price))))
     end(ledger), end(ledger, "top")
     assert store.prune(datetime(2027, 1, 22, tzinfo=UTC)) == 2
     assert totals() == (4, 5, 2.875, 0, 0)

@@ -21,8 +21,8 @@ def encode(data):
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def request(path, host="localhost", fixed=False, **fields):
-    return dialect_for(path)(encode(BASES.get(path, {}) | fields), host, path, fixed)
+def request(path, host="localhost", signed=False, **fields):
+    return dialect_for(path)(encode(BASES.get(path, {}) | fields), host, path, signed)
 
 
 def rewritten(request, **changes):

@@ -87,7 +87,7 @@ def test_each_server_gets_the_cap_field_that_it_obeys(host, model, own, written)
 
 def test_a_signed_body_is_never_changed():
     path = "/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0/invoke"
-    signed = request(path, fixed=True, anthropic_version="bedrock-2023-05-31", messages=HELLO, max_tokens=99)
+    signed = request(path, signed=True, anthropic_version="bedrock-2023-05-31", messages=HELLO, max_tokens=99)
     assert (signed.prompt.model, signed.prompt.cap) == ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", 99)
     assert signed.rewrite(cap=50, say="Stop.") is None
 

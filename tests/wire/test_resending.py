@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loopbound.dialects import dialect_for
-from loopbound.dialects.rejections import Complaint, complaint
+from loopbound.dialects.rejections import Complaint, rejection
 from tests.wire.bodies import (
     BASES,
     CHAT,
@@ -104,7 +104,7 @@ def test_a_field_that_the_caller_sent_is_still_lowered():
 def answer_to(status, message, path=CHAT, **fields):
     sent = request(path, stream=True, **fields)
     sent.rewrite(cap=32000)
-    return complaint(sent, 32000, status, encode({"error": {"message": message, "code": status}}))
+    return rejection(sent, 32000, status, encode({"error": {"message": message, "code": status}}))
 
 
 WINDOW = "This model's maximum context length is 8192 tokens"

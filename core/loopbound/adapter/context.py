@@ -7,8 +7,8 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
-from loopbound.api.lifetime import GRACE
 from loopbound.api.run import Run
+from loopbound.api.runner import GRACE
 from loopbound.api.steps import aeach_step
 from loopbound.features.escalation import clocks_stopped
 from loopbound.state import report

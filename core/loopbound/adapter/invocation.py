@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypedDict
 
 from loopbound.api.budget import Budget
-from loopbound.api.lifetime import Lifetime
+from loopbound.api.runner import Runner
 from loopbound.calls.actions import store_failed
 from loopbound.features.wrap_up.last_call import is_top
 from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
-from loopbound.patching.optional import Optional
+from loopbound.patching.optional import OptionalPatch
 from loopbound.state.effects import Routine, StoreCall, adrive, in_store
 from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
@@ -85,7 +85,7 @@ class _Runs:
         return self  # a framework that copies its settings still reports to the user's object
 
 
-class Invocation(Lifetime):
+class Invocation(Runner):
     """One run of an adapter. Use `call` or `stream`; or `open`, do the work while `active`, and `close`.
 
     With no budget it joins the run that is open; with none open, `native()` gives the budget.
@@ -102,7 +102,7 @@ class Invocation(Lifetime):
         *,
         resumes: str | None = None,
         decision: Decision | bool | None = None,
-        hooks: Iterable[Optional] = (),
+        hooks: Iterable[OptionalPatch] = (),
     ) -> None:
         options = {name: each(subject) if callable(each) else each for name, each in adapter._options.items()}
         given = options.pop("decision")

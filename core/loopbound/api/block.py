@@ -5,8 +5,8 @@ from functools import partial
 from types import FrameType
 
 from loopbound.api.install import follow_into_other_loops
-from loopbound.api.lifetime import GRACE, Lifetime
 from loopbound.api.run import Run
+from loopbound.api.runner import GRACE, Runner
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.state import events
 from loopbound.state.interrupt import Cancellable
@@ -27,7 +27,7 @@ _STEPS_IN_TASKS = (
 class RunBlock:
     """What `budget.start()` returns."""
 
-    def __init__(self, lifetime: Lifetime) -> None:
+    def __init__(self, lifetime: Runner) -> None:
         self._lifetime, self._droppable = lifetime, Droppable()
 
     def _enter(self, frame: FrameType) -> Run:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from pydantic.functional_validators import ModelWrapValidatorHandler, model_validator
 
 from loopbound.api.block import RunBlock
-from loopbound.api.lifetime import Lifetime
+from loopbound.api.runner import Runner
 from loopbound.features.escalation import AnswerInStore
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
@@ -41,11 +41,11 @@ class Budget(BudgetFields):
 
     def start(self, **options: Unpack[RunOptions]) -> RunBlock:
         """A run for a `with` or `async with` block. A stop leaves the block as `BudgetExceeded`."""
-        return RunBlock(Lifetime(self, **options))
+        return RunBlock(Runner(self, **options))
 
     def run(self, fn: Callable[[], Any], **options: Unpack[RunOptions]) -> Outcome:
         """Call `fn` under this budget. A stop is returned; `fn`'s own exceptions pass through."""
-        lifetime = Lifetime(self, **options)
+        lifetime = Runner(self, **options)
         try:
             lifetime.call(lambda: None if lifetime.run.stop else _refuse_awaitable(fn()))
         except BudgetExceeded as stop:
@@ -55,7 +55,7 @@ class Budget(BudgetFields):
 
     async def arun(self, fn: Callable[[], Awaitable[Any]], **options: Unpack[RunOptions]) -> Outcome:
         """Like `run`, for an async function."""
-        lifetime = Lifetime(self, **options)
+        lifetime = Runner(self, **options)
 
         async def work() -> Any:
             return None if lifetime.run.stop else await fn()
@@ -74,7 +74,7 @@ class Budget(BudgetFields):
                 f"budget.stream takes an iterable, not {type(iterable).__name__}. {_STREAM_ADVICE}"
             )
         _refuse_open_reply(iterable)
-        return Lifetime(self, **options).stream(iterable)
+        return Runner(self, **options).stream(iterable)
 
     def astream(
         self, async_iterable: AsyncIterable[T], **options: Unpack[RunOptions]
@@ -84,7 +84,7 @@ class Budget(BudgetFields):
             kind = type(async_iterable).__name__
             raise TypeError(f"budget.astream takes an async iterable, not {kind}. {_STREAM_ADVICE}")
         _refuse_open_reply(async_iterable)
-        return Lifetime(self, **options).astream(async_iterable)
+        return Runner(self, **options).astream(async_iterable)
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], name: str | None = None) -> Self:
@@ -101,7 +101,7 @@ def wait_for_answer(timeout: float | None = None) -> Callable[[ApprovalRequest],
     return AnswerInStore(timeout)
 
 
-def _is_returned(stop: BudgetExceeded, lifetime: Lifetime) -> bool:
+def _is_returned(stop: BudgetExceeded, lifetime: Runner) -> bool:
     return stop.outcome is lifetime._scope.run.outcome and stop.outcome.status is not Status.FAILED
 
 

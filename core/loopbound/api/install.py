@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from loopbound.patching.optional import Optional, optional, when_imported
+from loopbound.patching.optional import OptionalPatch, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.between_steps import call_leaving_no_run
@@ -21,10 +21,10 @@ from loopbound.transports import strict
 _CREWAI = "crewai.task"
 _CREWAI_WORKERS = (_CREWAI, "crewai.crew", "crewai.flow.")  # its other threads outlive a kickoff
 _said_aloud: set[str] = set()
-_optional: list[Optional] = []
+_optional: list[OptionalPatch] = []
 
 
-def install() -> Iterable[Optional]:
+def install() -> Iterable[OptionalPatch]:
     """Returns the groups of patches that a run can do without."""
     once(_install)
     return _optional
@@ -49,7 +49,7 @@ def _with_the_run_in_context(original: Callable[..., Any], /, *args: Any, **kwar
     return call_within(current(), original, *args, **kwargs)
 
 
-def warn_of_missing(run: RunState, hooks: Iterable[Optional]) -> None:
+def warn_of_missing(run: RunState, hooks: Iterable[OptionalPatch]) -> None:
     """Each outcome has the warning, and Python's own is given once. Raises if a set bound needs the hook."""
     for hook in hooks:
         if not (text := hook.missing):

@@ -162,7 +162,7 @@ class _Tool:
             return self.shown(result, call.failed)
         if stopped := result._stopped:
             is_owed = call.asked_for and stopped.status is Status.INCOMPLETE and not call.run.is_aborted()
-            is_first = (stopped.stop.bound == "breaker" or not result.stop) and stopped.run.first(
+            is_first = (stopped.stop.bound == "breaker" or not result.stop) and stopped.run.once(
                 f"told:{self._name}"
             )
             if not (is_owed or (is_first and stopped.status is Status.INCOMPLETE)):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from loopbound.api.budget import Budget
-from loopbound.api.lifetime import GRACE
+from loopbound.api.runner import GRACE
 from loopbound.asgi.answers import Message
 from loopbound.asgi.connections import Http, Receive, Send, WebSocket
 from loopbound.asgi.request_run import RequestRun

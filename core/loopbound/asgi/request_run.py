@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 from weakref import WeakSet
 
-from loopbound.api.lifetime import Lifetime
+from loopbound.api.runner import Runner
 from loopbound.calls.hold import open_holds
 from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.postponed import Postponed
@@ -23,7 +23,7 @@ _LOOK_AGAIN = 0.25
 _requests: WeakSet[RunState] = WeakSet()
 
 
-class RequestRun(Lifetime):
+class RequestRun(Runner):
     _fault: Stop | None = None
     _inside: "RequestRun | None" = None
 

@@ -15,7 +15,7 @@ from loopbound.state.refusal import Refused, refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.threads import caller
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.values.amounts import Amounts
 
 DRAIN_SECONDS = 60.0
@@ -45,7 +45,7 @@ class Call(ABC):
     def can_become_wrap_up(self) -> bool:
         return False
 
-    def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
+    def settle(self, step: CallRecord | None, likely: Amounts | None = None) -> Routine[None]:
         return self.hold.settle(step, likely)
 
     def leave_line(self) -> None:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from loopbound.calls import retry_queue, wait_queue
 from loopbound.calls.accounts import RunAccount
 from loopbound.calls.actions import apply_kill, store_failed
-from loopbound.calls.outage import charge_late, judge_alone
+from loopbound.calls.outage import charge_late, check_without_store
 from loopbound.features import alerts
 from loopbound.state import events
 from loopbound.state.breach import killed
@@ -21,7 +21,7 @@ from loopbound.state.saved import dump
 from loopbound.state.scope import Scope
 from loopbound.state.threads import Caller, caller
 from loopbound.stores import ledger as store
-from loopbound.stores.ledger import Balance, Step, StoreError, Verdict
+from loopbound.stores.ledger import Balance, CallRecord, StoreError, Verdict
 from loopbound.values.amounts import ZERO, Amounts
 
 IDLE_SECONDS = 2.0
@@ -61,7 +61,7 @@ class Hold:
     """For a stream: what to do if its run has ended and it stays idle."""
     waited_for_room = waited_for_person = 0.0
     """Seconds that its call waited to be admitted."""
-    _unstored: store.Hold | None = None
+    _unstored: store.HoldRequest | None = None
     """What the store missed while it was down."""
 
     def __init__(self, scope: Scope, kind: str, name: str, others: "set[Hold]") -> None:
@@ -85,7 +85,9 @@ class Hold:
         if not self.is_open:
             self.id = next(_ids)
         where = self.id, run.id, run.chain[-1].id, tuple(map(_ACCOUNT, accounts))
-        asked = store.Hold(*where, amounts, self.kind, self.name, self.label, prepaid=self.kind == "tool")
+        asked = store.HoldRequest(
+            *where, amounts, self.kind, self.name, self.label, prepaid=self.kind == "tool"
+        )
         try:
             verdict: Verdict = (
                 (yield in_store(run, ledger.hold, asked)) if ledger.durable else ledger.hold(asked)
@@ -106,7 +108,7 @@ class Hold:
             raise refused(run)
         with tree.lock:
             is_behind = tree.missed_store and verdict.granted
-            if is_behind and not (alone := judge_alone(asked, accounts)).granted:
+            if is_behind and not (alone := check_without_store(asked, accounts)).granted:
                 verdict = alone
             self._note(verdict, accounts, amounts)
         if is_behind and not self.is_open:  # the store granted what this process knows not to fit
@@ -115,11 +117,11 @@ class Hold:
             alerts.after_hold(accounts, verdict.balances, amounts)
         return verdict
 
-    def _take_without_store(self, asked: store.Hold, accounts: Sequence[RunAccount]) -> Verdict:
+    def _take_without_store(self, asked: store.HoldRequest, accounts: Sequence[RunAccount]) -> Verdict:
         tree = self.run.tree
         tree.note_missed_store()
         with tree.lock:
-            verdict = judge_alone(asked, accounts)
+            verdict = check_without_store(asked, accounts)
             self._note(verdict, accounts, asked.amounts)
             if verdict.granted:
                 self._unstored = asked
@@ -139,7 +141,7 @@ class Hold:
         if any(map(_OUTCOME, self.run.chain)):
             self.run.note_late_change()
 
-    def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
+    def settle(self, step: CallRecord | None, likely: Amounts | None = None) -> Routine[None]:
         """Charge `step`, or with None give the hold back. `likely` is a fair guess at an estimated step."""
         run, tree, ledger, hold_id = self.run, self.run.tree, self.run.ledger, self.id
         with tree.lock:
@@ -179,7 +181,7 @@ class Hold:
                 alerts.tell_of_call(run, self.kind, step, subject=self.name, label=self.label, host=self.host)
                 yield from alerts.after_charge(run, self.accounts, step.amounts)
 
-    def _write(self, hold_id: str, step: Step | None, memory: dict[str, str] | None) -> Routine[None]:
+    def _write(self, hold_id: str, step: CallRecord | None, memory: dict[str, str] | None) -> Routine[None]:
         ledger = self.run.ledger
         try:
             yield in_store(self.run, ledger.settle, hold_id, step, memory)

@@ -6,7 +6,7 @@ from functools import partial
 from loopbound.calls import retry_queue
 from loopbound.calls.hold import Hold
 from loopbound.state.effects import Routine, in_store
-from loopbound.stores.ledger import Step, StoreError
+from loopbound.stores.ledger import CallRecord, StoreError
 from loopbound.values.amounts import Amounts
 from loopbound.values.newest import Newest
 from loopbound.values.prompt import Reply
@@ -15,11 +15,11 @@ from loopbound.values.prompt import Reply
 class Estimated:
     """A charge that the real figures can replace."""
 
-    def __init__(self, hold: Hold, step: Step, likely: Amounts) -> None:
+    def __init__(self, hold: Hold, step: CallRecord, likely: Amounts) -> None:
         self._run, self._id, self._label = hold.run, hold.id, hold.label
         self.step, self.likely = step, likely
 
-    def replace(self, step: Step) -> Routine[None]:
+    def replace(self, step: CallRecord) -> Routine[None]:
         run, ledger, before = self._run, self._run.ledger, self.step.amounts
         with run.tree.lock:
             for each in run.chain:
@@ -34,11 +34,11 @@ class Estimated:
         run.tree.changed.fire()
 
 
-expected: Newest[str, tuple[Estimated, Callable[[Reply], Step]]] = Newest(1000)
+expected: Newest[str, tuple[Estimated, Callable[[Reply], CallRecord]]] = Newest(1000)
 """Replies that a provider is working on in the background, by their ids."""
 
 
-def expect(reply_id: str, estimated: Estimated, price: Callable[[Reply], Step]) -> None:
+def expect(reply_id: str, estimated: Estimated, price: Callable[[Reply], CallRecord]) -> None:
     expected.put(reply_id, (estimated, price))
 
 

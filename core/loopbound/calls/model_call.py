@@ -18,7 +18,7 @@ from loopbound.state.effects import Routine
 from loopbound.state.refusal import Refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.outcome import Stop
 from loopbound.values.prompt import OtherUsage, Prompt, Reply, Tokens, ToolResult
@@ -94,7 +94,7 @@ class ModelCall(Call):
             self._passed = any(each.wrap_up.due for each in run.chain)
         if self.wraps_up:
             return (yield from self.reserve(plan.totals))
-        if is_model and not (self._observed or self.prompt.opaque):
+        if is_model and not (self._observed or self.prompt.unknown_api):
             is_of_interest = self.results or any(map(Detector.needs_every_request, plan.detectors))
             if is_of_interest and (breach := (yield from observe(run, self._show))):
                 return breach
@@ -154,7 +154,7 @@ class ModelCall(Call):
 
     def take_in(self, reply: Reply, output_tokens: int = 0) -> None:
         """Show a whole reply to the loop detectors, and keep its text. `output_tokens` is of one choice."""
-        if self.kind != "model" or self.prompt.opaque:
+        if self.kind != "model" or self.prompt.unknown_api:
             return
         with self.run.tree.lock:
             self.plan.traffic.note_reply(self._turn, len(reply.calls), output_tokens)
@@ -167,10 +167,10 @@ class ModelCall(Call):
         if reply.text:
             self.record(model=self.name, text=reply.text)
 
-    def step(self, amounts: Amounts, *, estimated: bool = False, error: str | None = None) -> Step:
-        return Step(amounts, time.monotonic() - self.began, estimated, error)
+    def step(self, amounts: Amounts, *, estimated: bool = False, error: str | None = None) -> CallRecord:
+        return CallRecord(amounts, time.monotonic() - self.began, estimated, error)
 
-    def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
+    def settle(self, step: CallRecord | None, likely: Amounts | None = None) -> Routine[None]:
         self.plan.traffic.leave(self._turn)
         self.hold.host = self.host
         return self.hold.settle(step, likely)

@@ -5,18 +5,18 @@ from functools import partial
 
 from loopbound.calls import retry_queue
 from loopbound.calls.accounts import RunAccount
-from loopbound.stores.ledger import Balance, Hold, Ledger, Step, Verdict, fits
+from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger, Verdict, fits
 from loopbound.values.amounts import ZERO, Amounts
 
 
-def judge_alone(hold: Hold, accounts: Sequence[RunAccount]) -> Verdict:
+def check_without_store(hold: HoldRequest, accounts: Sequence[RunAccount]) -> Verdict:
     """Keep each run's own bounds from what this process knows. The caller has the tree's lock."""
     balances = tuple(Balance(*_spent_and_held(hold, each), each.account.limits) for each in accounts)
     pairs = zip(hold.accounts, balances, strict=True)
     return Verdict(all(fits(account, balance, hold.amounts) for account, balance in pairs), balances)
 
 
-def _spent_and_held(hold: Hold, each: RunAccount) -> tuple[Amounts, Amounts]:
+def _spent_and_held(hold: HoldRequest, each: RunAccount) -> tuple[Amounts, Amounts]:
     tally = each.run.tally
     if each.account.run_id is None:
         return ZERO, ZERO
@@ -25,7 +25,7 @@ def _spent_and_held(hold: Hold, each: RunAccount) -> tuple[Amounts, Amounts]:
     return tally.spent, tally.held(besides=hold.id)
 
 
-def charge_late(ledger: Ledger, hold: Hold, step: Step) -> None:
+def charge_late(ledger: Ledger, hold: HoldRequest, step: CallRecord) -> None:
     ledger.hold(hold._replace(late=True))
     # A job of its own, so that a failure to settle does not take the hold a second time.
     retry_queue.retry(ledger, partial(ledger.settle, hold.id, step))

@@ -13,7 +13,7 @@ from loopbound.calls.wire_call import WireCall
 from loopbound.state import events
 from loopbound.state.effects import Routine
 from loopbound.state.refusal import refused
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.outcome import ReplyCut, Stop
 from loopbound.values.prompt import Reply, Tokens
@@ -68,14 +68,14 @@ def estimate(call: WireCall, error: str | None, reply: Reply) -> Estimated:
     return Estimated(call.hold, step, Amounts._make(map(min, likely, charge)))
 
 
-def reported_step(call: WireCall, reply: Reply) -> Step:
+def reported_step(call: WireCall, reply: Reply) -> CallRecord:
     assert reply.tokens
     reply.tier = reply.tier or call.prompt.tier
     # The reply names the model that served it, but a price that the user gave comes first.
     is_same = reply.model == call.name or call.name in call.run.bounds.prices
     rates = call.own_rates if is_same else call.rates(reply.model) or call.own_rates
     charge = call.charge(reply, reply.tokens, rates)
-    return Step(charge, time.monotonic() - call.began, cached=reply.tokens.cache_read)
+    return CallRecord(charge, time.monotonic() - call.began, cached=reply.tokens.cache_read)
 
 
 def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> Routine[bool]:

@@ -23,7 +23,7 @@ from loopbound.state.effects import Routine
 from loopbound.state.refusal import Refused, is_refusal
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.fingerprints import fingerprint
 from loopbound.values.outcome import Stop
@@ -104,7 +104,7 @@ class ToolCall(Call):
 
         yield from observe(self.run, show)
 
-    def settle(self, step: Step | None, likely: Amounts | None = None) -> Routine[None]:
+    def settle(self, step: CallRecord | None, likely: Amounts | None = None) -> Routine[None]:
         yield from super().settle(step, likely)
         if self._watchers:  # it was refused or cut off: show a result that repeats no other
             with suppress(Exception):
@@ -188,12 +188,14 @@ class ToolCall(Call):
             self.record(tool=self.name, error=without_keys(result))
         yield from self._show_result(result)
 
-    def _step(self, error: BaseException | None) -> Step:
+    def _step(self, error: BaseException | None) -> CallRecord:
         arguments = None
         if any(run.budget.record_arguments for run in self.run.chain):
             arguments = _shown(self.arguments)[:_MAX_ARGUMENTS]
         what = type(error).__name__ if error else "error result" if self.failed else None
-        return Step(self._cost, time.monotonic() - self.began, False, what, self._fingerprint, arguments)
+        return CallRecord(
+            self._cost, time.monotonic() - self.began, False, what, self._fingerprint, arguments
+        )
 
 
 def _shown(arguments: object) -> str:

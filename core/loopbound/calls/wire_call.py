@@ -104,7 +104,7 @@ class WireCall(ModelCall):
         return True
 
     def _warn_of_no_bound(self) -> None:
-        unchangeable = "its body is signed" if self.prompt.fixed else "its server takes no output cap"
+        unchangeable = "its body is signed" if self.prompt.signed else "its server takes no output cap"
         why = self.prompt.unbounded or (unchangeable if self.output.is_unenforced else 'holds is "none"')
         events.warn(self.run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from loopbound.api.budget import Budget
-from loopbound.api.lifetime import Lifetime
+from loopbound.api.runner import Runner
 from loopbound.cli.job import started
 from loopbound.gateway import gateway_class, gateway_of
 from loopbound.state.run import RunState
@@ -39,7 +39,7 @@ def supervise(
         raise ValueError(str(error)) from None
     gc.set_threshold(2000)  # the other commands are short, and collect rarely
     # The arguments may hold keys or prompts, so only the program's name is recorded.
-    lifetime = Lifetime(budget, tenant=tenant, run_id=run_id, task=os.path.basename(command[0]))
+    lifetime = Runner(budget, tenant=tenant, run_id=run_id, task=os.path.basename(command[0]))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
         run, status = lifetime.open()._scope.run, None
         try:

@@ -71,8 +71,8 @@ def dialect_for(path: str, host: str = "", body: bytes = b"") -> Dialect | None:
     return Unknown.of if b'"model' in body or is_paid_endpoint(host, path) else None
 
 
-def _or_unknown(dialect: Dialect, body: bytes, host: str, path: str, fixed: bool) -> ModelRequest | None:
-    return dialect(body, host, path, fixed) or Unknown.of(body, host, path, fixed)
+def _or_unknown(dialect: Dialect, body: bytes, host: str, path: str, signed: bool) -> ModelRequest | None:
+    return dialect(body, host, path, signed) or Unknown.of(body, host, path, signed)
 
 
 def stated_cost(headers: Mapping[str, str]) -> Decimal | None:

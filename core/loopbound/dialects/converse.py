@@ -92,7 +92,7 @@ class Converse(JsonRequest):
             inputs.output_schema()
         if ":prompt/" in prompt.model:
             inputs.hidden("it uses a stored prompt")
-            prompt.fixed = True  # Bedrock takes no inferenceConfig beside a stored prompt
+            prompt.signed = True  # Bedrock takes no inferenceConfig beside a stored prompt
         if data.get("guardrailConfig"):
             prompt.repeatable = False
             prompt.unbounded = "it uses a guardrail, which is billed apart from the model"

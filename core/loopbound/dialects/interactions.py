@@ -62,7 +62,7 @@ class Interaction(JsonRequest):
         if data.get("cached_content"):
             inputs.hidden("it uses cached content")
         if "model" not in data:
-            prompt.fixed = True  # an agent takes no generation_config
+            prompt.signed = True  # an agent takes no generation_config
             prompt.repeatable = False
             inputs.hidden("it runs a hosted agent")
         if any(tool.get("type") != "function" for tool in objects(data.get("tools"))):

@@ -21,9 +21,9 @@ _TEXT_FIELDS = ("generation", "outputText", "text", "completion")
 _REASON_FIELDS = ("stop_reason", "completionReason", "finish_reason")
 
 
-def invoked(body: bytes, host: str, path: str, fixed: bool) -> ModelRequest | None:
+def invoked(body: bytes, host: str, path: str, signed: bool) -> ModelRequest | None:
     for family in (Messages, _Embedding, _Nova, _Chat, _Text):
-        if request := family.of(body, host, path, fixed):
+        if request := family.of(body, host, path, signed):
             return request
     return None
 

@@ -29,7 +29,7 @@ _WINDOW = re.compile(
 _INPUT = re.compile(r"\b(\d{1,9}) (?:tokens )?(?:`?input|in (?:the|your)|from the input|of text input|\+)")
 
 
-class Complaint(NamedTuple):
+class Rejection(NamedTuple):
     field: str
     """The field of the request that the error is about."""
     lower_cap: int | None = None
@@ -38,7 +38,7 @@ class Complaint(NamedTuple):
     """`lower_cap` is what this prompt leaves of the context window, so it says little about the next."""
 
 
-def complaint(request: ModelRequest, cap: int | None, status: int, content: bytes) -> Complaint | None:
+def rejection(request: ModelRequest, cap: int | None, status: int, content: bytes) -> Rejection | None:
     """`cap` is what the last `rewrite` was given. None for an error that the caller would have had anyway."""
     if status not in _STATUSES or not request.added:
         return None
@@ -52,17 +52,17 @@ def complaint(request: ModelRequest, cap: int | None, status: int, content: byte
     if status not in (400, 422):
         return None
     if "stream_options" in request.added and ("stream_options" in text or "include_usage" in text):
-        return Complaint("stream_options")
+        return Rejection("stream_options")
     named = [name for name in sorted(request.new_fields()) if name.lower() in text]
-    return Complaint(named[0]) if named and _REJECTED.search(text) else None
+    return Rejection(named[0]) if named and _REJECTED.search(text) else None
 
 
-def _too_high(field: str, cap: int, status: int, text: str) -> Complaint | None:
+def _too_high(field: str, cap: int, status: int, text: str) -> Rejection | None:
     if affords := _AFFORDS.search(text):
-        return Complaint(field, int(affords[1]) * 9 // 10)  # the credit falls with each call
+        return Rejection(field, int(affords[1]) * 9 // 10)  # the credit falls with each call
     if rate := _RATE.search(text):
         room = cap - (int(rate[2]) - int(rate[1]))
-        return Complaint(field, room // 2)  # all of it would leave nothing of the minute for the next call
+        return Rejection(field, room // 2)  # all of it would leave nothing of the minute for the next call
     if status in (402, 429):
         return None
     figures = [int(figure) for figure in _FIGURE.findall(text)]
@@ -74,9 +74,9 @@ def _too_high(field: str, cap: int, status: int, text: str) -> Complaint | None:
         size, taken = int(window[1] or window[2]), _INPUT.search(text)
         room = size - int(taken[1]) if taken else min(size // 2, fraction)
         # Newer vLLM stops counting where the window is full, so its figure is only a least.
-        return Complaint(field, min(room, fraction) if "at least" in text else room, True)
+        return Rejection(field, min(room, fraction) if "at least" in text else room, True)
     if not (names_cap and _TOO_HIGH.search(text)):
         return None
     if lower := [figure for figure in figures if _LEAST_MAXIMUM <= figure < cap]:
-        return Complaint(field, max(lower) - ("exclusive" in text))
-    return None if _REJECTED.search(text) else Complaint(field, fraction)
+        return Rejection(field, max(lower) - ("exclusive" in text))
+    return None if _REJECTED.search(text) else Rejection(field, fraction)

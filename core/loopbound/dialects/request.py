@@ -29,18 +29,18 @@ class JsonRequest(ModelRequest):
     _thinking_at: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, body: bytes, host: str, path: str, fixed: bool) -> Self | None:
+    def of(cls, body: bytes, host: str, path: str, signed: bool) -> Self | None:
         data, path = parse(body, exact=True), path.rstrip("/")
         if isinstance(data, dict):
             is_ours = cls.claims(data, path) and (cls.owns(path) or "/v1/" in path or not is_record(data))
-            return cls(body, data, host, path, fixed) if is_ours else None
+            return cls(body, data, host, path, signed) if is_ours else None
         if cls.owns(path) or (b'"model"' in body and body.lstrip().startswith(b"{")):
             raise Unreadable(
                 f"the body of a request to the {cls.api} API is not a JSON object, or is nested over 200 deep"
             )
         return None
 
-    def __init__(self, body: bytes, data: Json, host: str, path: str, fixed: bool) -> None:
+    def __init__(self, body: bytes, data: Json, host: str, path: str, signed: bool) -> None:
         self.body, self.data, self.path = body, data, path
         self.streamed = bool(data.get("stream"))
         tier = data.get("service_tier")
@@ -54,7 +54,7 @@ class JsonRequest(ModelRequest):
             self.api,
             offers_tools=bool(data.get("tools")),
             tier=tier if isinstance(tier, str) and tier not in ("", "auto") else None,
-            fixed=fixed,
+            signed=signed,
             setup=setup,
             path=path,
         )
@@ -102,7 +102,7 @@ class JsonRequest(ModelRequest):
         without: frozenset[str] = frozenset(),
     ) -> bytes | None:
         data, prompt = self.data, self.prompt
-        if prompt.fixed:
+        if prompt.signed:
             return None
         self.without = without
         wanted = self.changes(cap, say, tools_off and prompt.offers_tools)
@@ -124,7 +124,7 @@ class JsonRequest(ModelRequest):
         return dump({name: value for name, value in (data | changes).items() if value is not DROP})
 
     def takes_cap(self, without: frozenset[str]) -> bool:
-        return not self.prompt.fixed and any(
+        return not self.prompt.signed and any(
             name not in without or self.data.get(name) is not None for name in self.cap_fields
         )
 

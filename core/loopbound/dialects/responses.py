@@ -143,7 +143,7 @@ class Uncapped(Responses):
 
     def describe(self, inputs: Inputs) -> None:
         super().describe(inputs)
-        self.prompt.fixed = True
+        self.prompt.signed = True
         self.prompt.offers_tools = False
         self.prompt.unbounded = "its endpoint takes no output cap"
 

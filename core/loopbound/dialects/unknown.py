@@ -47,7 +47,7 @@ def is_paid_endpoint(host: str, path: str) -> bool:
 
 class Unknown(ModelRequest):
     @classmethod
-    def of(cls, body: bytes, host: str, path: str, fixed: bool) -> Self | None:
+    def of(cls, body: bytes, host: str, path: str, signed: bool) -> Self | None:
         if _FREE.search(path):
             return None
         is_paid = is_paid_endpoint(host, path)
@@ -71,9 +71,9 @@ class Unknown(ModelRequest):
             "unknown",
             cap=0,
             least_cap=0,
-            fixed=True,
+            signed=True,
             repeatable=False,
-            opaque=True,
+            unknown_api=True,
             needs_price=False,
         )
         where = _ID.sub("*", without_keys(path))[-120:]

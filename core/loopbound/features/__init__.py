@@ -1,1 +1,1 @@
-"""What a budget can add to a call. Each feature is a plug-in that `lifecycle` gives to the runs that want it."""
+"""What a budget can add to a call. Each is a plug-in, which `lifecycle` gives to the runs that want it."""

@@ -12,7 +12,7 @@ from loopbound.state import events
 from loopbound.state.breach import share
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
-from loopbound.stores.ledger import Balance, Ledger, Step, StoreError
+from loopbound.stores.ledger import Balance, CallRecord, Ledger, StoreError
 from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import Usage
 from loopbound.values.periods import period_words
@@ -39,7 +39,7 @@ def after_hold(accounts: Sequence[RunAccount], balances: Sequence[Balance], held
                     warn_instead(each.run, each.breach(field, balance).stop)
 
 
-def tell_of_call(run: RunState, kind: str, step: Step, **about: str) -> None:
+def tell_of_call(run: RunState, kind: str, step: CallRecord, **about: str) -> None:
     usage = Usage._of(step.amounts, step.seconds, step.estimated)
     fields = {"detail": step.error or "", "usage": usage, "cached_tokens": step.cached, **about}
     events.emit(run, "tool_call" if kind == "tool" else "model_call", **fields)
@@ -76,7 +76,7 @@ def new_to_the_run(
     return [
         Alert(run, bound, threshold, f"Used {share(field, used, limit)}{whose}.")
         for threshold in _reached(run, used, limit)
-        if run.first(f"nearly:{field}:{threshold}{whose}")
+        if run.once(f"nearly:{field}:{threshold}{whose}")
     ]
 
 
@@ -111,7 +111,7 @@ def _claim_those_due(ledger: Ledger, accounts: Sequence[RunAccount], claimed: li
                 # A run that only telemetry listens to must not use up the alert of a run with on_event.
                 name = json.dumps([key, period, field, limit, threshold, bool(run.listeners)])
                 ends = balance.resets_at or math.inf
-                if run.first(f"{name}{ends}") and _claim(ledger, _PREFIX + name, ends):
+                if run.once(f"{name}{ends}") and _claim(ledger, _PREFIX + name, ends):
                     detail = f'Used {share(field, used, limit)} of "{key}"{period_words(period)}.'
                     claimed.append(Alert(run, each.bound, threshold, detail, key))
 

@@ -28,7 +28,7 @@ _TURNED_DOWN = (400, 403, 404, 422)
 
 
 def call_for(scope: Scope, request: ModelRequest, body: bytes, server: str, ask: Ask) -> WireCall:
-    if isinstance(request, JsonRequest) and not (request.prompt.fixed or request.prompt.embedding):
+    if isinstance(request, JsonRequest) and not (request.prompt.signed or request.prompt.embedding):
         return EditedCall(scope, request, body, server, ask)
     return WireCall(scope, request, body, server, ask)
 

@@ -24,7 +24,7 @@ def check(run: RunState) -> None:
         return
     if action != "escalate" or run.stopping.reason:
         run.abort(out_of_time(run).stop)
-    elif run.first(f"asked for time:{limit}"):
+    elif run.once(f"asked for time:{limit}"):
         spawn(partial(drive, ask_for_time(run)), "approver")
 
 

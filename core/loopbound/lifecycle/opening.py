@@ -114,4 +114,4 @@ def _restore(run: RunState, saved: SavedRun) -> None:
     run.grant(saved.grants)
     run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
     if saved.memory:
-        saved.load(run, saved.memory)
+        saved_state.load(run, saved.memory)

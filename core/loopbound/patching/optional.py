@@ -10,7 +10,7 @@ from loopbound.patching.registry import HookMissing, is_installed, once
 Install = Callable[[], object]
 
 
-class Optional:
+class OptionalPatch:
     """A group of patches. Calling it installs them, and returns whether the library had all their hooks."""
 
     def __init__(self, install: Install, lost: str, needed_by: Collection[str], hard: bool) -> None:
@@ -38,13 +38,13 @@ class Optional:
 
 def optional(
     lost: str, *, needed_by: Collection[str] = (), hard: bool = True
-) -> Callable[[Install], Optional]:
+) -> Callable[[Install], OptionalPatch]:
     """Mark a function that imports and patches as one whose hooks may be missing.
 
     `lost` says what a run then goes without. A budget that sets a field in `needed_by` is refused, and
     `hard=False` says that calls may then spend unseen.
     """
-    return lambda install: Optional(install, lost, needed_by, hard)
+    return lambda install: OptionalPatch(install, lost, needed_by, hard)
 
 
 def find(name: str, default: object = ()) -> Any:

@@ -65,7 +65,7 @@ def warn(run: RunState, key: str, text: str, *, hard: bool = True, aloud: bool =
 
 def announce_stop(run: RunState) -> None:
     """Tell of the run's stop, once."""
-    if (reason := run.stopping.reason) and run.first("stopped"):
+    if (reason := run.stopping.reason) and run.once("stopped"):
         stop, status = reason.stop, reason.status.value
         record = {"run_id": run.id, "budget": run.budget.name, "tenant": run.tenant, "status": status}
         record |= stop.model_dump(mode="json", exclude={"detail"})

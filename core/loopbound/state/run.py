@@ -78,7 +78,7 @@ class RunState:
                     self._attached[make] = make(self)
         return self._attached[make]  # type: ignore[no-any-return]
 
-    def first(self, key: str) -> bool:
+    def once(self, key: str) -> bool:
         """True once for each key."""
         with self.tree.lock:
             is_new = key not in self._seen

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from loopbound.stores.ledger import Ledger, Step
+from loopbound.stores.ledger import CallRecord, Ledger
 from loopbound.stores.stored_run import StoredRun
 from loopbound.values.amounts import Amounts
 
@@ -59,7 +59,7 @@ class FoundStep(NamedTuple):
     name: str
     label: str
     state: str
-    step: Step
+    step: CallRecord
 
     def so_far(self, now: float) -> "FoundStep":
         return self._replace(step=self.step._replace(seconds=max(0, now - self.started)))
@@ -73,14 +73,14 @@ def last(steps: list[FoundStep], count: int | None) -> list[FoundStep]:
     return steps if count is None else steps[max(0, len(steps) - count) :]
 
 
-def corrected(step: Step, changes: dict[str, int]) -> Step:
+def corrected(step: CallRecord, changes: dict[str, int]) -> CallRecord:
     """An estimate with an operator's figures in it."""
     amounts = step.amounts._replace(**changes)
     amounts = amounts._replace(tokens=amounts.input_tokens + amounts.output_tokens)
-    return revised(step, Step(amounts, cached=min(step.cached, amounts.input_tokens)))
+    return revised(step, CallRecord(amounts, cached=min(step.cached, amounts.input_tokens)))
 
 
-def revised(step: Step, late: Step) -> Step:
+def revised(step: CallRecord, late: CallRecord) -> CallRecord:
     """An estimate with the figures of usage that turned up later. Its times and notes stay."""
     return step._replace(amounts=late.amounts, cached=late.cached, estimated=late.estimated)
 

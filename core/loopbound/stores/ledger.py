@@ -49,7 +49,7 @@ class Balance(NamedTuple):
     """When a shared account's period ends, in Unix seconds on the store's clock."""
 
 
-class Hold(NamedTuple):
+class HoldRequest(NamedTuple):
     id: str
     run_id: str
     """The innermost run."""
@@ -81,7 +81,7 @@ class Kill(NamedTuple):
     reason: str
 
 
-class Step(NamedTuple):
+class CallRecord(NamedTuple):
     """How a held call went."""
 
     amounts: Amounts
@@ -156,7 +156,7 @@ class Ledger(ABC):
         """Begin a run, or join or resume the one with this id. Raises `RunFinished` if it has finished."""
 
     @abstractmethod
-    def hold(self, hold: Hold) -> Verdict:
+    def hold(self, hold: HoldRequest) -> Verdict:
         """Take `hold.amounts` from every account, if it `fits` them all and none is killed or frozen.
 
         A granted hold replaces an open one with the same id; a refused one leaves that in place.
@@ -164,7 +164,7 @@ class Ledger(ABC):
         """
 
     @abstractmethod
-    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+    def settle(self, hold_id: str, step: CallRecord | None, memory: Mapping[str, str] | None = None) -> None:
         """Turn a hold into the step's charge and record it, or with None release it, exactly once.
 
         The charge goes to the periods that the hold was taken in. A prepaid hold, or one that
@@ -172,7 +172,7 @@ class Ledger(ABC):
         """
 
     @abstractmethod
-    def revise(self, hold_id: str, step: Step) -> bool:
+    def revise(self, hold_id: str, step: CallRecord) -> bool:
         """Replace the figures of a step that was settled as an estimate, even if an operator corrected it.
 
         Its accounts and periods stay the same, and no limit refuses it. False if there is no such step.

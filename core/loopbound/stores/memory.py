@@ -20,13 +20,13 @@ from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import (
     Account,
     Balance,
-    Hold,
+    CallRecord,
+    HoldRequest,
     Kill,
     Ledger,
     RunEnd,
     RunStart,
     SavedRun,
-    Step,
     Verdict,
     fits,
 )
@@ -79,8 +79,8 @@ class MemoryLedger(Ledger, ForkAware):
         self._paused: OrderedDict[str, None] = OrderedDict()
         self._shared: dict[tuple[str, str], _Cell] = {}
         self._controls: dict[str, Control] = {}
-        self._holds: dict[str, tuple[Hold, list[_Cell], float]] = {}
-        self._steps: deque[tuple[str, MemoryRun, float, str, str, str, Step]] = deque(maxlen=KEPT_STEPS)
+        self._holds: dict[str, tuple[HoldRequest, list[_Cell], float]] = {}
+        self._steps: deque[tuple[str, MemoryRun, float, str, str, str, CallRecord]] = deque(maxlen=KEPT_STEPS)
         self._estimates: OrderedDict[str, _Estimate] = OrderedDict()
         self._values: dict[str, str] = {}
         self._resume_keys: dict[str, set[str]] = {}
@@ -113,7 +113,7 @@ class MemoryLedger(Ledger, ForkAware):
                 parent.children += 1
             return _state(run, resumed)
 
-    def hold(self, hold: Hold) -> Verdict:
+    def hold(self, hold: HoldRequest) -> Verdict:
         amounts = hold.amounts
         with self._lock:
             now, runs, old = self.clock(), self._runs, self._holds.get(hold.id)
@@ -182,7 +182,7 @@ class MemoryLedger(Ledger, ForkAware):
         run = self._run(run_id)
         return None if run.killed is None else Kill(run_id, None, run.killed)
 
-    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+    def settle(self, hold_id: str, step: CallRecord | None, memory: Mapping[str, str] | None = None) -> None:
         with self._lock:
             if (found := self._holds.pop(hold_id, None)) is None:
                 return
@@ -216,12 +216,12 @@ class MemoryLedger(Ledger, ForkAware):
                     if run := self._runs.get(run_id):
                         run.memory = text
 
-    def revise(self, hold_id: str, step: Step) -> bool:
+    def revise(self, hold_id: str, step: CallRecord) -> bool:
         return self._replace(
             hold_id, partial(revised, late=step), "unconfirmed" if step.estimated else "settled"
         )
 
-    def _replace(self, hold_id: str, change: Callable[[Step], Step], state: str) -> bool:
+    def _replace(self, hold_id: str, change: Callable[[CallRecord], CallRecord], state: str) -> bool:
         with self._lock:
             if (estimate := self._estimates.get(hold_id)) is None or estimate.found.state == "settled":
                 return False

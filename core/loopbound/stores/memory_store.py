@@ -23,7 +23,7 @@ from loopbound.stores.backend import (
     last,
 )
 from loopbound.stores.ledger import (
-    Step,
+    CallRecord,
     StoreError,
 )
 from loopbound.stores.memory import KEPT_STEPS, MemoryLedger, MemoryRun
@@ -122,7 +122,7 @@ class MemoryStore(MemoryLedger, Backend):
         for h, _, started in list(self._holds.values()):
             if owner := self._runs.get(h.run_id):
                 head = h.id, h.run_id, owner.start.tenant, started, h.kind, h.name, h.label
-                yield owner, FoundStep(*head, "open", Step(h.amounts))
+                yield owner, FoundStep(*head, "open", CallRecord(h.amounts))
 
     def open_calls(self) -> list[FoundStep]:
         with self._lock:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
-from loopbound.patching.optional import Optional, optional, when_imported
+from loopbound.patching.optional import OptionalPatch, optional, when_imported
 from loopbound.patching.registry import patch
 from loopbound.transports import retries, signing
 
 
-def _transport(client: str, module: str, install: str = "install") -> Optional:
+def _transport(client: str, module: str, install: str = "install") -> OptionalPatch:
     @optional(f"Model calls through {client} are not seen", hard=False)
     def load() -> None:
         getattr(import_module(f"loopbound.transports.{module}"), install)()
@@ -19,7 +19,7 @@ def _transport(client: str, module: str, install: str = "install") -> Optional:
 
 def _hook(
     lost: str, module: str, owner: str, method: str, wrapper: Callable[..., object]
-) -> tuple[str, Optional]:
+) -> tuple[str, OptionalPatch]:
     return module, optional(lost)(lambda: patch(getattr(sys.modules[module], owner), method, wrapper))
 
 

@@ -176,7 +176,7 @@ class Exchange(ABC):
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return None
-            if parsed.prompt.opaque and self._is_left_to_the_framework(parsed):
+            if parsed.prompt.unknown_api and self._is_left_to_the_framework(parsed):
                 return None
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             make: Callable[..., WireCall] = WireCall

@@ -61,7 +61,7 @@ class Prompt:
     offers_tools: bool = False
     tier: str | None = None
     writes_cache: bool = False
-    fixed: bool = False
+    signed: bool = False
     """The body cannot be changed, because it is signed."""
     unbounded: str | None = None
     """Why the request has no true upper bound, as a clause: "it uses a hosted tool"."""
@@ -77,7 +77,7 @@ class Prompt:
     """Tools and options. Only a request with an equal setup says anything about this one's input."""
     repeatable: bool = True
     """Sending it twice does no harm: it uses no hosted tool and changes nothing on the server."""
-    opaque: bool = False
+    unknown_api: bool = False
     """Its API has no dialect, so what it and its reply say is unknown."""
     needs_price: bool = True
     """False where a model with no sure price is to cost nothing, and not be refused."""

@@ -48,7 +48,7 @@ class InputSize:
     def ask_provider(self, ask: Ask, server: str) -> Routine[bool]:
         """Use the provider's free counting endpoint, once. Returns whether the bound has become lower."""
         request, known = self._request, server_limits.of(server, self._request.prompt.model)
-        if not self._may_ask or self.doubt < _LEAST_DOUBT or known.cannot_count or request.prompt.fixed:
+        if not self._may_ask or self.doubt < _LEAST_DOUBT or known.cannot_count or request.prompt.signed:
             return False
         self._may_ask = False
         if not ((counting := request.counting()) and (answer := (yield from ask(*counting)))):

@@ -59,7 +59,7 @@ class OutputCap:
     def need(self, size: Size, accounts: Sequence[RunAccount], *, is_last: bool) -> Need:
         prompt, plan = self._request.prompt, self._plan
         most = min(self._own, self._ceiling or self._own)
-        self._can_write = not prompt.fixed and (
+        self._can_write = not prompt.signed and (
             not self.quirks.without or self._request.takes_cap(self.quirks.without)
         )
         accepted = self._server_most() if self.quirks.most_cap else None
@@ -124,9 +124,9 @@ class OutputCap:
 
     def heed(self, cap: int | None, status: int, content: bytes) -> bool:
         """Returns whether an error is about something that loopbound added, and the next try will differ."""
-        from loopbound.dialects.rejections import complaint
+        from loopbound.dialects.rejections import rejection
 
-        found = complaint(self._request, cap, status, content)
+        found = rejection(self._request, cap, status, content)
         if not found or self._complaints == _MOST_COMPLAINTS:
             return False
         self._complaints += 1

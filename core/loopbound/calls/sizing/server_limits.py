@@ -8,7 +8,7 @@ from loopbound.values.newest import Newest
 _SECONDS = 3600  # an account's limits grow, and servers are upgraded
 
 
-class Quirks(NamedTuple):
+class ServerLimits(NamedTuple):
     without: frozenset[str] = frozenset()
     """Fields that loopbound must not add."""
     most_cap: int | None = None
@@ -25,15 +25,15 @@ class Quirks(NamedTuple):
         return max(self.most_cap - max(prompt_bytes - self.prompt_bytes, 0), self.most_cap // 2)
 
 
-NONE = Quirks()
-known: Newest[tuple[str, str], tuple[Quirks, float]] = Newest(1024)
+NONE = ServerLimits()
+known: Newest[tuple[str, str], tuple[ServerLimits, float]] = Newest(1024)
 """By server and model."""
 
 
-def of(server: str, model: str) -> Quirks:
+def of(server: str, model: str) -> ServerLimits:
     quirks, noted = known.get((server, model), (NONE, 0))
     return quirks if time.monotonic() - noted < _SECONDS else NONE
 
 
-def remember(server: str, model: str, quirks: Quirks) -> None:
+def remember(server: str, model: str, quirks: ServerLimits) -> None:
     known.put((server, model), (quirks, time.monotonic()))

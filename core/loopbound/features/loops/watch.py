@@ -25,7 +25,7 @@ def observe(run: RunState, look: Look) -> Routine[Breach | None]:
             if not (loop := look(detector, state)):
                 continue
             is_shadow = each.bounds.action("repeats") == "warn"
-            if lenient := is_shadow or (repeats.notice and each.first("repeat notice")):
+            if lenient := is_shadow or (repeats.notice and each.once("repeat notice")):
                 detector.forgive()
                 look(detector, state)
         advice = "Mark a tool that waits with ToolRule(polling=True), or change Budget(repeats=...)."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql import totals
 from loopbound.stores.sql.database import Rows, Statement, Transaction, array, digest
 from loopbound.stores.sql.totals import Charge
@@ -128,7 +128,7 @@ class Books:
             for cell in self._touch(hold.claim):
                 cell.spent = move(cell.spent, hold.amounts)
         else:
-            step = Step(hold.amounts, estimated=hold.state == UNCONFIRMED)
+            step = CallRecord(hold.amounts, estimated=hold.state == UNCONFIRMED)
             self.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step, sign))
 
     def _touch(self, claim: Claim) -> list[Cell]:

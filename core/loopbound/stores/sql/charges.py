@@ -6,7 +6,7 @@ from heapq import merge
 from typing import Any
 
 from loopbound.stores.backend import START, ChargeQuery, FoundStep, corrected, last, revised
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql.books import (
     CORRECTED,
     SETTLED,
@@ -66,7 +66,7 @@ class SqlCharges(SqlLedger):
         def work(books: Books) -> bool:
             if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
                 return False
-            amounts = corrected(Step(books.hold.amounts), changes).amounts
+            amounts = corrected(CallRecord(books.hold.amounts), changes).amounts
             books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
             books.save()
             return True
@@ -76,11 +76,11 @@ class SqlCharges(SqlLedger):
         self._sweep()
         return self._with_books(hold_id, Claim(), work)
 
-    def revise(self, hold_id: str, step: Step) -> bool:
+    def revise(self, hold_id: str, step: CallRecord) -> bool:
         state = UNCONFIRMED if step.estimated else SETTLED
         return self._replace(hold_id, partial(revised, late=step), state)
 
-    def _replace(self, step_id: str, change: Callable[[Step], Step], state: str) -> bool:
+    def _replace(self, step_id: str, change: Callable[[CallRecord], CallRecord], state: str) -> bool:
         def find_claim(tx: Transaction) -> Claim | None:
             for *_, claim, run_id, started, _, _ in tx.read((_CHARGE, step_id))[0]:
                 return Claim.load(claim) if claim else _claim_of_version_1(tx, run_id, started)
@@ -105,8 +105,8 @@ class SqlCharges(SqlLedger):
         return self._with_books(step_id, claim, work, (_CHARGE, step_id))
 
 
-def _step(row: Sequence[Any]) -> Step:
-    return Step(unpack(row[0]), cached=row[1], estimated=bool(row[2]))
+def _step(row: Sequence[Any]) -> CallRecord:
+    return CallRecord(unpack(row[0]), cached=row[1], estimated=bool(row[2]))
 
 
 def _claim_of_version_1(tx: Transaction, run_id: str, started: float) -> Claim:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from loopbound.stores.backend import Backend, Control
 from loopbound.stores.forks import ForkAware
-from loopbound.stores.ledger import Account, Balance, Hold, Kill, Step, Verdict, fits
+from loopbound.stores.ledger import Account, Balance, CallRecord, HoldRequest, Kill, Verdict, fits
 from loopbound.stores.sql.books import (
     HELD,
     LAPSED,
@@ -36,8 +36,8 @@ T = TypeVar("T")
 FIRST_EXPIRY = ("SELECT min(expires) FROM loopbound_holds WHERE expires IS NOT NULL",)
 _CONTROLS = "SELECT key, usd, frozen FROM loopbound_controls WHERE key {in}"
 _ADD_STEP = f"""INSERT INTO loopbound_steps
-    (id, run_id, started, kind, name, label, state, claim, {", ".join(Step._fields)})
-    VALUES ({", ".join("?" * (8 + len(Step._fields)))})"""
+    (id, run_id, started, kind, name, label, state, claim, {", ".join(CallRecord._fields)})
+    VALUES ({", ".join("?" * (8 + len(CallRecord._fields)))})"""
 _MOST_TOKENS = 10**15
 """Keeps a count that a provider reported inside a database's integers."""
 
@@ -58,7 +58,7 @@ class SqlHolds(Backend, ForkAware):
         if child:
             self._mine, self._doubtful = {}, set()
 
-    def hold(self, hold: Hold) -> Verdict:
+    def hold(self, hold: HoldRequest) -> Verdict:
         self._doubtful.discard(hold.id)
         self._release_doubtful()
         try:
@@ -72,7 +72,7 @@ class SqlHolds(Backend, ForkAware):
             raise
         return verdict
 
-    def _try_hold(self, hold: Hold) -> tuple[Verdict, bool]:
+    def _try_hold(self, hold: HoldRequest) -> tuple[Verdict, bool]:
         """Also tells whether it was refused while some hold was waiting to be swept."""
         runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
         keys = [account.key for account in hold.accounts if account.run_id is None]
@@ -92,7 +92,7 @@ class SqlHolds(Backend, ForkAware):
                 return answer
 
     def _admit(
-        self, hold: Hold, claim: Claim, ids: list[str], periods: list[str], books: Books
+        self, hold: HoldRequest, claim: Claim, ids: list[str], periods: list[str], books: Books
     ) -> tuple[Verdict, bool] | None:
         now = books.tx.now
         self._skew = now - time.time()
@@ -141,7 +141,7 @@ class SqlHolds(Backend, ForkAware):
 
         return self.db.transact(work)
 
-    def settle(self, hold_id: str, step: Step | None, memory: Mapping[str, str] | None = None) -> None:
+    def settle(self, hold_id: str, step: CallRecord | None, memory: Mapping[str, str] | None = None) -> None:
         def work(books: Books) -> None:
             if (hold := books.hold) is None:
                 return
@@ -204,7 +204,7 @@ class SqlHolds(Backend, ForkAware):
         return result[0]
 
 
-def cached_of(step: Step) -> int:
+def cached_of(step: CallRecord) -> int:
     return min(step.cached, _MOST_TOKENS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loopbound.stores.backend import DAY, DaySpend, SpendQuery
-from loopbound.stores.ledger import Step
+from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql.database import Database, Transaction, digest
 
 _SHARDS = 16
@@ -23,7 +23,7 @@ class Charge(NamedTuple):
     started: float
     kind: str
     name: str
-    step: Step
+    step: CallRecord
     sign: int = 1
 
 

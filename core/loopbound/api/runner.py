@@ -11,7 +11,7 @@ from loopbound.api.steps import aeach_step, each_step
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
-from loopbound.patching.optional import Optional
+from loopbound.patching.optional import OptionalPatch
 from loopbound.state import report
 from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.interrupt import cancellable
@@ -29,12 +29,12 @@ GRACE = 0.2
 _END: Any = object()
 
 
-class Lifetime:
+class Runner:
     """`open`, do the work while `active`, then `close`. `call` and `stream` do all three."""
 
     _scope: Scope
     _outer: Scope | None = None
-    _hooks: tuple[Optional, ...] = ()
+    _hooks: tuple[OptionalPatch, ...] = ()
 
     def __init__(
         self,
