@@ -20,11 +20,6 @@ from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import Breaker, ToolRule
 
-# Pickles name a class by its module. These are the modules that the first release's pickles name.
-for _old, _new in {"edges.budget": "api.budget", "runtime.escalation": "features.escalation"}.items():
-    for _name in (_old, _old.partition(".")[0]):
-        sys.modules[f"loopbound.{_name}"] = sys.modules[f"loopbound.{_new}"]
-
 # An operator's tools are loaded when they are asked for, since a run needs none of them.
 _LATER = {"Store": "reports.store", "open_store": "reports.store", "suggest": "reports.suggest"}
 

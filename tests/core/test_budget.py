@@ -1,15 +1,12 @@
 """A budget refuses bad input by name, and survives being saved."""
 
-import pathlib
 import pickle
-import subprocess
-import sys
 from decimal import Decimal, localcontext
 
 import pytest
 
 from loopbound import Budget, BudgetExceeded, Cap, Decision, Outcome, Price, Repeats, ToolRule, current_run
-from loopbound.testing import never_finishes, never_parses
+from loopbound.testing import never_parses
 from tests.core.agents import ask, forever
 
 BOUNDS = [
@@ -138,21 +135,6 @@ def test_the_callers_decimal_precision_does_not_round_the_bill(provider, client)
     with localcontext(prec=1):
         outcome = Budget(model_calls=7).run(agent)
     assert outcome.usage.usd == provider.bill.usd
-
-
-def test_a_budget_that_the_first_release_pickled_still_bounds_a_new_process(provider):
-    provider.script = never_finishes()
-    program = """
-import pickle, sys, openai
-budget, cap = pickle.load(sys.stdin.buffer)
-client = openai.OpenAI()
-ask = lambda: client.responses.create(model="gpt-4o", input="Hi")
-outcome = budget.run(lambda: [ask() for _ in range(9)], caps=[cap])
-print(outcome.stop.bound, budget.approver.timeout, budget.holds, budget.tools["search"].calls)
-"""
-    pickled = (pathlib.Path(__file__).parent / "fixtures" / "first_release.pickle").read_bytes()
-    done = subprocess.run([sys.executable, "-c", program], input=pickled, capture_output=True)
-    assert (done.stdout, provider.bill.calls) == (b"model_calls 5 fitted 2\n", 3), done.stderr
 
 
 @pytest.mark.parametrize(

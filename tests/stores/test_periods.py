@@ -1,12 +1,10 @@
 """When a cap renews."""
 
-import pickle
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
-from loopbound import Budget, Cap
+from loopbound import Cap
 from loopbound.values.amounts import ZERO
 from loopbound.values.periods import is_current, span_at
 from tests.stores.kit import a_hold, begin, spend, take, tenant, total, usd
@@ -89,10 +87,3 @@ def test_balances_are_read_as_a_hold_would_find_them(ledger, store):
 def test_a_calendar_that_makes_no_sense_is_refused(fields, cause):
     with pytest.raises(ValueError, match=cause):
         Cap("k", **fields)
-
-
-def test_a_cap_and_a_budget_pickled_by_the_first_release_still_work():
-    cap, budget = pickle.loads((Path(__file__).parent / "fixtures/v1.pickle").read_bytes())
-    assert (cap, hash(cap), cap.schedule) == (same := Cap("k", usd=2, period="day"), hash(same), "day")
-    assert budget == Budget(usd=1, tenant_period="day")
-    assert budget.run(lambda: "ok", caps=[cap.model_copy(update={"usd": None})]).value == "ok"

@@ -16,16 +16,7 @@ from pydantic import (
 from loopbound.values.passwords import hiding_passwords
 
 
-class _Value(BaseModel):
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A pickle from an earlier release lacks the fields that have been added since."""
-        super().__setstate__(state)
-        for name, field in type(self).model_fields.items():
-            if name not in self.__dict__ and not field.is_required():
-                self.__dict__[name] = field.get_default(call_default_factory=True)
-
-
-class Settings(_Value):
+class Settings(BaseModel):
     """What a user configures: frozen, keyword-only, and strict about names."""
 
     # Input stays out of errors because a store's URL can hold a password.
@@ -49,7 +40,7 @@ class Sparse(Settings):
         return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
 
 
-class Report(_Value):
+class Report(BaseModel):
     """What loopbound tells a user."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
