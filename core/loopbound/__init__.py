@@ -1,6 +1,5 @@
 """Hard bounds on an agent's model calls, tokens, time and spend."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 

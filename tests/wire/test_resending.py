@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loopbound.dialects import dialect_for
-from loopbound.dialects.rejections import Complaint, rejection
+from loopbound.dialects.rejections import Rejection, rejection
 from tests.wire.bodies import (
     BASES,
     CHAT,
@@ -165,7 +165,7 @@ def test_a_cap_that_is_too_high_is_lowered_by_the_errors_figures(status, message
     ],
 )
 def test_a_field_that_the_server_does_not_know_is_named(message, fields, field):
-    assert answer_to(400, message, **fields) == Complaint(field, None)
+    assert answer_to(400, message, **fields) == Rejection(field, None)
 
 
 @pytest.mark.parametrize(

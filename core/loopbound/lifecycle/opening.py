@@ -11,6 +11,7 @@ from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events
 from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
+from loopbound.state.saved import load
 from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
 from loopbound.stores import ledger_for
@@ -114,4 +115,4 @@ def _restore(run: RunState, saved: SavedRun) -> None:
     run.grant(saved.grants)
     run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
     if saved.memory:
-        saved_state.load(run, saved.memory)
+        load(run, saved.memory)
