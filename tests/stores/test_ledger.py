@@ -51,7 +51,7 @@ def test_a_cap_can_be_met_exactly_and_zero_means_zero(ledger):
 
 def test_room_is_kept_and_a_shadow_account_only_counts(ledger, store):
     assert not spend(ledger, 0.6, tenant(cap=1, keep=call(0.5)))
-    assert spend(ledger, 2, tenant(cap=1, shadow=True))
+    assert spend(ledger, 2, tenant(cap=1, mode="warn"))
     assert balance(store) == (2, 0)
 
 
@@ -195,7 +195,7 @@ def test_stopping_a_run_refuses_its_children_and_shows_in_the_poll(ledger, store
 
 def test_a_frozen_key_refuses_even_a_shadow_account_until_it_thaws(ledger, store):
     store.freeze("acme", "unpaid")
-    assert ledger.hold(a_hold(0, tenant(shadow=True))).killed == Kill(None, "acme", "unpaid")
+    assert ledger.hold(a_hold(0, tenant(mode="warn"))).killed == Kill(None, "acme", "unpaid")
     assert ledger.poll(["run"], ["acme", "globex"]) == [Kill(None, "acme", "unpaid")]
     assert spend(ledger, 0, tenant("globex"))
     store.unfreeze("acme")

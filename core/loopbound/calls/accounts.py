@@ -5,7 +5,7 @@ from typing import NamedTuple
 from loopbound.state.bounds import as_figure
 from loopbound.state.breach import Breach, share, used_up
 from loopbound.state.run import RunState
-from loopbound.stores.ledger import Account, Balance
+from loopbound.stores.ledger import Account, Balance, Mode
 from loopbound.values.amounts import ZERO, Amounts, Limits, to_units
 from loopbound.values.outcome import Stop
 from loopbound.values.periods import local_time, period_words
@@ -77,7 +77,7 @@ def totals(run: RunState) -> list[RunAccount]:
             # An operator can replace the limit, so take a grant off the spend instead.
             if grants := each.bounds.grants:
                 keep = Amounts._make(-grants.get(f"{field}@{cap.key}", 0) for field in Amounts._fields)
-            shadow = each.bounds.action(bound) == "warn"
+            shadow: Mode = "warn" if each.bounds.action(bound) == "warn" else "enforce"
             named = RunAccount(each, Account(None, cap.key, limits, cap.schedule, keep, shadow), bound)
             same = accounts.get((cap.key, cap.schedule))
             accounts[cap.key, cap.schedule] = _stricter(same, named) if same else named
@@ -86,8 +86,8 @@ def totals(run: RunState) -> list[RunAccount]:
 
 def _stricter(inner: RunAccount, outer: RunAccount) -> RunAccount:
     """One account that was named twice is drawn on once, under the lower of each limit."""
-    if inner.account.shadow != outer.account.shadow:
-        return inner if outer.account.shadow else outer
+    if inner.account.mode != outer.account.mode:
+        return inner if outer.account.mode == "warn" else outer
     limits = inner.account.limits.lower(outer.account.limits)
     owner = outer if limits == outer.account.limits else inner
     return owner._replace(account=owner.account._replace(limits=limits))
@@ -111,4 +111,8 @@ def tool_caps(run: RunState, tool: str) -> list[RunAccount]:
 
 
 def _part(run: RunState, key: str, limits: Limits, bound: str) -> RunAccount:
-    return RunAccount(run, Account(run.id, key, limits, shadow=run.bounds.action(bound) == "warn"), bound)
+    return RunAccount(
+        run,
+        Account(run.id, key, limits, mode="warn" if run.bounds.action(bound) == "warn" else "enforce"),
+        bound,
+    )

@@ -52,7 +52,7 @@ def _limits_in(text: str, each: RunAccount) -> Limits | None:
 
 
 def _is_shared(each: RunAccount) -> bool:
-    return each.account.run_id is None and not each.account.shadow and each.run.ledger.durable
+    return each.account.run_id is None and each.account.mode != "warn" and each.run.ledger.durable
 
 
 def _name(each: RunAccount) -> str:

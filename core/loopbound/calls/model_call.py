@@ -113,7 +113,7 @@ class ModelCall(Call):
         """Act on a model with no price. Returns whether a run stopped, as one under a set money cap does."""
         advice = _HOW_TO_PRICE.format(model)
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
-            if balance.limits.usd is not None and not each.account.shadow:
+            if balance.limits.usd is not None and each.account.mode != "warn":
                 detail = f'Stopped because model "{model}" has no known price, so a money cap cannot hold. '
                 if stop_or_warn(each.run, Stop(bound="unpriced", detail=detail + advice)):
                     return True
@@ -146,7 +146,7 @@ class ModelCall(Call):
     def _warn_of_guess(self, model: str, why: str) -> None:
         """As with an unpriced model, `hard` is lost only under a money cap that the user set."""
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=False):
-            if balance.limits.usd is not None and not each.account.shadow:
+            if balance.limits.usd is not None and each.account.mode != "warn":
                 for run in each.run.chain:
                     run.tally.clear_hard()
         text = f'Model "{model}" has no sure price, so usd is a guess: {why}. {_HOW_TO_PRICE.format(model)}'

@@ -61,7 +61,7 @@ class OffWireCall(ModelCall):
     def _used_up(self) -> Breach | None:
         """A token or money bound with nothing left. A hold of only a count is granted all the same."""
         for each, balance in zip(self.hold.accounts, self.hold.balances, strict=True):
-            for field in () if each.account.shadow else Amounts._fields[2:]:
+            for field in () if each.account.mode == "warn" else Amounts._fields[2:]:
                 limit = getattr(balance.limits, field)
                 taken = getattr(balance.spent, field) + getattr(each.account.keep, field)
                 if limit is not None and taken >= limit and not (field == "usd" and self._is_free()):

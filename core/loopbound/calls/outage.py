@@ -5,7 +5,7 @@ from functools import partial
 
 from loopbound.calls import retry_queue
 from loopbound.calls.accounts import RunAccount
-from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger, Verdict, fits
+from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger, Verdict
 from loopbound.values.amounts import ZERO, Amounts
 
 

@@ -24,7 +24,7 @@ class Plan:
         self.has_soft_bounds = any(each.bounds.checked for each in run.chain)
         self.detectors = [each.detector for each in run.chain if each.detector]
         self.update(run)
-        enforced = [each.account for each in self.totals if not each.account.shadow]
+        enforced = [each.account for each in self.totals if each.account.mode != "warn"]
         self.limits_spend = any(_limits_spend(account.limits) for account in enforced)
         self.may_limit_spend = self.limits_spend or any(account.run_id is None for account in enforced)
         """An operator can put a limit on a shared account at any time."""

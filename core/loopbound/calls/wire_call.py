@@ -63,7 +63,7 @@ class WireCall(ModelCall):
         return bool(self.run.bounds.reply_ceiling) or (
             self.plan.holding != "none"
             and any(
-                not each.account.shadow
+                each.account.mode != "warn"
                 and (balance.limits.output_tokens, balance.limits.tokens, balance.limits.usd) != (None,) * 3
                 for each, balance in zip(self.hold.accounts, self.hold.balances, strict=True)
             )

@@ -31,7 +31,7 @@ class Alert(NamedTuple):
 def after_hold(accounts: Sequence[RunAccount], balances: Sequence[Balance], held: Amounts) -> None:
     """Warn of a call that goes past the limit of an account in shadow mode."""
     for each, balance in zip(accounts, balances, strict=True):
-        if each.account.shadow:
+        if each.account.mode == "warn":
             for field, limit, used, more in zip(
                 Amounts._fields, balance.limits, balance.spent, held, strict=True
             ):

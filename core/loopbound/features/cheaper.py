@@ -63,6 +63,6 @@ def _money(call: WireCall) -> Iterator[tuple[int, int]]:
         if "usd" in run.bounds.limit and run.bounds.action("usd") != "warn":
             yield run.tally.spent.usd, run.bounds.limit["usd"]
     for each, balance in zip(call.hold.accounts, call.hold.balances, strict=False):
-        if each.bound and balance.limits.usd is not None and not each.account.shadow:
+        if each.bound and balance.limits.usd is not None and each.account.mode != "warn":
             granted = -min(each.account.keep.usd, 0)
             yield balance.spent.usd, balance.limits.usd + granted

@@ -1,10 +1,10 @@
 """The narrow interface through which runs reach a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from loopbound.values.amounts import ZERO, Amounts, Limits
+from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts, Limits
 from loopbound.values.outcome import Stop
 from loopbound.values.periods import Schedule
 
@@ -21,6 +21,10 @@ class RunFinished(ValueError):
     """A finished run's id was used again."""
 
 
+Mode = Literal["enforce", "backstop", "warn"]
+"""When an account refuses a hold: if it does not fit; if its tokens or money are used up already; never."""
+
+
 class Account(NamedTuple):
     """Something that a hold draws on.
 
@@ -35,8 +39,7 @@ class Account(NamedTuple):
     period: Schedule = None
     keep: Amounts = ZERO
     """Room that the hold must leave free."""
-    shadow: bool = False
-    """Count, but never refuse."""
+    mode: Mode = "enforce"
 
 
 class Balance(NamedTuple):
@@ -47,6 +50,21 @@ class Balance(NamedTuple):
     limits: Limits
     resets_at: float | None = None
     """When a shared account's period ends, in Unix seconds on the store's clock."""
+
+    def room(self, account: Account, held: Amounts | None = None) -> dict[int, int]:
+        """What a new hold may take of each field that limits it, by the field's place in `Amounts`.
+
+        `held` stands in for the open holds, to ask what there would be once some of them have settled.
+        """
+        room: dict[int, int] = {}
+        for index, limit in enumerate(() if account.mode == "warn" else self.limits):
+            if limit is not None:
+                left = limit - self.spent[index] - account.keep[index]
+                if account.mode == "enforce" or index < FIRST_SPEND_FIELD:
+                    room[index] = left - (held or self.held)[index]
+                elif left <= 0:
+                    room[index] = left
+        return room
 
 
 class HoldRequest(NamedTuple):
@@ -64,6 +82,22 @@ class HoldRequest(NamedTuple):
     """The cost is certain, so it counts as spent at once and nobody waits for it."""
     late: bool = False
     """The call was made while the store was down, so no limit, stop or freeze refuses it."""
+    choose: Callable[[tuple[Balance, ...]], Amounts | None] | None = None
+    """Picks the amounts in place of `amounts`, from the balances in the hold's own transaction. None refuses.
+
+    It takes no lock and may be called again; the last answer stands.
+    """
+
+    def judge(self, balances: tuple[Balance, ...]) -> Amounts | None:
+        """The amounts to take, or None if they do not fit. A field that they do not draw on never refuses."""
+        if self.late:
+            return self.amounts
+        amounts = self.choose(balances) if self.choose else self.amounts
+        for account, balance in zip(self.accounts, balances, strict=True) if amounts else ():
+            for index, room in balance.room(account).items():
+                if amounts and amounts[index] > max(room, 0):
+                    return None
+        return amounts
 
 
 class Verdict(NamedTuple):
@@ -134,17 +168,6 @@ class RunEnd(NamedTuple):
     """The run has closed already, and this is news of work that outlived it, such as a stream."""
 
 
-def fits(account: Account, balance: Balance, amounts: Amounts) -> bool:
-    """Whether there is room. A field that the hold does not draw on never refuses it."""
-    if not account.shadow:
-        for index, limit in enumerate(balance.limits):
-            if limit is not None and (want := amounts[index]):
-                taken = balance.spent[index] + balance.held[index] + account.keep[index]
-                if taken + want > limit:
-                    return False
-    return True
-
-
 class Ledger(ABC):
     """Each method is atomic, safe from any thread, and raises `StoreError` promptly when it cannot work."""
 
@@ -157,7 +180,7 @@ class Ledger(ABC):
 
     @abstractmethod
     def hold(self, hold: HoldRequest) -> Verdict:
-        """Take `hold.amounts` from every account, if it `fits` them all and none is killed or frozen.
+        """Take what `hold.judge` gives from every account, unless one is killed or frozen.
 
         A granted hold replaces an open one with the same id; a refused one leaves that in place.
         A closed run's accounts can still be drawn on, by work that outlives the run.

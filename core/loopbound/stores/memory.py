@@ -28,7 +28,6 @@ from loopbound.stores.ledger import (
     RunStart,
     SavedRun,
     Verdict,
-    fits,
 )
 from loopbound.stores.stored_run import RESUME, StoredRun, gone
 from loopbound.values.amounts import ZERO, Amounts
@@ -114,14 +113,13 @@ class MemoryLedger(Ledger, ForkAware):
             return _state(run, resumed)
 
     def hold(self, hold: HoldRequest) -> Verdict:
-        amounts = hold.amounts
         with self._lock:
             now, runs, old = self.clock(), self._runs, self._holds.get(hold.id)
             killed = None
             for name in (hold.run_id, hold.root_id):
                 if name not in runs or runs[name].killed is not None:
                     killed = killed or self._kill_of(name)
-            granted, balances, cells = True, [], []
+            found, cells = [], []
             for account in hold.accounts:
                 run_id, key, limits = account[:3]
                 resets_at = None
@@ -145,13 +143,13 @@ class MemoryLedger(Ledger, ForkAware):
                         spent = spent.minus(old[0].amounts)
                     else:
                         held = held.minus(old[0].amounts)
-                balance = _new(Balance, (spent, held, limits, resets_at))
-                balances.append(balance)
-                granted = granted and fits(account, balance, amounts)
+                found.append(_new(Balance, (spent, held, limits, resets_at)))
                 if cell not in cells:
                     cells.append(cell)
-            if (killed or not granted) and not hold.late:
-                return Verdict(False, tuple(balances), killed)
+            balances = tuple(found)
+            if (killed and not hold.late) or (amounts := hold.judge(balances)) is None:
+                return Verdict(False, balances, killed)
+            hold = _new(HoldRequest, (*hold[:4], amounts, *hold[5:-1], None))
             if old:
                 self.settle(hold.id, None)
             for cell in cells:
@@ -161,7 +159,7 @@ class MemoryLedger(Ledger, ForkAware):
                 else:
                     cell.held = amounts if cell.held is ZERO else _new(Amounts, map(add, cell.held, amounts))
             self._holds[hold.id] = hold, cells, now
-            return _new(Verdict, (True, tuple(balances), None))
+            return _new(Verdict, (True, balances, None))
 
     def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
         found = []

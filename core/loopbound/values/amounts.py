@@ -26,6 +26,8 @@ class Amounts(NamedTuple):
 
 
 ZERO = Amounts()
+FIRST_SPEND_FIELD = Amounts._fields.index("input_tokens")
+"""The fields before this one count calls."""
 
 
 class Limits(NamedTuple):

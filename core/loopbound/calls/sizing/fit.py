@@ -36,7 +36,9 @@ class Room:
         self, size: Size, least: int, most: int, accounts: Sequence[RunAccount], balances: Sequence[Balance]
     ) -> None:
         self._least, self._most, self._smallest, self._largest = least, most, size(least), size(most)
-        self.limited = [pair for pair in zip(accounts, balances, strict=True) if not pair[0].account.shadow]
+        self.limited = [
+            pair for pair in zip(accounts, balances, strict=True) if pair[0].account.mode != "warn"
+        ]
 
     def fit(
         self, held: Held = all_held, parts: int = 1, among: Sequence[tuple[RunAccount, Balance]] = ()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from loopbound.stores.backend import Backend, Control
 from loopbound.stores.forks import ForkAware
-from loopbound.stores.ledger import Account, Balance, CallRecord, HoldRequest, Kill, Verdict, fits
+from loopbound.stores.ledger import Account, Balance, CallRecord, HoldRequest, Kill, Verdict
 from loopbound.stores.sql.books import (
     HELD,
     LAPSED,
@@ -106,7 +106,7 @@ class SqlHolds(Backend, ForkAware):
                     killed = killed or Kill(run_id, None, total.killed)
 
         books.lift()
-        granted, balances = True, []
+        balances = []
         for account, name, period in zip(hold.accounts, ids, periods, strict=True):
             if (cell := books.cells.get(name)) is None:
                 cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
@@ -118,13 +118,12 @@ class SqlHolds(Backend, ForkAware):
                 if (control := controls.get(account.key)) and control.frozen is not None:
                     killed = killed or Kill(None, account.key, control.frozen)
             balances.append(_balance(account, cell, control, now))
-            granted = granted and fits(account, balances[-1], hold.amounts)
 
-        if (killed or not granted) and not hold.late:
+        if (killed and not hold.late) or (amounts := hold.judge(tuple(balances))) is None:
             [[(first,)]] = books.tx.read(FIRST_EXPIRY)
             return Verdict(False, tuple(balances), killed), first is not None and first < now
         about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)
-        books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, hold.amounts, now + LEASE, claim))
+        books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, amounts, now + LEASE, claim))
         books.save()
         return Verdict(True, tuple(balances)), False
 
