@@ -7,8 +7,8 @@ from unicodedata import normalize
 
 import pytest
 
-from loopbound.calls.sizing.estimates import PromptMemory
 from loopbound.dialects import dialect_for
+from loopbound.state.prompt_memory import PromptMemory
 from tests.wire.bodies import CHAT, RESPONSES, request
 
 WORDS = ["the ", "international ", "7 1 4 ", "\ufdfa", "漢字", "\n", '"quoted" ', "ab"]
@@ -93,11 +93,11 @@ def test_each_of_several_agents_is_estimated_from_its_own_last_report():
 
 def test_a_conversation_keeps_its_thread_and_a_like_question_gets_a_new_one():
     memory = PromptMemory()
-    first = send(memory, "Classify item 1").thread
-    assert send(memory, "Classify item 10").thread != first
-    assert send(memory, "Classify item 2").thread != first
-    assert send(memory, "Classify item 1").thread == first
-    assert send(memory, "Classify item 1", "Again").thread == first
+    first = send(memory, "Classify item 1").conversation
+    assert send(memory, "Classify item 10").conversation != first
+    assert send(memory, "Classify item 2").conversation != first
+    assert send(memory, "Classify item 1").conversation == first
+    assert send(memory, "Classify item 1", "Again").conversation == first
 
 
 def test_a_history_on_the_server_grows_the_estimate_and_keeps_its_thread():
@@ -106,10 +106,10 @@ def test_a_history_on_the_server_grows_the_estimate_and_keeps_its_thread():
     memory.learn(first, before, 90_000)
     after = memory.estimate(request(RESPONSES, previous_response_id="2").prompt)
     assert after.tokens > 90_000
-    assert after.thread == before.thread
+    assert after.conversation == before.conversation
 
 
 def test_old_prompts_are_forgotten():
     memory = PromptMemory()
-    threads = [send(memory, f"item {n:03}").thread for n in range(100)]
-    assert send(memory, "item 000").thread not in threads
+    threads = [send(memory, f"item {n:03}").conversation for n in range(100)]
+    assert send(memory, "item 000").conversation not in threads

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from loopbound import Budget, Price
-from loopbound.calls.sizing.estimates import PromptMemory
+from loopbound.state.prompt_memory import PromptMemory
 from tests.wire.bodies import CHAT, request
 from tests.wire.sdks import Caller, callers
 from tests.wire.test_estimates import histories

@@ -84,7 +84,7 @@ class OffWireCall(ModelCall):
         shown = Prompt(self.name, _shown(prompt, traffic.shown))
         estimate = traffic.prompts.estimate(shown)
         traffic.prompts.learn(shown, estimate, None)
-        self.thread = estimate.thread
+        self.thread = estimate.conversation
         self.take_in(reply)
         rates = self.rates(self.name) or self.rates(reply.model)
         said = len(reply.text.encode(errors="replace"))

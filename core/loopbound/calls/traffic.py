@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from loopbound.calls.sizing.estimates import PromptMemory
+from loopbound.state.prompt_memory import PromptMemory
 from loopbound.state.run import RunState
 from loopbound.values.amounts import Amounts
 

@@ -43,7 +43,7 @@ class WireCall(ModelCall):
         self.own_rates = self.rates(prompt.model)
         self.input = InputSize(request, self.plan)
         self.output = OutputCap(request, server, self.plan, self.run.bounds.reply_ceiling)
-        self.thread, self.results = self.input.estimate.thread, request.results()
+        self.thread, self.results = self.input.estimate.conversation, request.results()
 
     def body(self) -> bytes | None:
         """What to send once admitted, or None for the request as it is."""

@@ -64,7 +64,7 @@ class EditedCall(WireCall):
         self.own_rates = self.rates(self.name)
         self.input = InputSize(request, self.plan)
         self.output = OutputCap(request, self._server, self.plan, self.run.bounds.reply_ceiling)
-        self.thread = self.input.estimate.thread
+        self.thread = self.input.estimate.conversation
 
     def reserve(self, accounts: list[RunAccount]) -> Routine[Breach | bool]:
         if self.wraps_up and self._may_keep_answer_tool and not self._answer_tool:

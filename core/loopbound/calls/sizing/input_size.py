@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from loopbound.calls.plan import Plan
 from loopbound.calls.sizing import known_prompts, server_limits
-from loopbound.calls.sizing.estimates import SEAM
 from loopbound.dialects.base import ModelRequest
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import UserCall
+from loopbound.state.prompt_memory import SEAM
 
 Ask = Callable[[str, bytes], Routine[tuple[int, bytes] | None]]
 """Posts a body to a path of the request's own server. Gives the status and the content, or None."""

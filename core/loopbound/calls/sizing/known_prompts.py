@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
-from loopbound.calls.sizing.estimates import SEAM, Estimate, most_tokens
+from loopbound.state.prompt_memory import SEAM, Estimate, most_tokens
 from loopbound.values.newest import Newest
 from loopbound.values.prompt import Prompt
 
@@ -60,7 +60,7 @@ def tighten(estimate: Estimate, prompt: Prompt, new: Digest) -> Estimate:
         last = min(_alike(old.from_end, new.from_end), min(old.size, new.size) // new.block - first)
         changed = most_tokens(prompt.text, first * new.block, new.size - last * new.block, prompt.model)
         if (bound := reported + changed + prompt.extra_input + SEAM) < estimate.tokens:
-            estimate = Estimate(bound, False, estimate.thread, reported)
+            estimate = Estimate(bound, False, estimate.conversation, reported)
     return estimate
 
 

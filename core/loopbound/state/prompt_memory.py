@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
     tokens: int
     loose: bool
     """No report helped, so this is the size in bytes: several times too high for ordinary text."""
-    thread: int
+    conversation: int
     """Shared by a prompt and those that repeat it or add to it."""
     known: int = 0
     """The part of `tokens` that a provider has counted. The rest is a token a byte."""
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 class _Seen(NamedTuple):
     prompt: Prompt
-    thread: int
+    conversation: int
     reported: int | None
     size: int
     tail: bytes
@@ -44,19 +44,19 @@ class PromptMemory:
     """The latest prompt of each of the last few conversations."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[int, bool], _Seen] = {}  # by thread, and by whether it has a report
+        self._kept: dict[tuple[int, bool], _Seen] = {}  # by conversation, and by whether it has a report
         self._bytes = 0
         self._seen: tuple[_Seen, ...] = ()  # newest first; replaced whole, so reading needs no lock
-        self._threads = count(1)
+        self._conversations = count(1)
         self._lock = Lock()
 
     def estimate(self, prompt: Prompt) -> Estimate:
-        text, thread, best, known = prompt.text, 0, None, 0
+        text, conversation, best, known = prompt.text, 0, None, 0
         size, ending, continues = len(text), text[-_WINDOW:], prompt.continues
-        for old, old_thread, reported, old_size, tail in () if prompt.embedding else self._seen:
+        for old, old_conversation, reported, old_size, tail in () if prompt.embedding else self._seen:
             if continues and old.model == prompt.model and old.setup == prompt.setup:
                 return Estimate(
-                    (reported or 0) + _by_bytes(prompt), reported is None, old_thread, reported or 0
+                    (reported or 0) + _by_bytes(prompt), reported is None, old_conversation, reported or 0
                 )
             grown = size - old_size
             if best is not None and grown < _LEAST_TURN and (ending != tail or text != old.text):
@@ -70,30 +70,30 @@ class PromptMemory:
                 if best is None or bound < best:
                     best, known = bound, reported
             if only_adds and (end == start or end - start >= _LEAST_TURN):
-                thread = thread or old_thread
+                conversation = conversation or old_conversation
                 if reported is not None:
                     break
-        thread = thread or next(self._threads)
+        conversation = conversation or next(self._conversations)
         if best is not None and best <= size + prompt.extra_input:
-            return Estimate(best, False, thread, known)
+            return Estimate(best, False, conversation, known)
         by_bytes = _by_bytes(prompt)
         if best is not None and best <= by_bytes:
-            return Estimate(best, False, thread, known)
-        return Estimate(by_bytes, True, thread)
+            return Estimate(best, False, conversation, known)
+        return Estimate(by_bytes, True, conversation)
 
     def learn(self, prompt: Prompt, estimate: Estimate, input_tokens: int | None) -> None:
         if prompt.embedding:
             return
-        kept, thread, has_report = self._kept, estimate.thread, input_tokens is not None
-        seen = _Seen(prompt, thread, input_tokens, len(prompt.text), prompt.text[-_WINDOW:])
+        kept, conversation, has_report = self._kept, estimate.conversation, input_tokens is not None
+        seen = _Seen(prompt, conversation, input_tokens, len(prompt.text), prompt.text[-_WINDOW:])
         with self._lock:
             # A lost reply does not wipe out its conversation's last report.
-            for key in (thread, False), (thread, has_report):
+            for key in (conversation, False), (conversation, has_report):
                 if key in kept:
                     self._bytes -= kept.pop(key).size
             while len(kept) == _MOST_PROMPTS or self._bytes > _MOST_BYTES:
                 self._bytes -= kept.pop(next(iter(kept))).size
-            kept[thread, has_report] = seen
+            kept[conversation, has_report] = seen
             self._bytes += seen.size
             self._seen = tuple(reversed(kept.values()))
 
