@@ -12,8 +12,7 @@ from loopbound.values.amounts import ZERO, Amounts
 def check_without_store(hold: HoldRequest, accounts: Sequence[RunAccount]) -> Verdict:
     """Keep each run's own bounds from what this process knows. The caller has the tree's lock."""
     balances = tuple(Balance(*_spent_and_held(hold, each), each.account.limits) for each in accounts)
-    pairs = zip(hold.accounts, balances, strict=True)
-    return Verdict(all(fits(account, balance, hold.amounts) for account, balance in pairs), balances)
+    return Verdict(hold.judge(balances) is not None, balances)
 
 
 def _spent_and_held(hold: HoldRequest, each: RunAccount) -> tuple[Amounts, Amounts]:
