@@ -122,7 +122,7 @@ def test_the_hold_is_dearer_only_where_the_request_can_be():
 def test_a_price_that_changes_with_the_hour_is_followed(monkeypatch):
     costs = set()
     for hour in range(24):
-        when = datetime(2026, 3, 2, hour, tzinfo=UTC)
+        when = datetime(2025, 8, 4, hour, tzinfo=UTC)  # DeepSeek's night discount ended a month later
         monkeypatch.setattr(rates_module, "time", when.timestamp)
         cost = to_usd(rates_for("deepseek-chat", "", {}).cost(MILLION, None))
         usage = Usage(input_tokens=MILLION.input)
