@@ -106,7 +106,7 @@ class _TeamRun:
             if stop.outcome.status is Status.FAILED:
                 raise
         outcome = invocation.run.outcome
-        if outcome.stop and (invocation.enforces or outcome.stop.bound != "framework_limit"):
+        if outcome.stop and (invocation.run.stop or outcome.stop.bound != "framework_limit"):
             self._result.stop_reason = f"{outcome.status} ({outcome.stop.bound}): {outcome.stop.detail}"
 
     async def _play(self, invocation: Invocation, emit: Emit) -> None:
@@ -147,7 +147,7 @@ class _TeamRun:
             del CHATS[team_id]
         if self._adapters and chat.limit and not chat.is_over:
             reason = (self._result.stop_reason or "").rstrip(".")
-            invocation.framework_limit(f"Stopped by AutoGen's own limit: {reason}.", chat.limit.figure)
+            invocation.framework_ended(f"Stopped by AutoGen's own limit: {reason}.", chat.limit.figure)
 
     async def _read(self, emit: Emit) -> None:
         async for message in self._stream():

@@ -39,10 +39,13 @@ def moved(**changes: Any) -> AbstractContextManager[None]:
     return setting(PLACE, PLACE.get()._replace(**changes))
 
 
-def enforcing() -> "Kickoff | None":
-    """The innermost kickoff. In shadow mode there is none: CrewAI's own limits are all that end a run."""
-    kickoffs = PLACE.get().kickoffs
-    return kickoffs[-1] if kickoffs and kickoffs[-1].enforces else None
+def innermost() -> "Kickoff | None":
+    return kickoffs[-1] if (kickoffs := PLACE.get().kickoffs) else None
+
+
+def is_enforced() -> bool:
+    """Whether the budget ends a runaway here. In shadow mode only CrewAI's own limits do."""
+    return bool((kickoff := innermost()) and kickoff.enforces)
 
 
 def is_in_a_loop() -> bool:
@@ -127,19 +130,15 @@ class Kickoff(Invocation):
         if isinstance(flow := self.target, Flow):
             work |= {"state": copy.copy(flow.state), "outputs": flow.method_outputs}
         self.run.partial = work
-        if self._is_flow_limit(error):
-            self.framework_limit(f"The Flow's own limit ended it: {error}")
+        if isinstance(flow, Flow) and isinstance(error, RecursionError) and raised_by(error, "flow"):
+            self.framework_ended(f"The Flow's own limit ended it: {error}", error=error)
         return self._pause_key() if isinstance(value, _Pending) else None
 
     def follows_from_stop(self, error: Any) -> bool:
         """What CrewAI makes of a refused tool, or of a wrap-up or a cut reply that a guardrail rejects."""
         if isinstance(error, _ToolFailed):
             return bool(error.record.failure.details == REFUSED)
-        return raised_by(error, "task.py", "agent") or self._is_flow_limit(error)
-
-    def _is_flow_limit(self, error: BaseException | None) -> bool:
-        is_too_deep = isinstance(self.target, Flow) and isinstance(error, RecursionError)
-        return is_too_deep and raised_by(error, "flow") and self.enforces
+        return raised_by(error, "task.py", "agent")
 
     def _pause_key(self) -> str | None:
         return f"crewai:{self.target.flow_id}" if isinstance(self.target, Flow) else None

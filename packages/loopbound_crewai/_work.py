@@ -10,7 +10,7 @@ from typing import Any
 from crewai import Agent, Flow, Task
 
 from loopbound.adapter import Halt, find, in_a_run, labelled, optional, patch, raise_if_stopped
-from loopbound_crewai._kickoff import PLACE, enforcing, is_in_a_loop
+from loopbound_crewai._kickoff import PLACE, innermost, is_enforced, is_in_a_loop
 from loopbound_crewai._native import is_set, lifted
 from loopbound_crewai._stops import aborting, raised_by
 
@@ -101,22 +101,18 @@ def _time_limit(agent: Agent) -> Iterator[None]:
     try:
         yield
     except TimeoutError as error:
-        if not ((kickoff := enforcing()) and raised_by(error, "agent")):
-            raise
-        seconds = agent.max_execution_time
-        detail = f'Agent "{agent.role}" reached its max_execution_time of {seconds} s.'
-        kickoff.framework_limit(detail, seconds)
-        kickoff.run.cancel()
-        with aborting():
-            raise_if_stopped()
+        if (kickoff := innermost()) and raised_by(error, "agent"):
+            seconds = agent.max_execution_time
+            detail = f'Agent "{agent.role}" reached its max_execution_time of {seconds} s.'
+            kickoff.framework_ended(detail, seconds, error=error)
         raise
 
 
 @contextmanager
 def _iteration_limit(executor: Any) -> Iterator[None]:
     agent: Any = executor.agent
-    kickoff, limit = enforcing(), executor.max_iter
-    lifts = kickoff and not is_set(agent, "max_iter")
+    kickoff, limit = innermost(), executor.max_iter
+    lifts = is_enforced() and not is_set(agent, "max_iter")
     room = lifted(executor, max_iter=sys.maxsize, max_method_calls=sys.maxsize) if lifts else nullcontext()
     with room, labelled(agent.role):
         yield
@@ -124,7 +120,7 @@ def _iteration_limit(executor: Any) -> Iterator[None]:
     turns = executor.state.iterations if isinstance(executor, Flow) else executor.iterations - 1
     if kickoff and not lifts and turns >= limit:
         detail = f'Agent "{agent.role}" reached its max_iter of {limit}, and CrewAI forced an answer from it.'
-        kickoff.framework_limit(detail, limit)
+        kickoff.framework_ended(detail, limit)
 
 
 async def _method(original: Any, flow: Flow[Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,4 +133,4 @@ async def _method(original: Any, flow: Flow[Any], name: str, /, *args: Any, **kw
 
 def _repeated(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """CrewAI's fixed rule would force an answer on a polling tool. The budget's `repeats` takes its place."""
-    return "" if enforcing() else original(*args, **kwargs)
+    return "" if is_enforced() else original(*args, **kwargs)

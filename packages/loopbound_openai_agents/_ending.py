@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any
 
-from agents import ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, RunErrorDetails
+from agents import AgentsException, ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, RunErrorDetails
 
 from loopbound import BudgetExceeded
 from loopbound.adapter import Invocation
-from loopbound_openai_agents._errors import AgentBudgetExceeded, AgentTurnsExceeded, ComputerRefused
+from loopbound_openai_agents._errors import AgentBudgetExceeded, ComputerRefused
 from loopbound_openai_agents._frame import Frame
 from loopbound_openai_agents._pauses import pause_key
 
@@ -20,12 +20,12 @@ class RunnerInvocation(Invocation):
         self.frame = frame
 
     def ending(self, value: Any, error: BaseException | None) -> str | None:
-        self.frame.error, limit = error, self.frame.max_turns
+        self.frame.error, limit, out_of_turns = error, self.frame.max_turns, self.frame.out_of_turns
         if isinstance(error, ComputerRefused):
-            self.framework_limit(str(error))
-        elif self.frame.out_of_turns and isinstance(error, MaxTurnsExceeded | None):
+            self.framework_ended(str(error), error=error)
+        elif out_of_turns and isinstance(error, MaxTurnsExceeded | None):
             detail = f"The Agents SDK stopped at max_turns={limit}. Raise it, or leave it to the budget."
-            self.framework_ended(detail, limit)
+            self.framework_ended(detail, limit, error=error or out_of_turns)
         data, result = _run_data(self.frame), self.frame.result
         items = [item.to_input_item() for item in data.new_items if item.type != "tool_approval_item"]
         self.run.partial = ItemHelpers.input_to_new_input_list(data.input) + [
@@ -34,9 +34,8 @@ class RunnerInvocation(Invocation):
         return pause_key(result.interruptions) if result and not error else None
 
     def follows_from_stop(self, error: BaseException) -> bool:
-        """What the SDK makes of its own limit, or of a reply that the budget cut short."""
-        is_own_limit = isinstance(error, MaxTurnsExceeded) and self.frame.out_of_turns
-        return is_own_limit or isinstance(error, ModelBehaviorError | ComputerRefused)
+        """What the SDK makes of a reply that the budget cut short."""
+        return isinstance(error, ModelBehaviorError)
 
 
 async def bounded(frame: Frame, work: Callable[[], Awaitable[None]]) -> None:
@@ -56,7 +55,7 @@ async def bounded(frame: Frame, work: Callable[[], Awaitable[None]]) -> None:
     try:
         await frame.invocation.acall(watched)
     except BudgetExceeded as exceeded:
-        stop = (AgentTurnsExceeded if frame.out_of_turns else AgentBudgetExceeded)(exceeded.outcome)
+        stop = exceeded if isinstance(exceeded, AgentsException) else AgentBudgetExceeded(exceeded.outcome)
         stop.run_data = _run_data(frame)
         raise stop from None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agents import AgentsException, MaxTurnsExceeded
+from agents import AgentsException
 
 from loopbound import BudgetExceeded, Outcome
 from loopbound.adapter import is_refusal
@@ -15,14 +15,6 @@ class AgentBudgetExceeded(BudgetExceeded, AgentsException):
     def __init__(self, outcome: Outcome) -> None:
         BudgetExceeded.__init__(self, outcome)
         self.run_data = None
-
-
-class AgentTurnsExceeded(AgentBudgetExceeded, MaxTurnsExceeded):
-    """`max_turns` ended the run, and the handler that a user already has for that still catches it."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        AgentBudgetExceeded.__init__(self, outcome)
-        self.message = str(self)
 
 
 class ComputerRefused(AgentsException):

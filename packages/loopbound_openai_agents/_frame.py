@@ -4,7 +4,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agents import Agent, ModelResponse, RunContextWrapper, RunResult, RunResultStreaming, RunState
+from agents import (
+    Agent,
+    MaxTurnsExceeded,
+    ModelResponse,
+    RunContextWrapper,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+)
 
 from loopbound.adapter import Invocation
 
@@ -39,7 +47,8 @@ class Frame:
     result: RunResult | RunResultStreaming | None = None
     error: BaseException | None = None
     finished: bool = False
-    out_of_turns: bool = False
+    out_of_turns: MaxTurnsExceeded | None = None
+    """The error for `max_turns`, once that is reached. A handler may answer in its place."""
     cancelled: bool = False
 
     def chain(self) -> "list[Frame]":

@@ -86,11 +86,11 @@ def keep_a_limit(frame: Frame) -> None:
 
 
 def watched(handlers: dict[str, Any] | None, frame: Frame) -> dict[str, Any]:
-    """The user's error handlers. One for `max_turns` would make running out of turns look like success."""
+    """The user's error handlers. One for `max_turns` must not make the outcome look complete."""
     own = (handlers or {}).get("max_turns")
 
     def on_max_turns(data: Any) -> Any:
-        frame.out_of_turns = True
+        frame.out_of_turns = data.error
         return own(data) if own else None
 
     return {**(handlers or {}), "max_turns": on_max_turns}

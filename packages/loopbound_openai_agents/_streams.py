@@ -65,7 +65,9 @@ async def _bounded(frame: Frame, result: RunResultStreaming, work: Callable[[], 
                 raise
         if failure := _guardrail_error(result, earlier):
             raise failure
-        if not (frame.finished or frame.out_of_turns or result.interruptions or result.final_output):
+        if frame.out_of_turns and not frame.finished:
+            raise frame.out_of_turns  # the SDK leaves this to the stream's reader
+        if not (frame.finished or result.interruptions or result.final_output):
             raise left_early  # cancel(mode="after_turn")
 
     try:

@@ -87,17 +87,18 @@ class BoundedRun(AbstractCapability[Any]):
         if self._is_closed:
             return
         self._is_closed, invocation, run = True, self._invocation, self._invocation.run
-        is_native = isinstance(error, UsageLimitExceeded) and not isinstance(error, BudgetExceeded)
-        if is_native:
-            invocation.framework_ended(f"Pydantic AI stopped the run. {error}")
+        if isinstance(error, UsageLimitExceeded) and not isinstance(error, BudgetExceeded):
+            invocation.framework_ended(f"Pydantic AI stopped the run. {error}", error=error)
         # What Pydantic AI makes of a reply that the budget cut short, or of a pause that it cannot return.
         is_from_stop = run.stop and isinstance(error, UnexpectedModelBehavior | UserError)
         paused = pause_key(self._messages, self._depth) if isinstance(value, DeferredToolRequests) else None
         history = [message for message in self._messages if message.parts]  # an error can leave an empty one
         run.partial = repair_messages(history, repair_last_response=not run.request)
         try:
-            await invocation.aclose(value, error=None if is_native or is_from_stop else error, paused=paused)
+            await invocation.aclose(value, error=None if is_from_stop else error, paused=paused)
         except BudgetExceeded as stop:
+            if isinstance(stop, UsageLimitExceeded):
+                raise
             raise AgentBudgetExceeded(stop.outcome) from None
 
     async def wrap_node_run(

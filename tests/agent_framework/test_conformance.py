@@ -20,14 +20,14 @@ class Conversation:
             model,
             stream,
         )
-        self.session = None
+        self.session, self.limits = None, {"max_consecutive_errors_per_request": 1000}
 
     def run(self, prompt="Go."):
         return asyncio.run(self.arun(prompt))
 
     async def arun(self, prompt="Go."):
         client = OpenAIChatCompletionClient(model=self.model, base_url=self.base_url, api_key="unused")
-        client.function_invocation_configuration["max_consecutive_errors_per_request"] = 1000
+        client.function_invocation_configuration.update(self.limits)
         agent = Agent(client, tools=list(self.tools), middleware=[self.adapter] if self.adapter else [])
         self.session = self.session or agent.create_session()
         async with client.client:
@@ -43,6 +43,11 @@ class Driver:
 
     def agent(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
         return Conversation(adapter, base_url, tools, model, stream)
+
+    def limited(self, adapter, base_url, tool, *, stream):
+        agent = self.agent(adapter, base_url, tools=[tool], stream=stream)
+        agent.limits["max_iterations"] = 3
+        return {"returns": agent.run}
 
 
 @pytest.fixture

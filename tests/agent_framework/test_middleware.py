@@ -108,11 +108,12 @@ def test_a_native_limit_that_fires_never_looks_complete(provider, client, wait, 
     provider.script = finishes(after=9)
     client.function_invocation_configuration[name] = 2
     agent = Agent(client, tools=[search])
-    outcome = wait(stopped(agent, stream=stream, middleware=[BudgetMiddleware(Budget())]))
+    limit = BudgetMiddleware(Budget())
+    answer, outcome = wait(respond(agent, stream=stream, middleware=[limit])).text, limit.outcome
     assert (provider.bill.calls, outcome.status, outcome.stop.bound) == (3, "incomplete", "framework_limit")
     assert f"{name}=2" in outcome.stop.detail
     shadow = BudgetMiddleware(Budget(on_limit="warn"))
-    assert wait(respond(agent, stream=stream, middleware=[shadow])).text == outcome.partial[-1].text
+    assert wait(respond(agent, stream=stream, middleware=[shadow])).text == answer
     assert shadow.outcome.status == "incomplete"
 
 

@@ -121,7 +121,7 @@ async def test_a_native_limit_that_fires_first_is_no_success(provider, native, m
     team = agents(client_of(provider), "writer")
     team = RoundRobinGroupChat(team, termination_condition=budget | native(), max_turns=max_turns)
     result = await team.run(task="Go.")
-    assert result.stop_reason.startswith("incomplete (framework_limit): Stopped by AutoGen's own limit")
+    assert budget.outcome.stop.detail == f"Stopped by AutoGen's own limit: {result.stop_reason.rstrip('.')}."
     assert (provider.bill.calls, budget.outcome.status, budget.outcome.stop.limit) == (
         calls,
         "incomplete",

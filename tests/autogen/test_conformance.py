@@ -62,6 +62,20 @@ class Driver:
         conversation.outcome = outcome_of
         return conversation
 
+    def limited(self, adapter, base_url, tool, *, stream):
+        async def run():
+            client = OpenAIChatCompletionClient(model="gpt-4o", base_url=base_url, api_key="unused")
+            agent = AssistantAgent("assistant", client, tools=[tool], model_client_stream=stream)
+            result = await RoundRobinGroupChat([agent], termination_condition=adapter, max_turns=3).run(
+                task="Go."
+            )
+            await client.close()
+            if result.stop_reason.startswith("incomplete"):
+                raise BudgetExceeded(adapter.outcome)
+            return result.stop_reason
+
+        return {"returns": lambda: asyncio.run(run())}
+
 
 @pytest.fixture
 def driver():

@@ -27,7 +27,7 @@ async def run(messages):
     agent = AssistantAgent("writer", OpenAIChatCompletionClient(model="gpt-4o-2024-08-06"))
     team = RoundRobinGroupChat([agent], termination_condition=limit | MaxMessageTermination(messages))
     result = await team.run(task="Go.")
-    return result.stop_reason, len(result.messages), limit.outcome.warnings
+    return result.stop_reason, len(result.messages), limit.outcome.warnings, limit.outcome.stop.bound
 
 print(json.dumps([asyncio.run(run(messages)) for messages in (99, 3)]))
 """
@@ -41,10 +41,10 @@ print(json.dumps([asyncio.run(run(messages)) for messages in (99, 3)]))
 def test_without_its_private_names_a_team_is_still_bounded(provider, tmp_path, names):
     provider.script = never_finishes()
     result = run_with_renamed("autogen_agentchat", names, PROGRAM, tmp_path)
-    (reason, messages, warnings), (native_reason, *_) = json.loads(result.stdout)
+    (reason, messages, warnings, _), (*_, native_bound) = json.loads(result.stdout)
     assert (provider.bill.calls, messages) == (3 + 2, 1 + 3)
     assert reason.startswith("incomplete (model_calls)")
-    assert native_reason.startswith("incomplete (framework_limit)")
+    assert native_bound == "framework_limit"
     assert "A stop leaves the team unusable" in warnings[0]
     assert result.stderr.count("UserWarning: A stop leaves the team unusable") == 1
 

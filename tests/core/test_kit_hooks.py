@@ -1,6 +1,7 @@
 """The kit's smaller parts, as an adapter uses them."""
 
 import asyncio
+import pickle
 
 import pytest
 
@@ -60,3 +61,37 @@ def test_only_the_frameworks_own_error_after_a_stop_gives_way_to_it(is_stopped, 
 
     with pytest.raises(raised):
         invocation.call(work)
+
+
+def out_of_turns(invocation, error=None):
+    def work():
+        think()
+        invocation.framework_ended("Out of turns.", 1, error=error)
+        if error:
+            raise error
+        return think()
+
+    return invocation.call(work)
+
+
+def test_a_frameworks_limit_stops_the_work_only_where_its_limits_are_the_budget():
+    given, native = Adapter(Budget()), Adapter()
+    assert out_of_turns(Invocation(given, None)) == "Done."
+    with pytest.raises(BudgetExceeded):
+        out_of_turns(Invocation(native, None))
+    endings = [(it.outcome.stop.bound, it.outcome.usage.model_calls) for it in (given, native)]
+    assert endings == [("framework_limit", 2), ("framework_limit", 1)]
+
+
+def test_a_frameworks_error_for_its_limit_keeps_both_types_on_its_way_out_of_a_process():
+    with pytest.raises(TimeoutError, match=r"^Too slow\.$") as caught:
+        out_of_turns(Invocation(Adapter(Budget()), None), TimeoutError("Too slow."))
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy), copy.outcome) == (type(caught.value), "Too slow.", caught.value.outcome)
+
+
+def test_in_shadow_mode_a_frameworks_error_stands_as_it_is():
+    adapter, error = Adapter(Budget(on_limit="warn", verifier=str.isupper)), TimeoutError()
+    with pytest.raises(TimeoutError) as caught:
+        out_of_turns(Invocation(adapter, None), error)
+    assert (caught.value, adapter.outcome.status, adapter.outcome.stop.limit) == (error, "incomplete", 1)

@@ -7,9 +7,9 @@ from tests.crewai import kit
 
 
 class OneTaskCrew:
-    def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
+    def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False, **limits):
         llm = kit.llm(model=f"openai/{model}", base_url=base_url)
-        agent = kit.agent(llm=llm, tools=[tool(each) for each in tools])
+        agent = kit.agent(llm=llm, tools=[tool(each) for each in tools], **limits)
         for each in agent.tools:
             each.cache_function = lambda *_: False  # older releases cache every result, also of a poll
         self.crew, self.stream = kit.crew(kit.task("{prompt}", agent), stream=stream), stream
@@ -32,6 +32,9 @@ class OneTaskCrew:
 class Driver:
     adapter = BudgetCallback
     agent = OneTaskCrew
+
+    def limited(self, adapter, base_url, tool, *, stream):
+        return {"returns": OneTaskCrew(adapter, base_url, tools=[tool], stream=stream, max_iter=3).run}
 
 
 @pytest.fixture

@@ -22,18 +22,27 @@ def until_forced(request):
 
 
 @both_ways
-def test_the_answer_forced_at_max_iter_is_not_a_success(provider, start):
-    provider.script = until_forced
-    bounded = BudgetCallback(Budget()).attach(crew(task(by=agent(max_iter=3)), task("Never begun.")))
+def test_the_next_task_goes_on_from_a_forced_answer_and_the_outcome_says_so(provider, start):
+    provider.script, callback = until_forced, BudgetCallback(Budget())
+    output = start(callback.attach(crew(task(by=agent(max_iter=3)), task("Write.", agent(tools=[])))))
+    assert (len(output.tasks_output), provider.bill.calls) == (2, 5)
+    outcome = callback.outcome
+    assert (outcome.status, outcome.stop.bound, outcome.stop.limit) == ("incomplete", "framework_limit", 3)
+
+
+@both_ways
+def test_told_to_stop_at_max_iter_a_crew_begins_no_further_task(provider, start):
+    provider.script, budget = until_forced, Budget(on_limit={"framework_limit": "stop"})
+    bounded = BudgetCallback(budget).attach(crew(task(by=agent(max_iter=3)), task("Never begun.")))
     outcome = stopped(provider, lambda: start(bounded))
     assert (outcome.status, outcome.stop.bound, outcome.stop.limit) == ("incomplete", "framework_limit", 3)
     assert (provider.bill.calls, finished(outcome)) == (4, ["A forced guess."])
 
 
 def test_an_agents_own_kickoff_reports_its_forced_answer(provider):
-    provider.script = until_forced
-    researcher = BudgetCallback(Budget()).attach(agent(max_iter=2))
-    assert stopped(provider, lambda: researcher.kickoff("Go.")).stop.bound == "framework_limit"
+    provider.script, callback = until_forced, BudgetCallback(Budget())
+    assert callback.attach(agent(max_iter=2)).kickoff("Go.").raw == "A forced guess."
+    assert callback.outcome.stop.bound == "framework_limit"
 
 
 def test_an_answer_on_the_last_iteration_is_a_success(provider):
@@ -43,8 +52,8 @@ def test_an_answer_on_the_last_iteration_is_a_success(provider):
 
 def test_max_iter_set_to_its_default_value_stays_in_force(provider):
     provider.script = until_forced
-    bounded = BudgetCallback(Budget(model_calls=40)).attach(crew(task(by=agent(max_iter=25))))
-    assert (stopped(provider, bounded.kickoff).stop.bound, provider.bill.calls) == ("framework_limit", 26)
+    (callback := BudgetCallback(Budget(model_calls=40))).attach(crew(task(by=agent(max_iter=25)))).kickoff()
+    assert (callback.outcome.stop.bound, provider.bill.calls) == ("framework_limit", 26)
 
 
 def test_the_default_max_iter_gives_way_in_the_copies_of_for_each(provider):
@@ -78,8 +87,10 @@ def test_nothing_is_spent_after_max_execution_time(provider, start, script):
     provider.script = script()
     budget = Budget(model_calls=None, tokens=None, usd=None)
     bounded = BudgetCallback(budget).attach(crew(task(by=agent(max_execution_time=1))))
-    outcome = stopped(provider, lambda: start(bounded))
-    calls = provider.bill.calls
+    with pytest.raises(TimeoutError, match="timed out after 1 seconds") as caught:
+        start(bounded)
+    time.sleep(0.1)  # a request that had left already
+    outcome, calls = caught.value.outcome, provider.bill.calls
     time.sleep(0.3)
     assert (outcome.status, outcome.stop.bound, provider.bill.calls) == (
         "incomplete",

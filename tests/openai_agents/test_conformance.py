@@ -41,6 +41,15 @@ class Driver:
         )
         return Conversation(adapter, agent, stream)
 
+    def limited(self, adapter, base_url, tool, *, stream):
+        handled, raising = (self.agent(adapter, base_url, tools=[tool], stream=stream) for _ in range(2))
+        handled.options |= {
+            "max_turns": 3,
+            "error_handlers": {"max_turns": lambda data: "A colleague will call."},
+        }
+        raising.options["max_turns"] = 3
+        return {"returns": handled.run, "raises": raising.run}
+
 
 @pytest.fixture
 def driver():

@@ -172,12 +172,16 @@ def test_cancelling_a_stream_cancels_the_run(provider, mode):
 
 @streamed_or_not
 @pytest.mark.parametrize(
-    "handlers", [None, {"max_turns": lambda data: "I ran out."}], ids=["raises", "answers"]
+    ("handlers", "on_limit"),
+    [(None, "stop"), ({"max_turns": lambda data: "I ran out."}, {"framework_limit": "stop"})],
+    ids=["raises", "answers"],
 )
-def test_a_max_turns_that_the_user_set_stays_in_force(provider, stream, handlers):
+def test_a_max_turns_that_the_user_set_stays_in_force(provider, stream, handlers, on_limit):
     provider.script = never_finishes()
     options = {"max_turns": 10, "error_handlers": handlers, "stream": stream}
-    error = stopped(agent_on(provider), hooks=BudgetHooks(Budget(model_calls=20)), **options)
+    error = stopped(
+        agent_on(provider), hooks=BudgetHooks(Budget(model_calls=20, on_limit=on_limit)), **options
+    )
     assert (provider.bill.calls, error.outcome.status) == (10, "incomplete")
     assert (error.outcome.stop.bound, error.outcome.stop.limit) == ("framework_limit", 10)
     assert isinstance(error, MaxTurnsExceeded)

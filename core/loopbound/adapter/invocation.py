@@ -11,6 +11,7 @@ from loopbound.features.wrap_up.last_call import is_top
 from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state.effects import Routine, StoreCall, adrive, in_store
+from loopbound.state.framework_error import with_outcome
 from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
 from loopbound.values.caps import Cap
@@ -25,6 +26,11 @@ def decision_from(approvals: Iterable[bool]) -> Decision | None:
     if not (answers := list(approvals)):
         return None
     return Decision.grant() if all(answers) else Decision.redirect("A person rejected this tool call.")
+
+
+def _made_real(native: Budget) -> Budget:
+    """Where the framework's limits are the budget, reaching one of them is a stop."""
+    return native.model_copy(update={"on_limit": {"framework_limit": "stop"}})
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -108,10 +114,10 @@ class Invocation(Runner):
         given = options.pop("decision")
         has_own_name = options["tenant"] is not None or options["run_id"] is not None
         self._outer = scope_to_nest_in(current(), has_own_name=has_own_name)
-        self.budget = adapter.budget or (Budget() if self._outer else native())
+        self.budget = adapter.budget or (Budget() if self._outer else _made_real(native()))
         super().__init__(self.budget, **options)
         self._runs, self._resumes, self._hooks = adapter._runs, resumes, tuple(hooks)
-        self._is_shadowed = False
+        self._limit_error: BaseException | None = None
         self._answer = given if decision is None else decision
 
     @property
@@ -136,10 +142,21 @@ class Invocation(Runner):
         """Record that the framework's own limit ended the work."""
         self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))
 
-    def framework_ended(self, detail: str, limit: float | None = None) -> None:
-        """Like `framework_limit`, but in shadow mode no stop is raised: the framework's ending stands."""
-        self._is_shadowed = not (self.enforces or self.run.stop)
-        self.framework_limit(detail, limit)
+    def framework_ended(
+        self, detail: str, limit: float | None = None, *, error: BaseException | None = None
+    ) -> None:
+        """Record that one of the framework's own limits was reached. `error` is what it raises for that.
+
+        The work goes on and returns as it would alone, and its outcome is `incomplete`. If it ends in
+        `error`, that is raised as a `BudgetExceeded` too. The run stops at once only where `on_limit`
+        names `framework_limit`, or where the framework's limits are the budget.
+        """
+        run = self._scope.run
+        if error or not self._cut_short:
+            self._cut_short = Stop(bound="framework_limit", limit=limit, used=limit, detail=detail)
+            self._limit_error = error
+        if any(each.bounds.is_chosen("framework_limit") for each in run.chain):
+            (run.abort if error else run.stop)(self._cut_short)
 
     def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo."""
@@ -172,6 +189,10 @@ class Invocation(Runner):
 
     def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
         run, outer = self._scope.run, self._outer
+        if self._cut_short and error is not None and error is self._limit_error:
+            error = None
+            if self.enforces:  # a timeout can leave work spending. In shadow mode the error stands as it is.
+                run.abort(self._cut_short)
         try:
             stopped = run.stopped()
             key = paused if not stopped or stopped.status is Status.PAUSED else None
@@ -179,7 +200,9 @@ class Invocation(Runner):
                 yield from self._remember(key)
             yield from super()._close(value, error, key)
         except BudgetExceeded as stop:
-            if not self._is_shadowed and (paused is None or stop.outcome.status is not Status.PAUSED):
+            if self._limit_error and stop.outcome.stop == self._cut_short:
+                raise with_outcome(self._limit_error, stop.outcome) from self._limit_error.__cause__
+            if paused is None or stop.outcome.status is not Status.PAUSED:
                 raise
         finally:
             with self._runs.lock:

@@ -14,6 +14,7 @@ from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state import report
 from loopbound.state.effects import Routine, adrive, drive
+from loopbound.state.framework_error import FrameworkError, with_outcome
 from loopbound.state.interrupt import cancellable
 from loopbound.state.refusal import Refused, count_refusal
 from loopbound.state.run import RunState
@@ -21,7 +22,7 @@ from loopbound.state.scope import Scope, Within, current
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.decision import Decision, as_decision
-from loopbound.values.outcome import BudgetExceeded, Outcome
+from loopbound.values.outcome import BudgetExceeded, Outcome, Stop
 
 T = TypeVar("T")
 GRACE = 0.2
@@ -35,6 +36,7 @@ class Runner:
     _scope: Scope
     _outer: Scope | None = None
     _hooks: tuple[OptionalPatch, ...] = ()
+    _cut_short: Stop | None = None
 
     def __init__(
         self,
@@ -107,12 +109,14 @@ class Runner:
     def _close(self, value: object, error: BaseException | None, paused: str | None) -> Routine[Outcome]:
         run = self._scope.run
         run.work.set_value(value)
-        onward = yield from close_run(run, error, paused=paused is not None)
+        onward = yield from close_run(run, error, paused=paused is not None, cut_short=self._cut_short)
         if onward is not None and onward is not error:
             raise onward
         if onward is None and (stopped := run.stopped()):
             if stopped.run is not run:  # a loop that starts run after run must end too
                 count_refusal(stopped)
+            if isinstance(error, FrameworkError):
+                raise with_outcome(error, self.run.outcome) from error.__cause__
             raise BudgetExceeded(self.run.outcome) from None
         return self.run.outcome
 

@@ -21,11 +21,17 @@ _SHOWN = 300
 
 
 def close_run(
-    run: RunState, error: BaseException | None = None, *, paused: bool = False, given_up: Stop | None = None
+    run: RunState,
+    error: BaseException | None = None,
+    *,
+    paused: bool = False,
+    given_up: Stop | None = None,
+    cut_short: Stop | None = None,
 ) -> Routine[BaseException | None]:
     """Set `run.outcome`. Returns the error that must go on to the caller: None if it is only the stop.
 
     `given_up` says why nobody waits for the result. The run is cancelled, but work that outlives it goes on.
+    `cut_short` is a limit that stopped nothing, but keeps the run from being complete.
     """
     if run.outcome:
         return error
@@ -34,7 +40,8 @@ def close_run(
         _stop_if_due(run, error)
         if _may_ask_for_time(run, error):
             yield from ask_for_time(run)
-        if run.budget.verifier and not (error or paused or given_up or run.stopped() or run.work.inner):
+        has_no_result = error or paused or given_up or (cut_short and run.work.value is None)
+        if run.budget.verifier and not (has_no_result or run.stopped() or run.work.inner):
             verified = yield from _verify(run, run.work.value)
         if stopped := run.stopped():
             yield from drain(run, tools=True)
@@ -54,6 +61,8 @@ def close_run(
         is_stop = True
     if given_up and not stopped:
         outcome = report.outcome(run, Status.CANCELLED, stop=given_up)
+    elif cut_short and not (stopped or error or paused or run.work.inner):
+        outcome = report.outcome(run, Status.INCOMPLETE, stop=cut_short)
     else:
         outcome = _outcome(run, stopped, error, paused, verified)
     yield from record_end(run, outcome)
