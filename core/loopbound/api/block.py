@@ -9,9 +9,10 @@ from loopbound.api.run import Run
 from loopbound.api.runner import GRACE, Runner
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.state import events
+from loopbound.state.frame_walk import Block
 from loopbound.state.interrupt import Cancellable
 from loopbound.state.refusal import Refused
-from loopbound.state.scope import Block, current
+from loopbound.state.scope import current
 
 _LOST = (
     "The run's `with` block was left in another context than it was entered in, as in a sync FastAPI "

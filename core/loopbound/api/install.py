@@ -1,25 +1,19 @@
 """The patches that the core itself needs, and what a run is told of a hook that is missing."""
 
 import asyncio
-import sys
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from functools import partial
 from typing import Any
 
-from loopbound.patching.optional import OptionalPatch, optional, when_imported
+from loopbound.patching import crewai
+from loopbound.patching.optional import OptionalPatch, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
 from loopbound.state.between_steps import call_leaving_no_run
-from loopbound.state.refusal import Halt
 from loopbound.state.run import RunState
 from loopbound.state.scope import call_within, current
 from loopbound.transports import strict
 
-_CREWAI = "crewai.task"
-_CREWAI_WORKERS = (_CREWAI, "crewai.crew", "crewai.flow.")  # its other threads outlive a kickoff
 _said_aloud: set[str] = set()
 _optional: list[OptionalPatch] = []
 
@@ -33,11 +27,11 @@ def install() -> Iterable[OptionalPatch]:
 def _install() -> None:
     from loopbound.transports import clients, httpx  # here, to keep `import loopbound` quick
 
-    _optional[:] = *httpx.OPTIONAL, *clients.OPTIONAL, _crewai
+    _optional[:] = *httpx.OPTIONAL, *clients.OPTIONAL, crewai.patches
     httpx.install()
     clients.install()
     patch(ThreadPoolExecutor, "submit", _submit)
-    when_imported(_CREWAI, _crewai)
+    when_imported(crewai.MODULE, crewai.patches)
 
 
 def follow_into_other_loops() -> None:
@@ -77,25 +71,3 @@ def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **k
         return original(pool, call_leaving_no_run, fn, *args, **kwargs)
     # A new worker must not keep the run: from Python 3.14 on, a thread can inherit its starter's context.
     return call_within(None, original, pool, call_within, scope, fn, *args, **kwargs)
-
-
-@optional("A crew may wait for ever for an async task that ignores a stop")
-def _crewai() -> None:
-    if not hasattr(sys.modules[_CREWAI], "contextvars"):
-        patch(threading.Thread, "__init__", _new_thread)
-    patch(sys.modules[_CREWAI].Task, "_execute_task_async", _wake_the_crew)
-
-
-def _new_thread(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """CrewAI 1.10 starts async tasks and streams on bare threads, where they would spend outside the run."""
-    if current() and str(getattr(kwargs.get("target"), "__module__", "")).startswith(_CREWAI_WORKERS):
-        kwargs["target"] = partial(copy_context().run, kwargs["target"])
-    original(*args, **kwargs)
-
-
-def _wake_the_crew(original: Callable[..., Any], *args: Any) -> None:
-    """A crew waits for ever for an async task that a `BaseException` ended, even with no adapter."""
-    try:
-        original(*args)
-    except Halt as halt:
-        args[-1].set_exception(halt)
