@@ -38,11 +38,12 @@ def test_every_listed_model_costs_what_the_list_says_and_no_more_than_was_held(h
     now, pick = datetime.now(UTC), random.Random(host)
     monkeypatch.setattr(rates_module, "time", now.timestamp)
     provider = get_snapshot().find_provider(None, None, f"https://{host}/")
-    priced = [(model.id, rates) for model in provider.models if (rates := rates_for(model.id, host, {}))]
+    names = [model.id for model in provider.models if provider.find_model(model.id.lower())]
+    priced = [(name, rates) for name in names if (rates := rates_for(name, host, {}))]
     assert len(priced) > len(provider.models) / 2
     for name, rates in priced:
         for size in (pick.randrange(10, 9999), 200_000, 200_001, 272_001):
-            tier = pick.choice([None, "flex", "priority", "fast"])
+            tier = pick.choice([None, "flex", "fast"] + ["priority"] * (provider.id != "aws"))
             part, output = pick.randrange(size // 5), pick.randrange(2, 5000)
             extra = {"cache_write_1h_tokens": part // 2, "output_reasoning_tokens": output // 2}
             if size % 2:
@@ -89,12 +90,47 @@ def test_a_model_is_found_under_its_other_names(name, same_as):
         "gemini-2.5-pro-ultra",
         "gpt-4o-max",
         "ollama/deepseek-r1",
+        "us.anthropic.claude-opus-5-9",
         "a/" * 5000,
     ],
     ids=lambda name: name[:30],
 )
 def test_a_name_that_only_resembles_a_listed_one_is_unpriced(name):
     assert price_of(name) is None
+
+
+BEDROCK = "bedrock-runtime.us-east-1.amazonaws.com"
+VERTEX = "europe-west4-aiplatform.googleapis.com"
+
+
+@pytest.mark.parametrize(
+    ("host", "name", "usd", "is_sure"),
+    [
+        (BEDROCK, "us.deepseek.v3.2", "0.62", True),
+        ("proxy.test", "bedrock/zai.glm-5", "1", True),
+        (BEDROCK, "apac.anthropic.claude-opus-4-8", "5.5", True),
+        (BEDROCK, "us-gov.anthropic.claude-opus-4-8", "6", True),
+        (BEDROCK, "us-gov.anthropic.claude-sonnet-5", "2.4", True),
+        (BEDROCK, "us.openai.gpt-5.5", "5.5", False),
+        (BEDROCK, "us.amazon.nova-pro-v1:0", "0.8", True),
+        (BEDROCK, "eu.amazon.nova-lite-v1:0", "0.08", False),
+        (BEDROCK, "us.openai.gpt-5.2", "1.75", False),
+        ("openrouter.ai", "anthropic/claude-sonnet-4.6:floor", "3", True),
+        ("openrouter.ai", "anthropic/claude-sonnet-4.6:nitro", "3", False),
+        ("openrouter.ai", "openrouter/auto", "5", False),
+        ("proxy.test", "openrouter/auto", "5", False),
+        ("eu.api.openai.com", "gpt-5.4", "2.75", True),
+        ("jp.api.openai.com", "gpt-6-sol", "2.2", False),
+        ("eu.api.openai.com", "gpt-4o", "2.5", True),
+        (VERTEX, "claude-haiku-4-5@20251001", "1.1", True),
+        (VERTEX, "claude-sonnet-4@20250514", "3", True),
+        (VERTEX, "gemini-4-hydrogen", "1.65", True),
+        ("aiplatform.googleapis.com", "gemini-4-hydrogen", "1.5", True),
+    ],
+)
+def test_a_sellers_own_names_and_regions_have_their_prices(host, name, usd, is_sure):
+    assert price_of(name, host) == Decimal(usd)
+    assert (rates_for(name, host, {}).guess(None) is None) == is_sure
 
 
 def test_a_reseller_is_not_given_the_makers_price():

@@ -12,6 +12,8 @@ from tests.wire.bodies import BASES, GEMINI, HELLO
 OPENAI = "https://api.openai.com/v1/responses"
 ANTHROPIC = "https://api.anthropic.com/v1/messages"
 PROXY = "https://llm.example.test/v1/chat/completions"
+GATEWAY = "https://llm.example.test/v1/messages"
+TOGETHER = "https://router.huggingface.co/together/v1/chat/completions"
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-haiku-4-5-20251001-v1:0"
 STUDIO = "https://generativelanguage.googleapis.com/v1beta/models/"
 VERTEX = "https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers/google/models/"
@@ -37,30 +39,49 @@ def is_guess(outcome):
     return any("usd is a guess" in warning for warning in outcome.warnings)
 
 
+LONG = {"model": "gpt-6-sol", "input": "word " * 2000, "service_tier": "default"}
+FOR_12_HOURS = {"cache_write_tokens": 2000, "cache_write_tokens_details": {"ttl_12h_tokens": 2000}}
+
+
 @pytest.mark.parametrize(
-    ("url", "body", "rate"),
+    ("url", "body", "usage", "rates"),
     [
-        ("https://router.huggingface.co/together/v1/chat/completions", chat("openai/gpt-oss-120b"), 0.60),
-        (VERTEX + "gemini-2.5-pro:generateContent", BASES[GEMINI], 10),
+        (TOGETHER, chat("openai/gpt-oss-120b"), {}, (0.15, 0.60)),
+        (VERTEX + "gemini-2.5-pro:generateContent", BASES[GEMINI], {}, (1.25, 10)),
+        (OPENAI.replace("api.", "eu.api."), LONG | {"model": "gpt-5.4"}, {}, (2.75, 16.5)),
+        (
+            OPENAI,
+            LONG | {"prompt_cache_options": {"ttl": "12h"}},
+            {"input_tokens_details": FOR_12_HOURS},
+            (4, 10),
+        ),
+        (ANTHROPIC, chat("claude-opus-4-6", max_tokens=8000), {"inference_geo": "us"}, (5.5, 27.5)),
+        (ANTHROPIC, chat("claude-opus-4-6", max_tokens=8000), {"inference_geo": "global"}, (5, 25)),
+        (GATEWAY, chat("claude-sonnet-5", max_tokens=8000, inference_geo="us"), {}, (2.2, 11)),
     ],
-    ids=["seller in the path", "vertex"],
+    ids=["seller in the path", "vertex", "eu", "12 hours", "us by default", "global", "us behind a proxy"],
 )
-def test_a_runaway_stops_at_its_own_sellers_price(url, body, rate):
-    billed = []
+def test_a_runaway_stops_at_the_price_that_it_is_really_billed(url, body, usage, rates):
+    billed, taken = [], 2000 if "input" in body else 5
 
     def answer(request):
+        if request.url != url:
+            return httpx.Response(404)
         sent = json.loads(request.content)
-        cap = sent.get("max_tokens") or sent.get("generationConfig", {}).get("maxOutputTokens") or 8000
-        billed.append(min(cap, 8000))
-        return httpx.Response(200, json=reply_with(5, billed[-1]))
+        caps = sent | sent.get("generationConfig", {})
+        given = min([8000] + [cap for name, cap in caps.items() if name.startswith("max")])
+        billed.append((taken * rates[0] + given * rates[1]) / 1e6)
+        reply = reply_with(taken, given)
+        return httpx.Response(200, json=reply | {"usage": reply["usage"] | usage})
 
     def runaway():
         with httpx.Client(transport=httpx.MockTransport(answer)) as client:
             while True:
                 client.post(url, json=body).raise_for_status()
 
-    outcome = Budget(usd=0.2, model_calls=1000, tokens=None, repeats=None).run(runaway)
-    assert 0.16 < sum(billed) * rate / 1e6 <= 0.2
+    outcome = Budget(usd=0.3, model_calls=1000, tokens=None, repeats=None).run(runaway)
+    assert 0.24 < sum(billed) <= 0.3
+    assert float(outcome.usage.usd) == pytest.approx(sum(billed))
     assert (outcome.stop.bound, outcome.hard) == ("usd", True)
 
 
@@ -119,6 +140,36 @@ def test_an_advisors_tokens_cost_the_advisors_price():
     usage = ask(Budget(usd=5), ANTHROPIC, body, reply).usage
     assert (usage.input_tokens, usage.output_tokens) == (3000, 300)
     assert usage.usd * 10**6 == 1000 * 1 + 200 * 5 + 2000 * 5 + 100 * 25
+
+
+def test_an_attempt_that_was_declined_before_a_fallback_costs_its_own_models_price():
+    declined = {"type": "message", "model": "claude-fable-5", "input_tokens": 500, "output_tokens": 900}
+    answered = {"input_tokens": 500, "output_tokens": 300}
+    attempts = [declined, answered | {"type": "fallback_message", "model": "claude-opus-4-8"}]
+    body = chat("claude-fable-5", max_tokens=999, fallbacks=[{"model": "claude-opus-4-8"}])
+    reply = {"model": "claude-opus-4-8", "usage": answered | {"iterations": attempts}}
+    assert ask(Budget(usd=5), ANTHROPIC, body, reply).usage.usd * 10**6 == 5000 + 45_000 + 2500 + 7500
+    reply = {"usage": answered | {"iterations": [declined | answered]}}
+    assert ask(Budget(usd=5), ANTHROPIC, body, reply).usage.usd * 10**6 == 5000 + 15_000
+
+
+@pytest.mark.parametrize(("model", "fee"), [("gemini-2.5-flash", "0.035"), ("gemini-3.5-flash", "0.07")])
+@pytest.mark.parametrize("api", ["generateContent", "interactions"])
+def test_gemini_charges_for_a_grounded_prompt_up_to_2_5_and_then_for_each_search(api, model, fee):
+    def cost(searches):
+        if api == "interactions":
+            url, body = (
+                STUDIO.replace("v1beta/models/", "v1/interactions"),
+                {"model": model, "input": "News?"},
+            )
+            grounded = [{"type": "google_search", "count": searches}]
+            usage = {"total_input_tokens": 5, "total_output_tokens": 9, "grounding_tool_count": grounded}
+            return ask(Budget(usd=5), url, body, {"usage": usage}).usage.usd
+        candidate = {"groundingMetadata": {"webSearchQueries": ["news"] * searches}}
+        reply = reply_with(5, 9) | {"candidates": [candidate]}
+        return ask(Budget(usd=5), f"{STUDIO}{model}:{api}", BASES[GEMINI], reply).usage.usd
+
+    assert cost(5) - cost(0) == Decimal(fee)
 
 
 def drawn(model):

@@ -21,7 +21,7 @@ from loopbound.dialects.shapes import (
     total,
 )
 from loopbound.dialects.sse import EventReader
-from loopbound.values.prompt import AskedCall, OtherUsage, Reply, Tokens, ToolResult
+from loopbound.values.prompt import IN_THE_US, AskedCall, OtherUsage, Reply, Tokens, ToolResult
 
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
@@ -38,7 +38,7 @@ def anthropic_reply(data: Json) -> Reply:
     return Reply(
         _tokens(usage),
         string(data.get("model")),
-        string(usage.get("speed")) or None,  # speed is the only tier with a price of its own
+        _tier(usage) if usage.get("speed") or usage.get("inference_geo") else None,
         money(usage.get("cost")),
         data.get("stop_reason") == "max_tokens",
         text_of(blocks),
@@ -49,15 +49,25 @@ def anthropic_reply(data: Json) -> Reply:
                 if block.get("type") == "tool_use"
             ]
         ),
-        _advice(usage) if "iterations" in usage else (),
+        _other_models(usage) if "iterations" in usage else (),
     )
 
 
-def _advice(usage: Json) -> tuple[OtherUsage, ...]:
+def _tier(fields: Json) -> str:
+    """Of a request or its usage. Speed and region have prices of their own, and `service_tier` has none."""
+    return (string(fields.get("speed")) or "standard") + IN_THE_US * (fields.get("inference_geo") == "us")
+
+
+def _other_models(usage: Json) -> tuple[OtherUsage, ...]:
+    """The top-level figures leave out an advisor, and the attempts that were declined before a fallback."""
+    parts = objects(usage["iterations"])
+    answered = [part.get("model") for part in parts if part.get("type") == "fallback_message"]
     return tuple(
         OtherUsage(string(part.get("model")), used)
-        for part in objects(usage["iterations"])
-        if part.get("type") == "advisor_message" and (used := _tokens(part))
+        for part in parts
+        if part.get("type") == "advisor_message"
+        or (answered and part.get("type") == "message" and part.get("model") != answered[-1])
+        if (used := _tokens(part))
     )
 
 
@@ -102,7 +112,7 @@ class Messages(JsonRequest):
         self._framed = self.path.endswith("/invoke-with-response-stream")
         self.streamed = self.streamed or self._framed
         prompt.cap = own_cap(data.get("max_tokens"))
-        prompt.tier = "fast" if data.get("speed") == "fast" else "standard"
+        prompt.tier = _tier(data)
         self.note_thinking("thinking", "budget_tokens")
         if data.get("output_format") or obj(data.get("output_config")).get("format"):
             inputs.output_schema()

@@ -11,6 +11,7 @@ from loopbound.dialects.sse import EventReader
 from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 _CONTENT = ("text", "image", "audio", "video", "document")
+_SEARCHES = ("google_search", "google_maps")
 
 
 def interaction_reply(data: Json) -> Reply:
@@ -29,11 +30,15 @@ def interaction_reply(data: Json) -> Reply:
         pending=data.get("status") in ("queued", "in_progress"),
     )
     if not reply.pending and usage.get("total_output_tokens") is not None:
+        grounded = [
+            each for each in objects(usage.get("grounding_tool_count")) if each.get("type") in _SEARCHES
+        ]
         reply.tokens = tokens(
             total(usage.get("total_input_tokens"), usage.get("total_tool_use_tokens")),
             total(usage["total_output_tokens"], usage.get("total_thought_tokens")),
             usage.get("total_cached_tokens"),
             None,
+            web_searches=total(*[each.get("count") for each in grounded]),
             **by_modality("input_{}_tokens", usage.get("input_tokens_by_modality"), "tokens"),
             **by_modality("cache_{}_read_tokens", usage.get("cached_tokens_by_modality"), "tokens"),
             **by_modality("output_{}_tokens", usage.get("output_tokens_by_modality"), "tokens"),
@@ -49,7 +54,7 @@ class Interaction(JsonRequest):
     @staticmethod
     def claims(data: Json, path: str) -> bool:
         has_input = "input" in data or "previous_interaction_id" in data or "continuation_token" in data
-        return has_input and ("model" in data or ("agent" in data and "/v1beta" in path))
+        return has_input and ("model" in data or ("agent" in data and "/v1" in path))
 
     def model(self) -> str:
         return string(self.data.get("model") or self.data.get("agent"))

@@ -1,5 +1,6 @@
 """What OpenAI's APIs and the servers that copy them share."""
 
+import re
 from decimal import Decimal
 
 from loopbound.dialects.inputs import Inputs
@@ -8,6 +9,7 @@ from loopbound.dialects.shapes import MOST_TOKENS, Json, count, money, obj, toke
 from loopbound.values.prompt import Tokens
 
 _TICKS_PER_USD = 10**10
+_CHARGES_FOR_12_HOURS = re.compile(r"gpt-(5[.-][6-9]|[6-9])")  # others are spared the search
 _CACHE_FIELDS = frozenset({"prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens"})
 
 
@@ -29,6 +31,8 @@ def usage_tokens(usage: Json, taken: str, given: str, **extra: object) -> Tokens
         return Tokens(input, output) if 0 < input <= MOST_TOKENS and output <= MOST_TOKENS else None
     if lifetimes := inner.get("cache_creation_token_details"):
         extra["cache_write_1h_tokens"] = obj(lifetimes).get("ephemeral_1h_input_tokens")
+    if lifetimes := inner.get("cache_write_tokens_details"):
+        extra["cache_write_12h_tokens"] = obj(lifetimes).get("ttl_12h_tokens")
     return tokens(
         input,
         output,
@@ -70,6 +74,7 @@ def describe_model(inputs: Inputs) -> None:
         inputs.cache_marks()
     else:
         prompt.writes_cache = True  # the models that charge for cache writes make them unasked
+        prompt.long_cache = _CHARGES_FOR_12_HOURS.search(name) is not None and b'"12h"' in prompt.text
     if "search" in name or "sonar" in name or "compound" in name or name.endswith(":online"):
         inputs.hosted_tool()
     elif "grok" in name and "non-reasoning" not in name:

@@ -90,6 +90,9 @@ class Responses(JsonRequest):
             inputs.hidden("it uses a stored prompt")
         if data.get("context_management"):
             inputs.hidden("it lets the server compact its history")
+        if obj(data.get("multi_agent")).get("enabled"):
+            prompt.repeatable = False
+            inputs.hidden("it runs a team of agents on the server")
         if data.get("background"):
             inputs.background()
         for tool in objects(data.get("tools")):

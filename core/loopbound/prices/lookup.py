@@ -1,6 +1,7 @@
 """Which prices apply to a model: the user's own, then the price list's."""
 
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from functools import cache, lru_cache
 
 from loopbound.prices.model_names import undated
@@ -37,5 +38,5 @@ def _price_list() -> Callable[[str, str, str, bool], Rates | None]:
 
 @lru_cache(256)
 def _own_rates(price: Price) -> Rates:
-    sheet = {f"{name}_mtok": [(0, usd)] for name, usd in price if usd is not None}
+    sheet = {f"{name}_mtok": [(0, Fraction(usd))] for name, usd in price if usd is not None}
     return Rates(lambda tier, now: sheet)

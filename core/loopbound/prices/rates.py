@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
@@ -10,9 +9,9 @@ from time import time
 from typing import NamedTuple
 
 from loopbound.values.amounts import UNITS_PER_USD
-from loopbound.values.prompt import Prompt, Tokens
+from loopbound.values.prompt import IN_THE_US, Prompt, Tokens
 
-Steps = list[tuple[int, Decimal]]
+Steps = list[tuple[int, Fraction]]
 """A price from each input size on, rising: [(0, 3), (200_000, 6)]."""
 
 Sheet = Mapping[str, Steps]
@@ -21,7 +20,8 @@ Sheet = Mapping[str, Steps]
 _FINE = 10**12  # a token can cost a fraction of a unit, so only totals are rounded (up)
 _MOST_TIERS = 16
 _IN, _OUT, _READ, _WRITE = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
-_LONG_WRITE = "cache_write_1h_tokens"
+_LONG_WRITES = ("cache_write_1h_tokens", "cache_write_12h_tokens")
+_SEARCHES = ("web_searches", "storage_searches")
 _NO_DEARER = frozenset(
     {"default", "standard", "standard_only", "auto", "on_demand", "unspecified", "flex", "batch"}
     | {"provisioned", "provisioned_throughput", "reserved", "scale"}
@@ -35,12 +35,11 @@ _WITHIN: dict[str, tuple[str, ...]] = {
     _OUT: (),
     _READ: (_IN,),
     _WRITE: (_IN,),
-    _LONG_WRITE: (_IN, _WRITE),
+    **dict.fromkeys(_LONG_WRITES, (_IN, _WRITE)),
     **{f"input_{kind}_tokens": (_IN,) for kind in _MEDIA},
     **{f"cache_{kind}_read_tokens": (_IN, _READ, f"input_{kind}_tokens") for kind in _MEDIA},
     **{f"output_{kind}_tokens": (_OUT,) for kind in (*_MEDIA, "reasoning", "citation")},
-    "web_searches": (),
-    "storage_searches": (),
+    **dict.fromkeys(_SEARCHES, ()),
     "requests": (),
 }
 
@@ -81,7 +80,7 @@ def _band(sheet: Sheet, size: int) -> _Band:
         is_tokens = unit.endswith("_tokens")
         if steps := sheet.get(unit.removesuffix("tokens") + "mtok" if is_tokens else unit + "_kcount"):
             price = [price for start, price in steps if start <= size][-1]
-            rates[unit] = ceil(Fraction(price) * UNITS_PER_USD * _FINE / (10**6 if is_tokens else 10**3))
+            rates[unit] = ceil(price * UNITS_PER_USD * _FINE / (10**6 if is_tokens else 10**3))
             added[unit] = rates[unit] - sum(added[parent] for parent in parents)
 
     def dearest(*units: str) -> int:
@@ -91,7 +90,7 @@ def _band(sheet: Sheet, size: int) -> _Band:
         added,
         dearest(_IN, _READ),
         dearest(_WRITE),
-        dearest(_LONG_WRITE),
+        dearest(*_LONG_WRITES),
         dearest(*(f"input_{kind}_tokens" for kind in _MEDIA)),
         dearest(*(unit for unit in _WITHIN if unit.startswith("output"))),
         dearest("requests"),
@@ -101,8 +100,10 @@ def _band(sheet: Sheet, size: int) -> _Band:
 class Rates:
     """`sheet` gives the prices for a tier at a time. `unnamed_tier` is held when no tier is known yet.
 
+    `may_be_in_us` means that an account's settings can make any request one that is served in the US.
     `listed_tiers` have prices of their own; None means that one price covers every tier.
-    `other_seller` means that these are the maker's prices for a model that anyone can sell.
+    `one_search_fee` means that a reply pays for one search, however many it ran.
+    `guess` says why the real prices may be higher, as a clause.
     """
 
     def __init__(
@@ -110,23 +111,24 @@ class Rates:
         sheet: Callable[[str | None, float], Sheet],
         *,
         unnamed_tier: str | None = None,
+        may_be_in_us: bool = False,
         listed_tiers: frozenset[str] | None = None,
-        other_seller: bool = False,
+        one_search_fee: bool = False,
+        guess: str | None = None,
     ) -> None:
         self._sheet = sheet
         self._unnamed_tier = unnamed_tier
         self._known_tiers = None if listed_tiers is None else listed_tiers | _NO_DEARER
-        self._other_seller = other_seller
+        self._may_be_in_us, self._one_search_fee, self._guess = may_be_in_us, one_search_fee, guess
         self._tiers: dict[str | None, _Bands] = {}
         self._lines = lru_cache(_MOST_TIERS)(self._work_out_lines)
 
     def guess(self, tier: str | None) -> str | None:
         """Why the real price at this tier may be higher, as a clause."""
-        if self._other_seller:
-            return "the list has its maker's price, and each seller of an open model sets its own"
-        if tier and self._known_tiers is not None and tier not in self._known_tiers:
-            return f'the price list lacks its "{tier[:40]}" tier'
-        return None
+        known = self._known_tiers
+        if tier and known is not None and (tier := tier.removesuffix(IN_THE_US)) not in known:
+            return self._guess or f'the price list lacks its "{tier[:40]}" tier'
+        return self._guess
 
     def _load(self, tier: str | None) -> _Bands:
         """Prices change by date and time of day, always on the minute, so these last until the next."""
@@ -156,7 +158,10 @@ class Rates:
     ) -> list[_Line]:
         """Each way in which such a request may be charged in this minute."""
         lines = []
-        for served in {None, tier or self._unnamed_tier}:  # any request may be served at the standard tier
+        tiers = {None, tier or self._unnamed_tier}  # any request may be served at the standard tier
+        if self._may_be_in_us:
+            tiers.add((tier or "") + IN_THE_US)
+        for served in tiers:
             starts, bands, _, _ = self._load(served)
             for above, band in zip([-1, *starts], bands, strict=True):
                 write = max(band.write, band.long_write * long_cache)
@@ -178,5 +183,6 @@ class Rates:
             + band.fee
         )
         for unit, number in tokens.extra:
-            fine += number * added.get(unit, 0)
+            is_one_fee = self._one_search_fee and unit == "web_searches"
+            fine += (1 if is_one_fee else number) * added.get(unit, 0)
         return max(-(-fine // _FINE), 0)

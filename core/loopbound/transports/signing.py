@@ -50,7 +50,11 @@ _signers: WeakKeyDictionary[object, dict[str, Signer]] = WeakKeyDictionary()
 def remember(original: Callable[..., Any], auth: Any, request: Any) -> Any:
     """Stands in for `add_auth`."""
     result = original(auth, request)
-    if (scope := current()) and "/bedrock" in (signature := request.headers.get("authorization", "")):
+    if (
+        (scope := current())
+        and request.method == "POST"
+        and (signature := request.headers.get("authorization"))
+    ):
         headers = {name.lower(): value for name, value in request.headers.items()}
         with _lock:
             signers = _signers.setdefault(scope.run.tree, {})

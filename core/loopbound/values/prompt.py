@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+IN_THE_US = "+us"
+"""Ends the name of a tier, where Anthropic is to serve or has served the request in the US alone."""
+
 
 class Tokens(NamedTuple):
     """Reported usage. `input` includes cache reads and writes; `output` includes reasoning."""
