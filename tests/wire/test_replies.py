@@ -257,8 +257,14 @@ def test_a_background_replys_usage_comes_when_it_is_fetched(path, key, ending):
     queued = encode({"id": "r1", "status": "queued"})
     reply = request(path, background=True).read(queued)
     assert (reply.id, reply.pending, reply.tokens) == ("r1", True, None)
-    name, read = fetched(f"{path}/r1{ending}")
-    assert (name, read(queued).pending) == ("r1", True)
+
+    def read(body):
+        name, reader = fetched(f"{path}/r1{ending}")
+        assert name == "r1"
+        reader.feed(body)
+        return reader.reply()
+
+    assert read(queued).pending
     for body in encode(STREAMS[path][-1][key]), b"".join(framed(STREAMS[path])):
         assert (read(body).tokens[:2], read(body).pending) == ((100, 20), False)
 

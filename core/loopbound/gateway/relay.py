@@ -8,12 +8,11 @@ from yarl import URL
 from loopbound.calls import gateway_caps
 from loopbound.gateway.replies import problem, write
 from loopbound.gateway.routes import Routes
-from loopbound.gateway.upstream import GatewayExchange, Outgoing, Relayed, passed_on
+from loopbound.gateway.upstream import GatewayCaught, Outgoing, Relayed, passed_on
 from loopbound.state.effects import adrive
 from loopbound.state.scope import Scope
-from loopbound.transports import fetches, strict
+from loopbound.transports.intercept import intercept
 from loopbound.transports.messages import is_redirect
-from loopbound.transports.outgoing import dialect_of
 from loopbound.values.text import described
 
 MAX_BODY = 100_000_000
@@ -59,35 +58,15 @@ class Relay:
         if upstream.authorization:
             headers["authorization"] = upstream.authorization
         outgoing = Outgoing(self.session, upstream, request.method, url, headers, body)
+        caught = GatewayCaught(outgoing, request.headers.get(gateway_caps.HEADER))
         try:
-            if reply := await self._as_model_call(outgoing, request.headers.get(gateway_caps.HEADER)):
-                return self._redirected(outgoing, reply, may_leave=False)
-            return self._redirected(outgoing, await self._as_it_is(outgoing), may_leave=True)
+            reply = await adrive(intercept(caught, self._scope)) or (await caught.send()).response
+            return self._redirected(outgoing, reply, may_leave=not caught.is_paid)
         except Exception as error:
             return problem(502, f"the request to {upstream.origin} failed. {described(error)}")
-
-    async def _as_model_call(self, outgoing: Outgoing, charged: str | None) -> Relayed | None:
-        url = outgoing.url
-        if not (dialect := dialect_of(outgoing.method, url.host or "", url.path, outgoing.body)):
-            return None
-        self.model_requests += 1
-        if refusal := strict.refusal_for(dialect, outgoing.neutral(), self._scope):
-            return Relayed.made_up(refusal)
-        exchange = GatewayExchange(self._scope, dialect, outgoing, charged)
-        reply: Relayed | None = await adrive(exchange.carry_out())
-        self.model_requests -= reply is None
-        return reply
-
-    async def _as_it_is(self, outgoing: Outgoing) -> Relayed:
-        self.other_requests += 1
-        response = await outgoing.send()
-        reply = Relayed(response.status, passed_on(response.headers), response)
-        is_whole = response.status == 200 and response.content_type == "application/json"
-        if is_whole and fetches.expected and (take_in := fetches.reader_for(outgoing.url.path)):
-            content = await response.read()
-            await adrive(take_in(content))
-            return reply._replace(body=content)
-        return reply
+        finally:
+            self.model_requests += caught.is_paid
+            self.other_requests += not caught.is_paid
 
     def _redirected(self, outgoing: Outgoing, reply: Relayed, *, may_leave: bool) -> Relayed:
         """A program that followed a model call's redirect by itself would spend outside the run."""

@@ -24,7 +24,9 @@ from loopbound.state.effects import Routine
 from loopbound.state.refusal import Refused
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
-from loopbound.transports.messages import Answer, Failure, Request
+from loopbound.transports.fetches import Tap
+from loopbound.transports.intercept import Caught
+from loopbound.transports.messages import Answer, Failure, Request, Watcher
 from loopbound.transports.refusal import MadeUpReply, refusal
 from loopbound.transports.stream import Stream
 
@@ -82,12 +84,41 @@ class Relayed(NamedTuple):
     headers: CIMultiDict[str]
     body: bytes | ClientResponse
     """All of it, or the upstream's response, still unread."""
-    stream: Stream | None = None
+    stream: Watcher | None = None
     """What the chunks of an unread response must pass through."""
 
     @classmethod
     def made_up(cls, reply: MadeUpReply) -> "Relayed":
         return cls(reply.status, CIMultiDict(reply.headers), reply.body)
+
+
+class GatewayCaught(Caught):
+    is_paid = False
+    """Whether it was taken for a request that costs money."""
+
+    def __init__(self, outgoing: Outgoing, charged: str | None) -> None:
+        self._outgoing, self._charged = outgoing, charged
+        self.method, self.request = outgoing.method, outgoing.neutral()
+
+    async def read(self) -> bytes:
+        return self._outgoing.body
+
+    def exchange(self, scope: Scope, dialect: Dialect, request: Request) -> Exchange:
+        self.is_paid = True
+        return GatewayExchange(scope, dialect, self._outgoing, self._charged)
+
+    def made_up(self, reply: MadeUpReply) -> Relayed:
+        self.is_paid = True
+        return Relayed.made_up(reply)
+
+    async def send(self) -> Answer:
+        self.is_paid = False
+        response = await self._outgoing.send()
+        headers = passed_on(response.headers)
+        return Answer(response.status, headers, None, Relayed(response.status, headers, response))
+
+    def tapped(self, response: Relayed, tap: Tap) -> Relayed:
+        return response._replace(stream=tap)
 
 
 class GatewayExchange(Exchange):

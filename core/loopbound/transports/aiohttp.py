@@ -23,15 +23,15 @@ from aiohttp import (
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from loopbound.dialects import Dialect
+from loopbound.dialects import Dialect, dialect_for
 from loopbound.patching.registry import patch
 from loopbound.state import events
 from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current
-from loopbound.transports import strict
 from loopbound.transports.exchange import SENDING, Attempt, Exchange
-from loopbound.transports.messages import Answer, Failure, Request
-from loopbound.transports.outgoing import dialect_of, is_counted
+from loopbound.transports.fetches import Tap
+from loopbound.transports.intercept import Caught, intercept, is_idle
+from loopbound.transports.messages import Answer, Failure, Request, Watcher
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 from loopbound.values.outcome import BudgetExceeded
@@ -50,7 +50,8 @@ def _only_warn(
     if (
         (scope := current())
         and not SENDING.get()
-        and dialect_of(method.upper(), URL(url).host or "", URL(url).path, None)
+        and method.upper() == "POST"
+        and dialect_for(URL(url).path, URL(url).host or "")
     ):
         text = "A model call through aiohttp was not counted. Upgrade aiohttp to 3.12.1 or later."
         events.warn(scope.run, "hook:aiohttp", text, hard=False)
@@ -59,7 +60,7 @@ def _only_warn(
 
 def _request(original: Callable[..., Any], session: ClientSession, *args: Any, **options: Any) -> Any:
     """Add a middleware below the caller's own, so that it sees each retry and redirect."""
-    if current() is not None or strict.on:
+    if current() is not None or not is_idle():
         theirs, decodes = options.get("middlewares"), options.get("auto_decompress")
         ours = partial(_middleware, session.auto_decompress if decodes is None else decodes)
         options["middlewares"] = (*((session._middlewares or ()) if theirs is None else theirs), ours)
@@ -67,38 +68,42 @@ def _request(original: Callable[..., Any], session: ClientSession, *args: Any, *
 
 
 async def _middleware(decodes: bool, request: ClientRequest, handler: Handler) -> ClientResponse:
-    scope, url, payload = current(), request.url, request.body
-    known = (
-        await payload.as_bytes() if isinstance(payload, BytesPayload) and request.method == "POST" else None
-    )
-    if not (dialect := dialect_of(request.method, url.host or "", url.path, known)):
-        return await handler(request)
-    body = known or (b"" if isinstance(payload, bytes) else await payload.as_bytes())
-    if is_counted(body):
-        return await handler(request)
-    neutral = Request(url.host or "", url.path, request.headers, body, port=url.port)
-    if refusal := strict.refusal_for(dialect, neutral, scope):
-        return _made_up(request, refusal)
-    response = (
-        await adrive(_Exchange(scope, dialect, neutral, request, handler, decodes).carry_out())
-        if scope
-        else None
-    )
-    return response or await handler(request)
+    body = await request.body.as_bytes() if isinstance(request.body, BytesPayload) else b""
+    caught = _Caught(request, body, handler, decodes)
+    return await adrive(intercept(caught, current())) or await handler(request)
+
+
+class _Caught(Caught):
+    def __init__(self, request: ClientRequest, body: bytes, handler: Handler, decodes: bool) -> None:
+        self.original, self.handler, self.decodes = request, handler, decodes
+        self.method, url = request.method, request.url
+        self.request = Request(url.host or "", url.path, request.headers, body, port=url.port)
+
+    async def read(self) -> bytes:
+        payload = self.original.body
+        return b"" if isinstance(payload, bytes) else await payload.as_bytes()
+
+    def exchange(self, scope: Scope, dialect: Dialect, request: Request) -> Exchange:
+        return _Exchange(scope, dialect, request, self)
+
+    def made_up(self, reply: MadeUpReply) -> ClientResponse:
+        return _made_up(self.original, reply)
+
+    async def send(self) -> Answer:
+        if not self.decodes:
+            self.original.headers["Accept-Encoding"] = "identity"
+        response = await self.handler(self.original)
+        return Answer(response.status, response.headers.copy(), None, response)
+
+    def tapped(self, response: ClientResponse, tap: Tap) -> ClientResponse:
+        response.content = _WatchedContent(response.content, tap)
+        return response
 
 
 class _Exchange(Exchange):
-    def __init__(
-        self,
-        scope: Scope,
-        dialect: Dialect,
-        neutral: Request,
-        request: ClientRequest,
-        handler: Handler,
-        decodes: bool,
-    ) -> None:
-        super().__init__(scope, dialect, neutral, is_async=True)
-        self._original, self._handler, self._decodes = request, handler, decodes
+    def __init__(self, scope: Scope, dialect: Dialect, request: Request, caught: _Caught) -> None:
+        super().__init__(scope, dialect, request, is_async=True)
+        self._original, self._handler, self._decodes = caught.original, caught.handler, caught.decodes
 
     async def asend(self, attempt: Attempt) -> Answer:
         request = copy(self._original)  # a middleware or a redirect may send the caller's own again
@@ -166,7 +171,7 @@ class _Content(StreamReader):
 
 
 class _WatchedContent(_Content):
-    def __init__(self, source: StreamReader, stream: Stream) -> None:
+    def __init__(self, source: StreamReader, stream: Watcher) -> None:
         super().__init__(source.get_read_buffer_limits()[0])
         self._source, self._stream = source, stream
         self._chunks = stream.awatch(source.iter_any())

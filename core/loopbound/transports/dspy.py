@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,10 +11,11 @@ from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current
-from loopbound.transports import strict
 from loopbound.transports.exchange import SENDING, Attempt, Exchange
-from loopbound.transports.messages import Answer, Failure, Request
-from loopbound.transports.outgoing import dialect_of, is_counted, with_changes
+from loopbound.transports.fetches import Tap
+from loopbound.transports.intercept import Caught, intercept, is_idle
+from loopbound.transports.messages import Answer, Failure, Request, Watcher
+from loopbound.transports.outgoing import with_changes
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 
@@ -31,32 +33,57 @@ def install_async() -> None:
 
 
 def _stream(original: Callable[..., Any], transport: Any, request: Any) -> Any:
-    if current() is None and not strict.on:
+    if (scope := current()) is None and is_idle():
         return original(transport, request)
-    caught = _catch(lambda outgoing: original(transport, outgoing), request, is_async=False)
-    return (drive(caught.carry_out()) if isinstance(caught, Exchange) else caught) or original(
-        transport, request
-    )
+    caught = _Caught(partial(original, transport), request)
+    return drive(intercept(caught, scope)) or original(transport, request)
 
 
 async def _astream(original: Callable[..., Any], transport: Any, request: Any) -> Any:
-    caught = _catch(lambda outgoing: original(transport, outgoing), request, is_async=True)
-    response = await adrive(caught.carry_out()) if isinstance(caught, Exchange) else caught
-    return response or await original(transport, request)
+    caught = _AsyncCaught(partial(original, transport), request)
+    return await adrive(intercept(caught, current())) or await original(transport, request)
 
 
-def _catch(send: Callable[[Any], Any], request: Any, *, is_async: bool) -> Any:
-    """An exchange, or strict mode's refusal, or None to let the request by."""
-    scope, url = current(), urlsplit(request.url)
-    host, path = url.hostname or "", unquote(url.path)
-    if not (dialect := dialect_of(request.method, host, path, request.body)) or is_counted(request.body):
-        return None
-    neutral = Request(
-        host, path, {name.lower(): value for name, value in request.headers}, request.body, port=url.port
-    )
-    if refusal := strict.refusal_for(dialect, neutral, scope):
-        return _made_up(refusal, is_async)
-    return scope and _Exchange(scope, dialect, neutral, send, request, is_async)
+class _Caught(Caught):
+    is_async = False
+
+    def __init__(self, stream: Callable[[Any], Any], request: Any) -> None:
+        self.stream, self.original, self.method = stream, request, request.method
+        url, body = urlsplit(request.url), request.body or b""
+        self.request = Request(url.hostname or "", unquote(url.path), _headers(request), body, port=url.port)
+
+    def read(self) -> Any:
+        return self.request.body
+
+    def exchange(self, scope: Scope, dialect: Dialect, request: Request) -> Exchange:
+        return _Exchange(scope, dialect, request, self)
+
+    def made_up(self, reply: MadeUpReply) -> Any:
+        return _made_up(reply, self.is_async)
+
+    def send(self) -> Any:
+        return _unread(self.stream(self.original))
+
+    def tapped(self, response: Any, tap: Tap) -> Any:
+        return _watched(response, tap, self.is_async)
+
+
+class _AsyncCaught(_Caught):
+    is_async = True
+
+    async def read(self) -> Any:
+        return super().read()
+
+    async def send(self) -> Answer:
+        return _unread(await self.stream(self.original))
+
+
+def _headers(message: Any) -> dict[str, str]:
+    return {name.lower(): value for name, value in message.headers}
+
+
+def _unread(response: Any) -> Answer:
+    return Answer(response.status, _headers(response), None, response)
 
 
 def _read_head(original: Callable[..., Any], transport: Any, connection: Any, **options: Any) -> Any:
@@ -66,17 +93,9 @@ def _read_head(original: Callable[..., Any], transport: Any, connection: Any, **
 
 
 class _Exchange(Exchange):
-    def __init__(
-        self,
-        scope: Scope,
-        dialect: Dialect,
-        neutral: Request,
-        send: Callable[[Any], Any],
-        request: Any,
-        is_async: bool,
-    ) -> None:
-        super().__init__(scope, dialect, neutral, is_async=is_async)
-        self._send, self._original = send, request
+    def __init__(self, scope: Scope, dialect: Dialect, request: Request, caught: _Caught) -> None:
+        super().__init__(scope, dialect, request, is_async=caught.is_async)
+        self._send, self._original = caught.stream, caught.original
 
     def _outgoing(self, attempt: Attempt) -> Any:
         request = self._original
@@ -98,33 +117,37 @@ class _Exchange(Exchange):
         )
 
     def _answer(self, response: Any, content: bytes | None) -> Answer:
-        headers = {name.lower(): value for name, value in response.headers}
+        headers = _headers(response)
         if content is not None:
             response = self.made_up(MadeUpReply(response.status, response.reason, headers, content))
         return Answer(response.status, headers, content, response)
 
     def watched(self, answer: Answer) -> Any:
-        response, stream = answer.response, Stream(self, answer.headers)
-
-        def release(body_consumed: bool) -> None:
-            with response:
-                drive(stream.close())
-
-        async def arelease(body_consumed: bool) -> None:
-            async with response:
-                await adrive(stream.close())
-
-        head = response.status, response.reason, response.headers
+        stream = Stream(self, answer.headers)
         if self.is_async:
-            stream.disconnect_on_abort(response.aclose)
-            return _response("AsyncTransportResponse", *head, stream.awatch(response), arelease)
-        return _response("TransportResponse", *head, stream.watch(response), release)
+            stream.disconnect_on_abort(answer.response.aclose)
+        return _watched(answer.response, stream, self.is_async)
 
     def made_up(self, reply: MadeUpReply) -> Any:
         return _made_up(reply, self.is_async)
 
     def failure(self, error: BaseException) -> Failure:
         return Failure(sent=not isinstance(error, import_module(f"{_PACKAGE}._exceptions").ConnectError))
+
+
+def _watched(response: Any, watcher: Watcher, is_async: bool) -> Any:
+    def release(body_consumed: bool) -> None:
+        with response:
+            drive(watcher.close())
+
+    async def arelease(body_consumed: bool) -> None:
+        async with response:
+            await adrive(watcher.close())
+
+    head = response.status, response.reason, response.headers
+    if is_async:
+        return _response("AsyncTransportResponse", *head, watcher.awatch(response), arelease)
+    return _response("TransportResponse", *head, watcher.watch(response), release)
 
 
 def _made_up(reply: MadeUpReply, is_async: bool) -> Any:

@@ -1,7 +1,9 @@
 """A request, its answer and its failure, in no HTTP client's own types."""
 
-from collections.abc import Mapping, MutableMapping
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple, Protocol
+
+from loopbound.state.effects import Routine
 
 
 class Request(NamedTuple):
@@ -22,6 +24,14 @@ class Answer(NamedTuple):
     """Decoded. None for a reply that `is_stream`, which must be left unread."""
     response: Any
     """The client's own object, which the caller can still read."""
+
+
+class Watcher(Protocol):
+    """What the decoded chunks of a reply pass through on their way to the caller."""
+
+    def watch(self, chunks: Iterable[bytes], /) -> Iterator[bytes]: ...
+    def awatch(self, chunks: AsyncIterable[bytes], /) -> AsyncIterator[bytes]: ...
+    def close(self) -> Routine[None]: ...
 
 
 class Failure(NamedTuple):

@@ -1,20 +1,7 @@
-"""Tell which of a client's requests need an exchange, and read and change one."""
+"""Read and change a request that is on its way through `http.client`, or a client like it."""
 
 from collections.abc import Iterable
 from typing import Any
-
-from loopbound.dialects import Dialect, dialect_for
-from loopbound.transports.exchange import SENDING
-
-
-def dialect_of(method: str, host: str, path: str, body: object) -> Dialect | None:
-    """`body` is looked at only if it is bytes already, so that an upload is not read for nothing."""
-    return dialect_for(path, host, body if isinstance(body, bytes) else b"") if method == "POST" else None
-
-
-def is_counted(body: bytes) -> bool:
-    """Whether one client is handing this on to another, and the first has counted it."""
-    return (outer := SENDING.get()) is not None and body in outer.bodies
 
 
 def read_all(body: Any) -> bytes:

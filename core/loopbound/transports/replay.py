@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from loopbound.state.effects import drive
-from loopbound.transports.stream import Stream
+from loopbound.transports.messages import Watcher
 
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding")
 
@@ -41,7 +41,7 @@ def whole(status: int, reason: str, headers: Headers, body: bytes) -> HTTPRespon
     return _parsed(_Socket(iter([head + body]), tuple))
 
 
-def streamed(response: Any, stream: Stream, chunks: Iterable[bytes]) -> HTTPResponse:
+def streamed(response: Any, stream: Watcher, chunks: Iterable[bytes]) -> HTTPResponse:
     """`chunks` is the decoded body of `response`, which is urllib's or urllib3's."""
 
     def close() -> None:

@@ -19,8 +19,6 @@ _NO_DIALECT = "Strict mode refused a model call, because {}."
 
 
 def refusal_for(dialect: "Dialect", request: Request, scope: Scope | None) -> MadeUpReply | None:
-    if not on:
-        return None
     from loopbound.dialects.base import Unreadable
     from loopbound.dialects.unknown import Unknown
 

@@ -13,10 +13,12 @@ from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.effects import drive
 from loopbound.state.scope import Scope, current
-from loopbound.transports import replay, strict
+from loopbound.transports import replay
 from loopbound.transports.exchange import Attempt, Exchange
+from loopbound.transports.fetches import Tap
+from loopbound.transports.intercept import Caught, intercept, is_idle
 from loopbound.transports.messages import Answer, Failure, Request
-from loopbound.transports.outgoing import dialect_of, is_counted, read_all, with_changes
+from loopbound.transports.outgoing import read_all, with_changes
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 
@@ -28,43 +30,49 @@ def install() -> None:
 def _do_open(
     original: Callable[..., Any], handler: Any, connection_class: Any, request: Any, **options: Any
 ) -> Any:
-    if (scope := current()) is None and not strict.on:
+    if (scope := current()) is None and is_idle():
         return original(handler, connection_class, request, **options)
-    send, url = partial(original, handler, **options), urlsplit(request.full_url)
-    host, path = url.hostname or "", unquote(url.path)
-    if not (dialect := dialect_of(request.get_method(), host, path, request.data)):
-        return send(connection_class, request)
-    request = copy(request)
-    request._data = body = read_all(request.data)  # setting `data` would drop its length
-    if is_counted(body):
-        return send(connection_class, request)
-    neutral = Request(
-        host, path, {name.lower(): value for name, value in request.header_items()}, body, port=url.port
-    )
-    if refusal := strict.refusal_for(dialect, neutral, scope):
-        response: Any = replay.whole(*refusal)
-    else:
-        response = scope and drive(
-            _Exchange(scope, dialect, neutral, send, connection_class, request).carry_out()
-        )
-    if response is None:
-        return send(connection_class, request)
+    caught = _Caught(partial(original, handler, **options), connection_class, request)
+    if (response := drive(intercept(caught, scope))) is None:
+        return caught.send().response
     response.url, response.msg = request.full_url, response.reason
     return response
 
 
+class _Caught(Caught):
+    def __init__(self, do_open: Callable[..., Any], connection_class: Any, request: Any) -> None:
+        self.do_open, self.connection_class, self.original = do_open, connection_class, request
+        url, body = urlsplit(request.full_url), request.data if isinstance(request.data, bytes) else b""
+        headers = {name.lower(): value for name, value in request.header_items()}
+        self.method = request.get_method()
+        self.request = Request(url.hostname or "", unquote(url.path), headers, body, port=url.port)
+
+    def read(self) -> bytes:
+        self.original = copy(self.original)
+        self.original._data = body = read_all(self.original.data)  # setting `data` would drop its length
+        return body
+
+    def exchange(self, scope: Scope, dialect: Dialect, request: Request) -> Exchange:
+        return _Exchange(scope, dialect, request, self)
+
+    def made_up(self, reply: MadeUpReply) -> HTTPResponse:
+        return replay.whole(*reply)
+
+    def send(self) -> Answer:
+        response = self.do_open(self.connection_class, self.original)
+        return Answer(response.status, response.headers, None, response)
+
+    def tapped(self, response: Any, tap: Tap) -> Any:
+        if "content-encoding" in response.headers:  # nothing here could decode it
+            return response
+        return replay.streamed(response, tap, iter(response.read1, b""))
+
+
 class _Exchange(Exchange):
-    def __init__(
-        self,
-        scope: Scope,
-        dialect: Dialect,
-        neutral: Request,
-        send: Callable[..., Any],
-        connection_class: Any,
-        request: Any,
-    ) -> None:
-        super().__init__(scope, dialect, neutral, is_async=False)
-        self._send, self._connection_class, self._original = send, connection_class, request
+    def __init__(self, scope: Scope, dialect: Dialect, request: Request, caught: _Caught) -> None:
+        super().__init__(scope, dialect, request, is_async=False)
+        self._send, self._original = caught.do_open, caught.original
+        self._connection_class = caught.connection_class
 
     def send(self, attempt: Attempt) -> Answer:
         request = copy(self._original)

@@ -14,10 +14,12 @@ from loopbound.dialects import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.effects import drive
 from loopbound.state.scope import Scope, current
-from loopbound.transports import replay, retries, strict
+from loopbound.transports import replay, retries
 from loopbound.transports.exchange import SENDING, Attempt, Exchange
-from loopbound.transports.messages import Answer, Failure, Request
-from loopbound.transports.outgoing import dialect_of, is_counted, read_all, with_changes
+from loopbound.transports.fetches import Tap
+from loopbound.transports.intercept import Caught, intercept, is_idle
+from loopbound.transports.messages import Answer, Failure, Request, Watcher
+from loopbound.transports.outgoing import read_all, with_changes
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 
@@ -32,49 +34,99 @@ def install() -> None:
 
 
 def _make_request(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if (scope := current()) is None and not strict.on:
+    if (scope := current()) is None and is_idle():
         return original(*args, **options)
     pool, connection, method, target = args
-    url, body = urlsplit(target), options.get("body")
-    host, path = url.hostname or pool.host, unquote(url.path)  # the target is a whole URL for a proxy
-    body = body.encode() if isinstance(body, str) else body
-    if not (dialect := dialect_of(method, host, path, body)):
+    caught = _Caught(partial(original, pool, connection, method), pool, connection, method, target, options)
+    if (response := drive(intercept(caught, scope))) is None:
         return original(*args, **options)
-    options["body"] = body = read_all(body)
-    if is_counted(body):
-        return original(*args, **options)
-    headers = {_text(name).lower(): _text(value) for name, value in (options.get("headers") or {}).items()}
-    request = Request(host, path, headers, body, port=url.port or pool.port)
-    if refusal := strict.refusal_for(dialect, request, scope):
-        response: Any = replay.whole(*refusal)
-    else:
-        sending = partial(original, pool, connection, method), pool, connection, target, options
-        response = scope and drive(_Exchange(scope, dialect, request, *sending).carry_out())
-    return original(*args, **options) if response is None else _for_caller(response, pool, target, options)
+    return caught.for_caller(response)
+
+
+class _Caught(Caught):
+    def __init__(
+        self,
+        make_request: Callable[..., Any],
+        pool: Any,
+        connection: Any,
+        method: str,
+        target: str,
+        options: dict[str, Any],
+    ) -> None:
+        self._make_request, self.pool, self.connection = make_request, pool, connection
+        self.method, self.target, self.options = method, target, options
+        url, body = urlsplit(target), options.get("body")  # the target is a whole URL for a proxy
+        self.request = Request(
+            url.hostname or pool.host,
+            unquote(url.path),
+            {_text(name).lower(): _text(value) for name, value in (options.get("headers") or {}).items()},
+            read_all(body) if isinstance(body, str | bytes) else b"",
+            port=url.port or pool.port,
+        )
+
+    def read(self) -> bytes:
+        self.options["body"] = body = read_all(self.options.get("body"))
+        return body
+
+    def exchange(self, scope: Scope, dialect: Dialect, request: Request) -> Exchange:
+        return _Exchange(scope, dialect, request, self)
+
+    def made_up(self, reply: MadeUpReply) -> HTTPResponse:
+        return replay.whole(*reply)
+
+    def open(self, target: str, options: dict[str, Any]) -> Any:
+        """Send, and give urllib3's response unread."""
+        if "response_conn" in options:  # the response that the caller gets gives the connection back
+            return self._make_request(target, **options | {"response_conn": None, "preload_content": False})
+        response = self._make_request(target, **options)  # urllib3 1 gives that of `http.client`
+        return sys.modules["urllib3"].HTTPResponse.from_httplib(response, preload_content=False)
+
+    def send(self) -> Answer:
+        response = self.open(self.target, self.options)
+        if response.status == 200:
+            return Answer(response.status, response.headers, None, response)
+        return _read_whole(response)
+
+    def tapped(self, response: Any, tap: Tap) -> HTTPResponse:
+        return _watched(response, tap)
+
+    def for_caller(self, response: HTTPResponse) -> Any:
+        lib, options = sys.modules["urllib3"], self.options
+        if "response_conn" not in options:  # urllib3 1 does this itself
+            return response
+        return lib.HTTPResponse(
+            response,
+            lib.response.HTTPHeaderDict(response.getheaders()),
+            response.status,
+            version=response.version,
+            reason=response.reason,
+            preload_content=options["preload_content"],
+            decode_content=options["decode_content"],
+            original_response=response,
+            pool=self.pool,
+            connection=options["response_conn"],
+            retries=options["retries"],
+            request_method=self.method,
+            request_url=self.target,
+        )
+
+
+def _read_whole(response: Any) -> Answer:
+    content = response.read(decode_content=True)
+    whole = replay.whole(response.status, response.reason, response.headers, content)
+    return Answer(response.status, response.headers, content, whole)
+
+
+def _watched(response: Any, watcher: Watcher) -> HTTPResponse:
+    if response.chunked or not hasattr(response, "read1"):
+        chunks = response.stream(_CHUNK, decode_content=True)
+    else:  # `stream` would wait until it had a whole chunk
+        chunks = iter(partial(response.read1, _CHUNK, decode_content=True), b"")
+    return replay.streamed(response, watcher, chunks)
 
 
 def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
-def _for_caller(response: HTTPResponse, pool: Any, target: str, options: dict[str, Any]) -> Any:
-    if "response_conn" not in options:  # urllib3 1 does this itself
-        return response
-    return sys.modules["urllib3"].HTTPResponse(
-        response,
-        sys.modules["urllib3"].response.HTTPHeaderDict(response.getheaders()),
-        response.status,
-        version=response.version,
-        reason=response.reason,
-        preload_content=options["preload_content"],
-        decode_content=options["decode_content"],
-        original_response=response,
-        pool=pool,
-        connection=options["response_conn"],
-        retries=options["retries"],
-        request_method="POST",
-        request_url=target,
-    )
 
 
 def _getresponse(original: Callable[..., Any], connection: Any, *args: Any, **options: Any) -> Any:
@@ -84,36 +136,21 @@ def _getresponse(original: Callable[..., Any], connection: Any, *args: Any, **op
 
 
 class _Exchange(Exchange):
-    def __init__(
-        self,
-        scope: Scope,
-        dialect: Dialect,
-        request: Request,
-        send: Callable[..., Any],
-        pool: Any,
-        connection: Any,
-        target: str,
-        options: dict[str, Any],
-    ) -> None:
+    def __init__(self, scope: Scope, dialect: Dialect, request: Request, caught: _Caught) -> None:
         super().__init__(scope, dialect, request, is_async=False)
-        self._send, self._pool, self._connection, self._target = send, pool, connection, target
-        self._options, self._lib = options, sys.modules["urllib3"]
-        self._is_tunnelled = bool(connection._tunnel_host)
+        self._caught, self._connection, self._options = caught, caught.connection, caught.options
+        self._lib, self._is_tunnelled = sys.modules["urllib3"], bool(caught.connection._tunnel_host)
 
     def send(self, attempt: Attempt) -> Answer:
         try:
             self._reopen_if_dropped()
-            response = self._send(attempt.url_for(self._target), **self._options_for(attempt))
-            if isinstance(response, HTTPResponse):  # urllib3 1
-                response = self._lib.HTTPResponse.from_httplib(response, preload_content=False)
+            response = self._caught.open(attempt.url_for(self._caught.target), self._options_for(attempt))
             if self.is_stream(attempt, response.status):
                 return Answer(response.status, response.headers, None, response)
-            content = response.read(decode_content=True)
+            return _read_whole(response)
         except BaseException:
             self._connection.close()
             raise
-        whole = replay.whole(response.status, response.reason, response.headers, content)
-        return Answer(response.status, response.headers, content, whole)
 
     def _reopen_if_dropped(self) -> None:
         """The server may have closed the connection during a wait for room, or after an earlier attempt."""
@@ -121,7 +158,7 @@ class _Exchange(Exchange):
         if self._lib.util.is_connection_dropped(connection):
             connection.close()
             if self._is_tunnelled:
-                self._pool._prepare_proxy(connection)
+                self._caught.pool._prepare_proxy(connection)
 
     def _options_for(self, attempt: Attempt) -> dict[str, Any]:
         options: dict[str, Any] = dict(self._options, body=attempt.body)
@@ -131,17 +168,10 @@ class _Exchange(Exchange):
         if changes := self.headers_for(attempt):
             options["headers"] = with_changes(options["headers"].items(), changes)
             options["chunked"] = False
-        if "response_conn" in options:  # the response that the caller gets gives the connection back
-            options |= {"response_conn": None, "preload_content": False}
         return options
 
     def watched(self, answer: Answer) -> HTTPResponse:
-        response = answer.response
-        if response.chunked or not hasattr(response, "read1"):
-            chunks = response.stream(_CHUNK, decode_content=True)
-        else:  # `stream` would wait until it had a whole chunk
-            chunks = iter(partial(response.read1, _CHUNK, decode_content=True), b"")
-        return replay.streamed(response, Stream(self, answer.headers), chunks)
+        return _watched(answer.response, Stream(self, answer.headers))
 
     def made_up(self, reply: MadeUpReply) -> HTTPResponse:
         return replay.whole(*reply)

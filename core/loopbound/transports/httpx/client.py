@@ -1,14 +1,17 @@
 """What stands in for `Client.send` and `AsyncClient.send`."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-from loopbound.dialects import Dialect, dialect_for
 from loopbound.state.effects import adrive, drive
-from loopbound.state.scope import Scope, current
-from loopbound.transports import fetches, strict
-from loopbound.transports.exchange import SENDING
-from loopbound.transports.httpx.exchange import HttpxExchange, has_body_of, neutral, response_for
+from loopbound.state.scope import current
+from loopbound.transports.fetches import Tap
+from loopbound.transports.httpx.exchange import HttpxExchange, response_for
+from loopbound.transports.httpx.stream import watched
+from loopbound.transports.intercept import Caught, intercept, is_idle
+from loopbound.transports.messages import Answer, Request
+from loopbound.transports.refusal import MadeUpReply
 
 
 class Hook:
@@ -18,44 +21,60 @@ class Hook:
         self._lib = lib
 
     def send(self, original: Callable[..., Any], client: Any, request: Any, **options: Any) -> Any:
-        if fetches.expected and (read := fetches.reader_for(request.url.path)):
-            if (response := original(client, request, **options)).is_success and response.is_closed:
-                drive(read(response.content))
-            return response
-        if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
+        if (scope := current()) is None and is_idle():
             return original(client, request, **options)
-        request.read()
-        if (refusal := strict.on and self._refuse(dialect, request, scope)) or scope is None:
-            return refusal or original(client, request, **options)
-        exchange = HttpxExchange(
-            self._lib, scope, dialect, (original, client, request, options), is_async=False
-        )
-        return drive(exchange.carry_out()) or original(client, request, **options)
+        caught = _Caught(self._lib, original, client, request, options)
+        return drive(intercept(caught, scope)) or original(client, request, **options)
 
     async def asend(
         self, original: Callable[..., Awaitable[Any]], client: Any, request: Any, **options: Any
     ) -> Any:
-        if fetches.expected and (read := fetches.reader_for(request.url.path)):
-            if (response := await original(client, request, **options)).is_success and response.is_closed:
-                await adrive(read(response.content))
-            return response
-        if ((scope := current()) is None and not strict.on) or not (dialect := self._dialect(request)):
+        if (scope := current()) is None and is_idle():
             return await original(client, request, **options)
-        await request.aread()
-        if (refusal := strict.on and self._refuse(dialect, request, scope)) or scope is None:
-            return refusal or await original(client, request, **options)
-        exchange = HttpxExchange(
-            self._lib, scope, dialect, (original, client, request, options), is_async=True
+        caught = _AsyncCaught(self._lib, original, client, request, options)
+        return await adrive(intercept(caught, scope)) or await original(client, request, **options)
+
+
+class _Caught(Caught):
+    is_async = False
+
+    def __init__(
+        self, lib: Any, original: Callable[..., Any], client: Any, request: Any, options: dict[str, Any]
+    ) -> None:
+        self._lib, self._request, self._sending = lib, request, (original, client, request, options)
+        self.exchange = partial(HttpxExchange, lib, self._sending, is_async=self.is_async)
+        url, body = (
+            request.url,
+            b"".join(request.stream) if isinstance(request.stream, lib.ByteStream) else b"",
         )
-        return await adrive(exchange.carry_out()) or await original(client, request, **options)
+        self.method = request.method
+        self.request = Request(url.host, url.path, request.headers, body, port=url.port)
 
-    def _dialect(self, request: Any) -> Dialect | None:
-        """None also where one client hands on to another, and the first has counted the request."""
-        if request.method != "POST" or ((outer := SENDING.get()) and has_body_of(outer, self._lib, request)):
-            return None
-        url, is_bytes = request.url, isinstance(request.stream, self._lib.ByteStream)
-        return dialect_for(url.path, url.host, request.read() if is_bytes else b"")
+    def read(self) -> Any:
+        return self._request.read()
 
-    def _refuse(self, dialect: Dialect, request: Any, scope: Scope | None) -> Any:
-        reply = strict.refusal_for(dialect, neutral(request), scope)
-        return reply and response_for(self._lib, request, reply)
+    def made_up(self, reply: MadeUpReply) -> Any:
+        return response_for(self._lib, self._request, reply)
+
+    def send(self) -> Any:
+        original, client, request, options = self._sending
+        return _answer(original(client, request, **options))
+
+    def tapped(self, response: Any, tap: Tap) -> Any:
+        return watched(self._lib, response, tap, is_async=self.is_async)
+
+
+class _AsyncCaught(_Caught):
+    is_async = True
+
+    async def read(self) -> Any:
+        return await self._request.aread()
+
+    async def send(self) -> Answer:
+        original, client, request, options = self._sending
+        return _answer(await original(client, request, **options))
+
+
+def _answer(response: Any) -> Answer:
+    content = response.content if response.is_closed else None
+    return Answer(response.status_code, response.headers, content, response)

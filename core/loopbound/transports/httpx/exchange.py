@@ -8,16 +8,12 @@ from loopbound.dialects import Dialect
 from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
-from loopbound.transports.httpx.stream import watched_body
+from loopbound.transports.httpx.stream import watched
 from loopbound.transports.messages import Answer, Failure, Request, is_redirect
 from loopbound.transports.refusal import MadeUpReply
+from loopbound.transports.stream import Stream
 
 _FRAMING = (b"content-length", b"transfer-encoding")
-
-
-def neutral(request: Any) -> Request:
-    url = request.url
-    return Request(url.host, url.path, request.headers, request.content, port=url.port)
 
 
 def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
@@ -25,10 +21,6 @@ def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
     return lib.Response(
         reply.status, headers=reply.headers, content=reply.body, request=request, extensions=reason
     )
-
-
-def has_body_of(exchange: Exchange, lib: Any, request: Any) -> bool:
-    return isinstance(request.stream, lib.ByteStream) and b"".join(request.stream) in exchange.bodies
 
 
 class HttpxExchange(Exchange):
@@ -39,15 +31,16 @@ class HttpxExchange(Exchange):
     def __init__(
         self,
         lib: Any,
+        sending: tuple[Callable[..., Any], Any, Any, dict[str, Any]],
         scope: Scope,
         dialect: Dialect,
-        sending: tuple[Callable[..., Any], Any, Any, dict[str, Any]],
+        request: Request,
         *,
         is_async: bool,
     ) -> None:
         """`sending` is the call of `send` that was caught: the method, client, request and options."""
         self.lib, (self._send, self._client, self._original, self._options) = lib, sending
-        super().__init__(scope, dialect, neutral(self._original), is_async=is_async)
+        super().__init__(scope, dialect, request, is_async=is_async)
 
     def send(self, attempt: Attempt) -> Answer:
         request = self._outgoing(attempt, self._original)
@@ -123,8 +116,10 @@ class HttpxExchange(Exchange):
         )
 
     def watched(self, answer: Answer) -> Any:
-        answer.response.stream = watched_body(self.lib, self, answer.response)
-        return answer.response
+        stream = Stream(self, answer.headers)
+        if self.is_async:
+            stream.disconnect_on_abort(answer.response.stream.aclose)
+        return watched(self.lib, answer.response, stream, is_async=self.is_async)
 
     def made_up(self, reply: MadeUpReply) -> Any:
         return response_for(self.lib, self._original, reply)
@@ -138,7 +133,9 @@ class HttpxExchange(Exchange):
         return Failure(sent=not never_left, retried=isinstance(error, lib.TransportError))
 
     def is_own(self, request: Any) -> bool:
-        return request is self.outgoing or has_body_of(self, self.lib, request)
+        return request is self.outgoing or (
+            isinstance(request.stream, self.lib.ByteStream) and b"".join(request.stream) in self.bodies
+        )
 
     def retry(self, request: Any) -> Routine[Any]:
         """The client's transport sends `request` again, perhaps to a new URL with new credentials."""

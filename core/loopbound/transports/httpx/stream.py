@@ -1,22 +1,18 @@
-"""Put a `Stream` between an httpx response and its body."""
+"""Put a watcher between an httpx response and its body."""
 
 from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from typing import Any
 
 from loopbound.state.effects import adrive, drive
-from loopbound.transports.exchange import Exchange
-from loopbound.transports.stream import Stream
+from loopbound.transports.messages import Watcher
 
 
 class _Body:
-    def __init__(self, lib: Any, exchange: Exchange, response: Any) -> None:
-        self._inner = response.stream
+    def __init__(self, lib: Any, response: Any, watcher: Watcher) -> None:
+        self._inner, self._watcher = response.stream, watcher
         self._decoder = lib.Response(200, headers=response.headers, stream=self._inner)
         self._is_encoded = "content-encoding" in response.headers
-        self._watcher = Stream(exchange, self._decoder.headers)
-        if exchange.is_async:
-            self._watcher.disconnect_on_abort(self._inner.aclose)
         for name in ("content-encoding", "content-length"):
             response.headers.pop(name, None)
 
@@ -52,5 +48,6 @@ def _body_class(lib: Any, is_async: bool) -> type[_Body]:
     return type("WatchedStream", bases, {})
 
 
-def watched_body(lib: Any, exchange: Exchange, response: Any) -> object:
-    return _body_class(lib, exchange.is_async)(lib, exchange, response)
+def watched(lib: Any, response: Any, watcher: Watcher, *, is_async: bool) -> Any:
+    response.stream = _body_class(lib, is_async)(lib, response, watcher)
+    return response
