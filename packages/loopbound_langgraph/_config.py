@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
+from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 from langgraph.channels import UntrackedValue
 from langgraph.pregel import Pregel
 
 from loopbound.adapter import Adapter
-from loopbound_langgraph._place import Place
+from loopbound_langgraph._place import PLACE, Place
 
 CHANNEL = "loopbound"
 _CONFIGURED = (Pregel, RunnableBindingBase, DynamicRunnable)
@@ -27,7 +28,7 @@ class Carrier(UntrackedValue[Any]):
     adapter: Adapter
 
 
-class Joined(BaseCallbackHandler):
+class Joined(GraphCallbackHandler):
     """Goes wherever the config goes, so that a thread which is handed only that is still in the run."""
 
     ignore_llm = ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = True
@@ -35,6 +36,11 @@ class Joined(BaseCallbackHandler):
 
     def __init__(self, place: Place, rejoin: Callable[[], AbstractContextManager[None]]) -> None:
         self.place, self.rejoin = place, rejoin
+
+    def on_interrupt(self, event: GraphInterruptEvent) -> None:
+        """The only sign of a breakpoint, at which no node runs."""
+        if (frame := PLACE.get().frame) and event.status in ("interrupt_before", "interrupt_after"):
+            frame.is_unfinished = frame.interrupted = True
 
     def __deepcopy__(self, memo: object) -> "Joined":
         return self

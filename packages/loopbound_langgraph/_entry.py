@@ -23,6 +23,7 @@ from loopbound_langgraph._place import PLACE, Place, at
 
 _WHOLE = ("invoke", "batch")
 _STREAMED = ("stream", "transform", "batch_as_completed", "stream_events")
+_OF_A_NODE = ("invoke", "ainvoke", "astream")
 _METHODS = [prefix + name for name in _WHOLE + _STREAMED for prefix in ("", "a")]
 
 
@@ -66,6 +67,9 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
             args, kwargs = (
                 ((args[0], own, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"config": own})
             )
+    if place.frame and method in _OF_A_NODE and args and _nodes.starts_a_node(config, place):
+        node = _nodes.Execution(run, place.frame, args[0], config)
+        return getattr(node, method)(partial(_enter, method, original, runnable, *args, **kwargs))
     result = original(_nodes.abandonable(runnable) if method == "ainvoke" else runnable, *args, **kwargs)
     if method.endswith("stream") and isinstance(runnable, Pregel):
         result = (stream_graph if method == "stream" else astream_graph)(run, runnable, result)

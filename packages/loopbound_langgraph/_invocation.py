@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -14,13 +13,13 @@ from langgraph.types import Command
 from loopbound import BudgetExceeded, Outcome
 from loopbound.adapter import Adapter, Invocation, capture, find, interruptible, once, when_imported
 from loopbound_langgraph import _config, _limits, _notices
-from loopbound_langgraph._graphs import watch_graphs
+from loopbound_langgraph._keys import check_keys, is_in_a_node, saver_of
 from loopbound_langgraph._models import watch_models, whole
 from loopbound_langgraph._place import PLACE, Answer, Frame, at
 from loopbound_langgraph._thread import Graph, pause_key, read_answer
 from loopbound_langgraph._tools import watch_results, watch_tools
 
-_HOOKS = (watch_graphs, watch_models, watch_tools, watch_results)
+_HOOKS = (check_keys, _limits.check_nodes, watch_models, watch_tools, watch_results)
 _is_invalid_resume = find("langgraph.errors:is_invalid_resume", lambda error: False)
 
 
@@ -53,14 +52,15 @@ class Bounded(Invocation):
         self.outer = self.place = PLACE.get()
         if self.outer.notices is None:
             self.place = self.place._replace(notices=set())
-        self.versions: Any = {}
+        self.checkpoint: Any = None
+        """The thread's last one, by which a paused run is found."""
         self.graphs: list[Frame] = []
         self.chunks: list[Any] = []
         self.held: list[Any] = []
         """Chunks to show once the run has paused, since a reader who sees the question may resume at once."""
 
         *_, core = _config.layers(call.runnable)
-        is_nested, has_thread = "__pregel_task_id" in configurable, "thread_id" in configurable
+        is_nested, has_thread = is_in_a_node(configurable), "thread_id" in configurable
         # Inside a graph, the namespace names one execution of one node.
         thread_id = str(configurable.get("thread_id"))
         namespace = configurable.get("checkpoint_ns", "") if is_nested else ""
@@ -72,8 +72,7 @@ class Bounded(Invocation):
         self.may_resume = has_thread and (is_nested or isinstance(call.input, Command | None))
         self.is_graph = isinstance(core, Pregel)
         is_root = self.is_graph and has_thread and not is_nested
-        saver = configurable.get("__pregel_checkpointer", core.checkpointer) if is_root else None
-        self.saver = saver if isinstance(saver, BaseCheckpointSaver) else None
+        self.saver = saver_of(core, configurable) if is_root else None
         # A second budget on the same call finds the answer already taken from the input.
         has_answer = is_nested or (self.place.answer and self.place.graphs is not None)
         self.graph: Graph | None = core if self.saver and not has_answer else None
@@ -82,22 +81,21 @@ class Bounded(Invocation):
 
     def open(self) -> Self:
         if self.may_resume:
-            checkpoint = self.saver and self.saver.get(self.thread)
-            self._resume(checkpoint, self.graph and self.graph.get_state(self.config))
+            self.checkpoint = self.saver and self.saver.get(self.thread)
+            self._resume(self.graph and self.graph.get_state(self.config))
         return super().open()._prepare()
 
     async def aopen(self) -> Self:
         if self.may_resume:
-            checkpoint = self.saver and await self.saver.aget(self.thread)
-            self._resume(checkpoint, self.graph and await self.graph.aget_state(self.config))
+            self.checkpoint = self.saver and await self.saver.aget(self.thread)
+            self._resume(self.graph and await self.graph.aget_state(self.config))
         return (await super().aopen())._prepare()
 
-    def _resume(self, checkpoint: Any, snapshot: Any) -> None:
-        self.versions = checkpoint["channel_versions"] if checkpoint else {}
+    def _resume(self, snapshot: Any) -> None:
         if snapshot:
             given, answer = read_answer(self.given.input, snapshot)
             self.prepared, self.place = self.given._replace(input=given), self.place._replace(answer=answer)
-        self.resume(self.key(self.versions), self.place.answer and self.place.answer.decision)
+        self.resume(self.key(self.checkpoint), self.place.answer and self.place.answer.decision)
 
     def _prepare(self) -> Self:
         adapters, call = (*self.place.adapters, self.adapter), self.prepared
@@ -132,14 +130,23 @@ class Bounded(Invocation):
         return shown
 
     def close(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
+        if self.saver and self._has_paused():
+            with suppress(Exception):  # the run must end, even if it cannot then be resumed
+                self.checkpoint = self.saver.get(self.thread)
         with self._closing(value, error) as ending:
             super().close(**ending)
         return self.run.outcome
 
     async def aclose(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
+        if self.saver and self._has_paused():
+            with suppress(Exception):
+                self.checkpoint = await self.saver.aget(self.thread)
         with self._closing(value, error) as ending:
             await super().aclose(**ending)
         return self.run.outcome
+
+    def _has_paused(self) -> bool:
+        return any(frame.paused for frame in self.graphs)
 
     @contextmanager
     def _closing(self, value: Any, error: BaseException | None) -> Iterator[dict[str, Any]]:
@@ -151,7 +158,7 @@ class Bounded(Invocation):
         results = value if self.is_batch and value else [value]
         if self.is_batch and (value or states):
             self.run.partial = value or states
-        is_paused = isinstance(error, GraphInterrupt) or any(frame.paused for frame in self.graphs)
+        is_paused = isinstance(error, GraphInterrupt) or self._has_paused()
         ending = {"value": value, "error": error, "paused": None}
         notice = _notices.notice_in([error] if error else [*results, *states], self.place.notices or ())
         if self.place.enforces and notice:
@@ -160,8 +167,7 @@ class Bounded(Invocation):
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
         elif is_paused or (error and _is_invalid_resume(error)):
-            reached = self.graphs[-1].versions if self.saver and self.graphs else None
-            ending |= {"error": None, "paused": self.key(reached or self.versions)}
+            ending |= {"error": None, "paused": self.key(self.checkpoint)}
         try:
             yield ending
         except BudgetExceeded as stop:

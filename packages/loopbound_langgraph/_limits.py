@@ -11,11 +11,12 @@ from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from loopbound import Budget, Run
-from loopbound.adapter import own_remaining
+from loopbound.adapter import optional, own_remaining, require
 from loopbound_langgraph._config import own_configs, without
 
 EXECUTORS = "langchain_classic.agents.agent"
@@ -59,6 +60,11 @@ def _limits_of(source: Any) -> Iterator[tuple[str, float | None]]:
         yield "seconds", source.max_execution_time
     elif not hasattr(source, "invoke"):
         raise TypeError(f"budget_from takes configs, runnables and middleware, not {type(source).__name__}.")
+
+
+@optional("A limit middleware is not found, so it gives no budget and its notice passes for an answer")
+def check_nodes() -> None:
+    require(ToolNode([]), "func")  # it is of the class that a middleware's nodes have
 
 
 def middleware_of(node: Any) -> object:

@@ -1,75 +1,116 @@
-"""Each node of a graph in a run: its label, its deadline, and how a stop leaves it."""
+"""Each node of a graph in a run: its label, its deadline, and how a stop leaves it.
+
+A graph starts a node, or a `@task`, as it would any runnable, with a config that names it.
+"""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from langchain_core.runnables.config import run_in_executor
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
-from langgraph.types import PregelExecutableTask, RetryPolicy
+from langgraph.types import Command
 
-from loopbound import BudgetExceeded, Run, current_run
+from loopbound import BudgetExceeded, Run
 from loopbound.adapter import Halt, interruptible, is_refusal, labelled
 from loopbound_langgraph._notices import note_node
-from loopbound_langgraph._place import PLACE, Frame, Node, among, is_asking, moved
+from loopbound_langgraph._place import PLACE, Frame, Node, Place, among, is_asking, moved
 from loopbound_langgraph._thread import question
 
 _POLL = 0.01
+_NAMESPACE = "langgraph_checkpoint_ns"
 
 
-def _is_stop(error: BaseException) -> bool:
-    """An error that a node raises while it handles an inner run's stop is the node's own."""
-    run = current_run()
-    return is_refusal(error) and (
-        bool(run and run.stop) or isinstance(error, BudgetExceeded | Halt | BaseExceptionGroup)
-    )
+def starts_a_node(config: object, place: Place) -> TypeGuard[Mapping[str, Any]]:
+    """What a node calls inherits its metadata, but not its `run_name`."""
+    if not (isinstance(config, Mapping) and (name := config.get("run_name"))):
+        return False
+    facts = config.get("metadata") or {}
+    is_new = not (place.node and place.node.namespace == facts.get(_NAMESPACE))
+    return is_new and bool(name == facts.get("langgraph_node"))
 
 
-_NEVER_RETRY_A_STOP = RetryPolicy(retry_on=_is_stop, max_attempts=1)
-
-
-class _Execution:
+class Execution:
     """A stop leaves a node as an interrupt: nothing retries one, and the node's siblings keep their work."""
 
-    def __init__(self, run: Run, frame: Frame, task: PregelExecutableTask, policies: Any) -> None:
-        outer = PLACE.get().node
-        self.run, self.frame = run, frame
-        self.node = Node(f"{outer.label}/{task.name}" if outer else task.name)
-        self.definition = frame.loop.nodes.get(task.name) if frame.loop else None
-        policies = task.retry_policy or policies
-        self.task = replace(task, retry_policy=(_NEVER_RETRY_A_STOP, *policies)) if policies else task
+    def __init__(self, run: Run, frame: Frame, given: object, config: Mapping[str, Any]) -> None:
+        outer, name = PLACE.get().node, config["run_name"]
+        self.run, self.frame, self.given, self.name = run, frame, given, name
+        self.configurable = config.get("configurable", {})
+        self.definition = frame.graph.nodes.get(name)
+        above = outer.label if outer and outer.frame is frame else frame.label  # a task is under its caller
+        self.node = Node(f"{above}/{name}" if above else name, config["metadata"].get(_NAMESPACE, ""), frame)
+        if not frame.configurable:
+            frame.configurable, frame.is_nested = self.configurable, "|" in self.node.namespace
+            if outer and frame.is_nested:
+                outer.subgraph = frame
+
+    def invoke(self, work: Callable[[], Any]) -> Any:
+        with self._active():
+            if self._may_start():
+                return interruptible(f'Node "{self.node.label}"', work)
+        raise self._interrupt()
+
+    async def ainvoke(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        with self._active():
+            if self._may_start():
+                await asyncio.sleep(0)  # a cycle that never awaits could not be cancelled
+                return await work()
+        while self.node.running:  # `gather` does not wait for the other tools when one raises
+            await asyncio.sleep(_POLL)
+        raise self._interrupt()
+
+    async def astream(self, work: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
+        """The graph throws a node's chunks away: what its reader sees comes through callbacks."""
+
+        async def read() -> Any:
+            last = None
+            async for chunk in work():
+                last = chunk
+            return last
+
+        yield await self.ainvoke(read)
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def _active(self) -> Iterator[None]:
         try:
             with moved(node=self.node), labelled(self.node.label), among(self.frame.running, self.node):
                 yield
-                note_node(self.task, self.definition, self.node)
+                note_node(self.definition, self.given, self.configurable, self.node)
         except GraphInterrupt as pause:
+            self.frame.is_unfinished = True
             self.frame.interrupted |= bool(pause.args[0])
             if pause.args[0] or not self.run.stop:
                 raise
         except (Exception, Halt, BaseExceptionGroup) as error:
-            if not _is_stop(error):
+            if not self._is_stop(error):
                 raise
             self.frame.refusal = error
         except asyncio.CancelledError:
             self.frame.results |= self.node.results
             raise
 
-    def may_start(self) -> bool:
-        """After a stop only a `ToolNode` starts: it runs no tool, and answers every call."""
-        if not self.run.stop or self.task.name == START:
+    def _is_stop(self, error: BaseException) -> bool:
+        """An error that a node raises while it handles an inner run's stop is the node's own."""
+        is_plain = isinstance(error, BudgetExceeded | Halt | BaseExceptionGroup)
+        return is_refusal(error) and (is_plain or bool(self.run.stop))
+
+    def _may_start(self) -> bool:
+        """After a stop, the graph's input and a handoff are still written, and a `ToolNode` still starts.
+
+        It runs no tool, and answers every call.
+        """
+        if not self.run.stop or self.name == START or isinstance(self.given, Command):
             return True
         return bool(self.definition and isinstance(self.definition.bound, ToolNode)) and not is_asking()
 
-    def interrupt(self) -> GraphInterrupt:
+    def _interrupt(self) -> GraphInterrupt:
+        self.frame.is_unfinished = True
         self.frame.results |= self.node.results
         request, refusal = self.run.request, self.frame.refusal
         if not self.run.stop and isinstance(refusal, BudgetExceeded):
@@ -79,30 +120,6 @@ class _Execution:
         self.frame.refusal, self.frame.interrupted = None, True
         # A call that finished before the last pause may not have been reached again before this one.
         return GraphInterrupt([question(request, answer.results | self.node.results)])
-
-
-def run_node(original: Any, task: PregelExecutableTask, retry_policy: Any, *args: Any, **kwargs: Any) -> Any:
-    if not ((run := current_run()) and (frame := PLACE.get().frame)):
-        return original(task, retry_policy, *args, **kwargs)
-    this = _Execution(run, frame, task, retry_policy)
-    with this.active():
-        if this.may_start():
-            what = f'Node "{this.node.label}"'
-            return interruptible(what, lambda: original(this.task, retry_policy, *args, **kwargs))
-    raise this.interrupt()
-
-
-async def arun_node(original: Any, task: Any, retry_policy: Any, *args: Any, **kwargs: Any) -> Any:
-    if not ((run := current_run()) and (frame := PLACE.get().frame)):
-        return await original(task, retry_policy, *args, **kwargs)
-    this = _Execution(run, frame, task, retry_policy)
-    with this.active():
-        if this.may_start():
-            await asyncio.sleep(0)  # a cycle that never awaits could not be cancelled
-            return await original(this.task, retry_policy, *args, **kwargs)
-    while this.node.running:  # `gather` does not wait for the other tools when one raises
-        await asyncio.sleep(_POLL)
-    raise this.interrupt()
 
 
 def abandonable(step: Any) -> Any:

@@ -6,6 +6,7 @@ writes it, and looked for in the result.
 
 import sys
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
@@ -13,10 +14,10 @@ from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededE
 from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.messages import AIMessage
 from langgraph.errors import GraphRecursionError
-from langgraph.types import PregelExecutableTask
 
 from loopbound import BudgetExceeded
 from loopbound.adapter import optional, patch_family
+from loopbound_langgraph._keys import read_state
 from loopbound_langgraph._limits import EXECUTORS, middleware_of
 from loopbound_langgraph._place import PLACE, Node
 
@@ -40,15 +41,17 @@ def _stopped_response(original: Callable[..., Any], /, *args: Any, **kwargs: Any
     return finish
 
 
-def note_node(task: PregelExecutableTask, definition: object, node: Node) -> None:
+def note_node(definition: object, given: object, configurable: Mapping[str, Any], node: Node) -> None:
     """Note the notice of a node that has just ended its agent on a limit."""
-    writes, state = dict(task.writes), task.input
-    if definition and isinstance(middleware_of(definition), _LIMITERS) and writes.get("jump_to") == "end":
-        _note(_answer_in(writes))
+    written = partial(read_state, configurable, with_writes=True)
+    if definition and isinstance(middleware_of(definition), _LIMITERS):
+        if written("jump_to") == "end":
+            _note(_answer_in(written(["messages"])))
     elif getattr(node.reply, "tool_calls", None):  # `create_react_agent` drops these when it is out of steps
-        fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
-        if isinstance(left := fields.get("remaining_steps"), int) and left < 2:
-            _note(_answer_in(writes))
+        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
+        left = fields.get("remaining_steps")
+        if isinstance(left, int) and left < 2 and "messages" in fields:
+            _note(_answer_in(written(["messages"])))
 
 
 def _note(text: str | None) -> None:

@@ -1,6 +1,6 @@
 """Where the running code is: in which invocation, graph and node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -8,35 +8,36 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
-from langgraph.checkpoint.base import ChannelVersions
 
 from loopbound import Decision, current_run
 from loopbound.adapter import Adapter, setting
-
-_BREAKPOINTS = ("interrupt_before", "interrupt_after")
 
 
 @dataclass
 class Frame:
     """One execution of a graph."""
 
-    loop: Any = None
-    """LangGraph's loop, while it runs. Its config refers back to this frame, so it is not kept after."""
+    graph: Any
+    label: str
+    """What the labels of its nodes start with."""
+    configurable: Mapping[str, Any] = field(default_factory=dict)
+    """From its first node's config. That refers back to this frame, so it goes when the graph ends."""
+    is_nested: bool = False
     refusal: BaseException | None = None
     """What ended a node early. It is raised once the node's siblings have finished."""
     results: dict[str, ToolMessage] = field(default_factory=dict)
     """What the tools of such nodes had returned, by call id."""
     state: Any = None
-    versions: ChannelVersions | None = None
-    """The versions of the graph's channels at its last checkpoint."""
     running: set["Node"] = field(default_factory=set)
     interrupted: bool = False
     """A node has asked a person something."""
+    is_unfinished: bool = False
+    """A stop, a question or a breakpoint has left a node to run."""
     paused: bool = False
 
     def is_pausing(self) -> bool:
         """Whether all that is left to do is to save the thread, and wait for a person."""
-        if self.paused or (self.loop and self.loop.status in _BREAKPOINTS):
+        if self.paused:
             return True
         nodes = list(self.running)
         return all(it.subgraph and it.subgraph.is_pausing() for it in nodes) if nodes else self.interrupted
@@ -47,6 +48,8 @@ class Node:
     """One execution of a node."""
 
     label: str
+    namespace: str = ""
+    frame: Frame | None = None
     results: dict[str, ToolMessage] = field(default_factory=dict)
     running: set[object] = field(default_factory=set)
     subgraph: Frame | None = None

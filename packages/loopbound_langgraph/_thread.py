@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.channels import LastValue
-from langgraph.checkpoint.base import ChannelVersions
+from langgraph.checkpoint.base import Checkpoint
 from langgraph.constants import START
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
@@ -27,13 +27,14 @@ _ROUTING_SECONDS = 0.25
 _STOPPED = '{"error": "tool call stopped", "detail": "The run was stopped before this call finished."}'
 
 
-def pause_key(name: object, depth: int, thread_id: str, namespace: str, versions: ChannelVersions) -> str:
+def pause_key(name: object, depth: int, thread_id: str, namespace: str, checkpoint: Checkpoint | None) -> str:
     """What a paused run is found by.
 
     The version of the graph's input tells one turn from the next, and survives `update_state`. LangGraph's
     checkpointers end it with a random number, so it also tells two databases' threads of one id apart.
     """
-    parts = (name, depth, thread_id, namespace, str(versions.get(START)))
+    version = checkpoint["channel_versions"].get(START) if checkpoint else None
+    parts = (name, depth, thread_id, namespace, str(version))
     return "langgraph:" + hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 

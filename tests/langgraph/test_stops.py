@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import threading
 import time
 
@@ -107,10 +106,6 @@ def test_a_stop_is_not_retried_or_handled_by_the_graph(provider, is_async):
     assert tries == ["node"]
 
 
-@pytest.mark.skipif(
-    "error_handler" not in inspect.signature(StateGraph.add_node).parameters,
-    reason="this release of LangGraph has no error handlers",
-)
 def test_an_error_that_a_node_makes_of_an_inner_stop_is_its_own(provider):
     def node(state):
         try:
