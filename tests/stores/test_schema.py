@@ -1,5 +1,6 @@
 """Stores from other releases, and files that are not stores."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from loopbound import Budget, bounded_tool
+from loopbound import Budget, ToolRule, bounded_tool
 from loopbound.stores.ledger import RunFinished, StoreError
 from loopbound.stores.sql import database
 from tests.stores.kit import begin, durable, in_processes, only_postgres, only_sqlite, spend, tenant
@@ -28,12 +29,59 @@ def sql(request, url, tmp_path):
 
 
 @pytest.fixture
-def version_1(url, sql, tmp_path):
-    """What version 1 wrote. These files are never regenerated."""
-    if url.startswith("postgres"):
-        sql((FIXTURES / "v1.postgres.sql").read_text(encoding="utf-8"))
-    else:
-        shutil.copy(FIXTURES / "v1.sqlite", tmp_path / "store.db")
+def restore(url, sql, tmp_path):
+    """Puts in place what an earlier release wrote. These files are never regenerated."""
+
+    def restore(version):
+        if url.startswith("postgres"):
+            sql((FIXTURES / f"v{version}.postgres.sql").read_text(encoding="utf-8"))
+        else:
+            shutil.copy(FIXTURES / f"v{version}.sqlite", tmp_path / "store.db")
+
+    return restore
+
+
+@pytest.fixture
+def version_1(restore):
+    restore(1)
+
+
+def within(then, now):
+    """Whether a record still says all that it said. It may have gained fields."""
+    if isinstance(then, dict):
+        return all(within(value, now[name]) for name, value in then.items())
+    return then == now
+
+
+@durable
+def test_a_version_2_store_reports_all_that_its_own_release_did(restore, url, store):
+    restore(2)
+    kind = "postgres" if url.startswith("postgres") else "sqlite"
+    then = json.loads((FIXTURES / f"v2.{kind}.json").read_text(encoding="utf-8"))
+    now = {
+        "runs": store.runs(nested=True),
+        "steps": [step for run in store.runs() for step in store.steps(run.run_id)],
+        "tenants": store.tenants(past=True),
+        "approvals": store.approvals(),
+        "unconfirmed": store.unconfirmed(),
+    }
+    for name, records in now.items():
+        for was, record in zip(then[name], records, strict=True):
+            assert within(was, record.model_dump(mode="json")), (was, record)
+    assert [list(map(str, row)) for row in store.spend(["tenant", "model", "day", "name"])] == then["spend"]
+    store.correct_all(usd=0, since=now["runs"][-1].started)
+    assert [each.spent.usd for each in store.tenants(past=True)] == [Decimal("0.3"), 0, Decimal("0.2")]
+
+
+@durable
+def test_a_tool_call_that_version_2_paused_runs_once_it_is_approved(restore, url, store):
+    restore(2)
+    refunded = []
+    refund = bounded_tool(lambda order: refunded.append(order), name="refund")
+    store.answer("refund", True)
+    budget = Budget(store=url, tools={"refund": ToolRule(approve=True)})
+    outcome = budget.run(lambda: (refund(7), refund(8)), run_id="refund")
+    assert (refunded, outcome.status, outcome.usage.usd) == ([7], "paused", Decimal("0.1"))
 
 
 @durable
@@ -55,14 +103,18 @@ def test_a_version_1_store_keeps_its_history_balances_and_paused_runs(version_1,
 
 
 @durable
-def test_a_run_that_version_1_paused_in_a_loop_resumes_and_is_caught(version_1, url):
-    """It had searched for cats twice."""
+@pytest.mark.parametrize(("version", "more", "usd"), [(1, 1, "0.25"), (2, 2, "0")])
+def test_a_run_that_an_earlier_release_paused_in_a_loop_resumes_and_is_caught(
+    restore, url, version, more, usd
+):
+    """It had searched for cats twice. A new run gets three searches."""
+    restore(version)
     found = []
     search = bounded_tool(lambda q: found.append(q) or "nothing", name="search")
     outcome = Budget(store=url).run(
         lambda: [search("cats") for _ in range(9)], run_id="waiting", decision=True
     )
-    assert (outcome.stop.bound, found, outcome.usage.usd) == ("repeats", ["cats"], Decimal("0.25"))
+    assert (outcome.stop.bound, found, outcome.usage.usd) == ("repeats", ["cats"] * more, Decimal(usd))
 
 
 @durable
