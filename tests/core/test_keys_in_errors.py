@@ -56,9 +56,8 @@ def test_a_key_in_a_tools_error_is_reported_nowhere(fetch, tmp_path, caplog):
             agent()
         outcomes.append(run.outcome)
     assert KEY in seen[0]  # the program still gets the error as it was
-    assert "/search?***" in str(outcomes[0].partial) and all(
-        "/search?***" in o.summary() for o in outcomes[1:]
-    )
+    assert "/search?***" in str(outcomes[0].partial) and "/search?***" in outcomes[3].summary()
+    assert all("HTTPStatusError in with_httpx (test_keys_in_errors.py:" in o.summary() for o in outcomes[1:3])
     reported = [repr(events), *(outcome.model_dump_json() for outcome in outcomes)]
     reported += [str(vars(record)) for record in caplog.records if record.name == "loopbound"]
     reported += [file.read_bytes().decode("latin-1") for file in tmp_path.iterdir()]

@@ -5,10 +5,15 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from loopbound.values.prompt import Prompt, Reply, ToolResult
+from loopbound.values.text import in_own_words
 
 
 class Unreadable(ValueError):
     """A request to a model endpoint whose body cannot be understood, and so cannot be bounded."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        in_own_words(self)
 
 
 class StreamReader(ABC):

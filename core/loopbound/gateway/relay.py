@@ -13,7 +13,8 @@ from loopbound.state.effects import adrive
 from loopbound.state.scope import Scope
 from loopbound.transports.intercept import intercept
 from loopbound.transports.messages import is_redirect
-from loopbound.values.text import described
+from loopbound.values.text import in_full
+from loopbound.values.urls import without_keys
 
 MAX_BODY = 100_000_000
 _TOO_LARGE = f"a request's body can have up to {MAX_BODY:,} bytes."
@@ -63,7 +64,7 @@ class Relay:
             reply = await adrive(intercept(caught, self._scope)) or (await caught.send()).response
             return self._redirected(outgoing, reply, may_leave=not caught.is_paid)
         except Exception as error:
-            return problem(502, f"the request to {upstream.origin} failed. {described(error)}")
+            return problem(502, f"the request to {upstream.origin} failed. {without_keys(in_full(error))}")
         finally:
             self.model_requests += caught.is_paid
             self.other_requests += not caught.is_paid

@@ -17,7 +17,6 @@ from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 from loopbound.values.text import described
 
 CANCELLED = Stop(bound="killed", detail="The run was cancelled.")
-_SHOWN = 300
 
 
 def close_run(
@@ -57,7 +56,7 @@ def close_run(
     is_stop = bool(stopped and error and _is_stop(run, error))
     if run.wrap_up.begun and isinstance(error, Exception) and not is_refusal(error):
         # The wrap-up was rejected, or the code could not use a reply without tools. Either is our doing.
-        events.warn(run, "wrap_up:failed", f"The wrap-up ended in {described(error)[:_SHOWN]}")
+        events.warn(run, "wrap_up:failed", f"The wrap-up ended in {described(error)}.")
         is_stop = True
     if given_up and not stopped:
         outcome = report.outcome(run, Status.CANCELLED, stop=given_up)

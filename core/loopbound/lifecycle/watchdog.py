@@ -14,6 +14,7 @@ from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.state.threads import spawn
 from loopbound.stores.ledger import Ledger, StoreError
+from loopbound.values.text import described
 
 NAP = 0.25
 """The longest sleep between two looks at the deadlines."""
@@ -100,8 +101,8 @@ def _look_at(run: RunState) -> float:
         deadline.check(run)
         if run.outcome:
             _give_up_on_unread_streams(run)
-    except Exception:  # one run's fault must not cost the others their deadlines
-        events.log.exception("Could not check the deadline of run %s.", run.id)
+    except Exception as error:  # one run's fault must not cost the others their deadlines
+        events.log.error("Could not check the deadline of run %s: %s", run.id, described(error))
     return NAP if run.stopping.aborted else run.seconds_left()
 
 

@@ -12,7 +12,7 @@ from loopbound.state.run import Listener, RunState
 from loopbound.state.scope import call_within
 from loopbound.state.threads import running_loop, spawn
 from loopbound.values.events import Event, EventKind
-from loopbound.values.text import plain
+from loopbound.values.text import described, plain
 
 log = logging.getLogger("loopbound")
 log.addHandler(logging.NullHandler())
@@ -37,8 +37,8 @@ def emit(run: RunState, kind: EventKind, **fields: Any) -> None:
     for listener in (*run.listeners, *everywhere):
         try:
             pending = call_within(None, listener, event)
-        except Exception:
-            log.exception("An on_event listener failed on %s.", kind)
+        except Exception as error:
+            log.error("An on_event listener failed on %s: %s", kind, described(error))
             continue
         if inspect.isawaitable(pending):
             _schedule(pending, event)
@@ -78,8 +78,8 @@ def _schedule(pending: Awaitable[Any], event: Event) -> None:
     async def finish() -> None:
         try:
             await pending
-        except Exception:
-            log.exception("An on_event listener failed on %s.", event.kind)
+        except Exception as error:
+            log.error("An on_event listener failed on %s: %s", event.kind, described(error))
 
     if loop := running_loop():
         task = loop.create_task(finish(), context=Context())

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from loopbound.values.base import Count, Dollars, Settings
 from loopbound.values.periods import LocalPeriod, Schedule, time_zone
 from loopbound.values.periods import Period as Period
+from loopbound.values.text import in_own_words
 
 MAX_KEY = 500
 
@@ -15,11 +16,11 @@ MAX_KEY = 500
 def check_key(field: str, text: object) -> str:
     """Refuse a tenant, cap key, run id or name that a store could not keep exactly."""
     if not isinstance(text, str):
-        raise TypeError(f"{field} must be a string, not {type(text).__name__}.")
+        raise in_own_words(TypeError(f"{field} must be a string, not {type(text).__name__}."))
     if not 0 < len(text) <= MAX_KEY:
-        raise ValueError(f"{field} must have 1 to {MAX_KEY} characters, not {len(text)}.")
+        raise in_own_words(ValueError(f"{field} must have 1 to {MAX_KEY} characters, not {len(text)}."))
     if "\0" in text or text.encode(errors="replace").decode() != text:
-        raise ValueError(f"{field} must not contain NUL or a lone surrogate.")
+        raise in_own_words(ValueError(f"{field} must not contain NUL or a lone surrogate."))
     return text
 
 

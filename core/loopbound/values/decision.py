@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Literal, Self
 
 from loopbound.values.base import Count, Dollars, Seconds, Settings
+from loopbound.values.text import in_own_words
 
 
 class Grant(Settings):
@@ -45,4 +46,4 @@ def as_decision(answer: object) -> Decision:
         return answer
     if isinstance(answer, bool):
         return Decision.grant() if answer else Decision.abandon()
-    raise TypeError(f"A decision is True, False or a Decision, not {type(answer).__name__}.")
+    raise in_own_words(TypeError(f"A decision is True, False or a Decision, not {type(answer).__name__}."))

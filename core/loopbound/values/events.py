@@ -1,6 +1,6 @@
 """What a listener is told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from loopbound.values.outcome import Outcome, Stop, Usage
@@ -26,7 +26,8 @@ class Event:
     usage: Usage | None = None
     """What this one call cost."""
     stop: Stop | None = None
-    outcome: Outcome | None = None
+    outcome: Outcome | None = field(default=None, repr=False)
+    """How the run ended. It holds the run's work, so a printed event leaves it out."""
     host: str = ""
     """Where a model call was sent, if it was seen on the wire."""
     cached_tokens: int = 0
