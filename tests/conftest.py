@@ -18,7 +18,7 @@ atexit.register(shutil.rmtree, CREWAI_STORAGE, ignore_errors=True)
 # Set on import, because the frameworks read these as they are imported.
 for name in list(os.environ):
     vendors = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AWS_")
-    if name == "LOOPBOUND_STORE" or name.endswith("_API_KEY") or name.startswith(vendors):
+    if name.endswith("_API_KEY") or name.startswith(vendors):
         del os.environ[name]
 os.environ.update(
     ANONYMIZED_TELEMETRY="false",
@@ -33,6 +33,7 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     LANGSMITH_TRACING="false",
     LITELLM_LOCAL_MODEL_COST_MAP="true",
+    LOOPBOUND_STORE="memory",  # or a shared cap would make a file in the repository
     OPENAI_AGENTS_DISABLE_TRACING="true",
     OTEL_SDK_DISABLED="true",  # a test of OpenTelemetry unsets this before it makes its providers
 )

@@ -168,7 +168,7 @@ class Invocation(Runner):
         for install in self._hooks:
             install()
         if self._resumes is not None and options["run_id"] is None:
-            ledger = ledger_of(self.budget, self._outer and self._outer.run)
+            ledger = ledger_of(self.budget, self._outer and self._outer.run, options["caps"])
             try:
                 options["run_id"], _ = yield StoreCall(ledger.durable, ledger.get, (_RESUME + self._resumes,))
             except StoreError as error:

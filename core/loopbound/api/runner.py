@@ -51,6 +51,7 @@ class Runner:
         if decision is not None and run_id is None:
             raise ValueError("decision= answers a paused run, so it needs that run's run_id=.")
         self._fields, self._decision = budget, None if decision is None else as_decision(decision)
+        caps = (caps,) if isinstance(caps, Cap) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
 
     @property

@@ -13,6 +13,7 @@ from loopbound.cli.output import GENERATED_ID
 from loopbound.reports.arguments import STATUSES
 from loopbound.reports.records import RunRecord
 from loopbound.reports.store import Store, open_store
+from loopbound.stores import DEFAULT_PATH, DEFAULT_URL
 
 T = TypeVar("T")
 _TIME = "an age such as 24h or 7d, or a date or time such as 2027-01-31T09:00 (UTC unless it has an offset)"
@@ -21,7 +22,9 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `runs`
 StoreUrl = Annotated[
     str | None,
     typer.Option(
-        "--store", metavar="URL", help="sqlite:///path or postgresql://... [default: $LOOPBOUND_STORE]"
+        "--store",
+        metavar="URL",
+        help=f"sqlite:///path or postgresql://... [default: $LOOPBOUND_STORE, or {DEFAULT_PATH}]",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, with exact figures.")]
@@ -40,7 +43,12 @@ Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Kept with
 def connect(url: str | None) -> Store:
     url = os.environ.get("LOOPBOUND_STORE") if url is None else url
     if not url:
-        raise ValueError("Name a store with --store or $LOOPBOUND_STORE, such as sqlite:///loopbound.db.")
+        if not os.path.exists(DEFAULT_PATH):  # a freeze in a new file would stop nobody
+            raise ValueError(
+                f"There is no {DEFAULT_PATH} here. Go to the directory that your program runs in, "
+                "or name a store with --store or $LOOPBOUND_STORE, such as sqlite:///loopbound.db."
+            )
+        url = DEFAULT_URL
     if url == "memory":
         raise ValueError("A memory store is seen only by its own process. Use sqlite:/// or postgresql://.")
     return open_store(url)

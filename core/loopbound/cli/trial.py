@@ -108,8 +108,8 @@ def _slim(requests: list[testing.Request], done: int) -> int:
 def _environment(provider: testing.Provider, scratch: str) -> dict[str, str]:
     dummy = provider.env["OPENAI_API_KEY"]
     env = {name: dummy if _KEYS.fullmatch(name.upper()) else value for name, value in os.environ.items()}
-    if env.get("LOOPBOUND_STORE"):  # a drill must not charge real tenants or enter the statistics
-        env["LOOPBOUND_STORE"] = f"sqlite:///{os.path.join(scratch, 'store.db')}"
+    # A drill must not charge real tenants or enter the statistics.
+    env["LOOPBOUND_STORE"] = f"sqlite:///{os.path.join(scratch, 'store.db')}"
     env.pop("GOOGLE_GENAI_USE_VERTEXAI", None)  # Vertex has its own address and credentials
     return env | provider.env | no_proxy_for_loopback(env)
 

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from loopbound.calls.actions import fail_closed
 from loopbound.features import escalation
@@ -14,23 +14,24 @@ from loopbound.state.run import RunState
 from loopbound.state.saved import load
 from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
-from loopbound.stores import ledger_for
+from loopbound.stores import DEFAULT_URL, ledger_for
 from loopbound.stores.ledger import Ledger, SavedRun, StoreError
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap, check_key
 from loopbound.values.decision import Decision
 from loopbound.values.outcome import Status
+from loopbound.values.text import in_own_words
 
 _MAX_TASK = 200
 MAX_DEPTH = 200
 
 
-def ledger_of(budget: BudgetFields, parent: RunState | None) -> Ledger:
-    return (
-        parent.tree.ledger
-        if parent
-        else ledger_for(budget.store or os.environ.get("LOOPBOUND_STORE") or None)
-    )
+def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Cap]) -> Ledger:
+    """The nearest store that is named. With none, a shared cap gets the default file, so that it is kept."""
+    if parent:
+        return parent.tree.ledger
+    url = budget.store or os.environ.get("LOOPBOUND_STORE")
+    return ledger_for(url or (DEFAULT_URL if caps or budget.tenant_usd is not None else None))
 
 
 def scope_to_nest_in(scope: Scope | None, *, has_own_name: bool) -> Scope | None:
@@ -50,7 +51,7 @@ def new_run(
     parent: RunState | None,
     *,
     tenant: str | None,
-    caps: Iterable[Cap],
+    caps: Collection[Cap],
     run_id: str | None,
     task: str | None,
 ) -> RunState:
@@ -63,7 +64,7 @@ def new_run(
     if parent and any(run.id == run_id for run in parent.chain):
         raise ValueError(f"run_id {run_id!r} is the id of a run that this one is inside.")
     shared = _shared_accounts(budget, parent, tenant, caps)
-    tree = parent.tree if parent else Tree(ledger_of(budget, None))
+    tree = parent.tree if parent else Tree(ledger_of(budget, None, caps))
     run = RunState(budget, run_id, parent, tree, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
     if not tree.ledger.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
         text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
@@ -75,15 +76,15 @@ def new_run(
 
 
 def _shared_accounts(
-    budget: BudgetFields, parent: RunState | None, tenant: str | None, caps: Iterable[Cap]
+    budget: BudgetFields, parent: RunState | None, tenant: str | None, caps: Collection[Cap]
 ) -> tuple[tuple[str, Cap], ...]:
-    shared = [("caps", cap) for cap in ([caps] if isinstance(caps, Cap) else caps)]
+    shared = [("caps", cap) for cap in caps]
     if wrong := [cap for _, cap in shared if not isinstance(cap, Cap)]:
         raise TypeError(f"caps must hold Cap objects, not {type(wrong[0]).__name__}.")
     if tenant is None and budget.tenant_usd is not None:
         tenant = parent.tenant if parent else None
         if tenant is None:
-            raise ValueError("This budget has tenant_usd, so each run needs tenant=.")
+            raise in_own_words(ValueError("This budget has tenant_usd, so each run needs tenant=."))
     if tenant is not None:
         cap = Cap(check_key("tenant", tenant), usd=budget.tenant_usd, period=budget.tenant_period)
         shared.insert(0, ("tenant_usd", cap))

@@ -5,6 +5,10 @@ from loopbound.stores.ledger import Ledger, StoreError
 from loopbound.stores.memory_store import MemoryStore
 from loopbound.stores.unusable import unusable
 
+DEFAULT_PATH = ".loopbound/ledger.db"
+DEFAULT_URL = f"sqlite:///{DEFAULT_PATH}"
+"""Keeps the shared caps of a program that names no store."""
+
 _LEDGERS: dict[str, Backend] = {"memory": MemoryStore()}
 
 
@@ -28,9 +32,9 @@ def _build(url: str) -> Backend:
     if url != url.strip():  # a line end from a file of secrets would name another, empty, SQLite file
         raise StoreError("The store's URL starts or ends with a space or a line break.")
     if url.startswith("sqlite:///"):
-        from loopbound.stores.sql.sqlite import Sqlite
+        from loopbound.stores.sql.sqlite import DefaultFile, Sqlite
 
-        return SqlStore(Sqlite(url.removeprefix("sqlite:///")))
+        return SqlStore((DefaultFile if url == DEFAULT_URL else Sqlite)(url.removeprefix("sqlite:///")))
     if url.startswith(("postgresql://", "postgres://")):
         from loopbound.stores.sql.postgres import Postgres
 

@@ -20,6 +20,7 @@ from loopbound.stores.sql.pool import Pool
 from loopbound.stores.sql.schema import MIGRATIONS
 
 TIMEOUT = 4.0
+"""How long a store may show no progress. One that is only slow, or has a long queue, is waited for."""
 MIGRATION_TIMEOUT = 600.0
 """A migration reads whole tables, however large they have grown."""
 PAGE = 5_000
@@ -76,7 +77,7 @@ class Transaction:
 
     def read(self, *statements: Statement) -> list[Rows]:
         opening, self._opening = self._opening, []
-        results = self._connection.exchange([*opening, *statements], self._deadline)
+        results = self._exchange([*opening, *statements])
         if opening:
             [(self.now, version)] = results[len(opening) - 1]
             self._db.check_version(version)
@@ -90,7 +91,14 @@ class Transaction:
         if self._opening:
             self.read()  # find a stale connection while trying again is still safe
         self.committing = True
-        self._connection.exchange([*self._writes, ("COMMIT",)], self._deadline)
+        self._exchange([*self._writes, ("COMMIT",)])
+        self._db.is_failing = False
+
+    def _exchange(self, statements: Sequence[Statement]) -> list[Rows]:
+        results = self._connection.exchange(statements, self._deadline)
+        self._deadline = time.monotonic() + TIMEOUT
+        self._db.note_progress()
+        return results
 
 
 class Database(ForkAware, ABC):
@@ -98,6 +106,9 @@ class Database(ForkAware, ABC):
         self.name = name
         self._connections = connections
         self._pool: Pool[Connection] = Pool(connections)
+        self._progressed = 0.0
+        self.is_failing = False
+        """Nothing has been committed since the last fault. A locked store can still answer reads."""
         self.watch_forks()
         atexit.register(self.close)
 
@@ -129,9 +140,14 @@ class Database(ForkAware, ABC):
         self, work: Callable[[Transaction], T], locks: frozenset[int] | None = None, create: bool = True
     ) -> T:
         """Run `work` atomically under `locks`. With None it only reads."""
-        deadline, pool = time.monotonic() + TIMEOUT, self._pool
-        if not pool.enter(deadline):
+        began, pool = time.monotonic(), self._pool
+
+        def give_up_at() -> float:
+            return max(began, self._progressed) + TIMEOUT
+
+        if not pool.enter(give_up_at):
             raise self.error(self.busy())
+        deadline = give_up_at()
         try:
             while True:
                 pooled, tx = pool.take(), None
@@ -151,11 +167,15 @@ class Database(ForkAware, ABC):
                     self.close()  # the others are likely to be as stale
                     # A commit that went unanswered may have been applied, so it is never sent again.
                     if not (fault.lost and pooled and tx and not tx.committing):
-                        cause = str(fault)
+                        cause, self.is_failing = str(fault), True
                         break
         finally:
             pool.leave()
         raise self.error(cause)  # out here it has no context, which could quote a password
+
+    def note_progress(self) -> None:
+        if not self.is_failing:
+            self._progressed = time.monotonic()
 
     def read(self, *statements: Statement) -> list[Rows]:
         """Read a store that must exist already."""

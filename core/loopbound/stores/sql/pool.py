@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 C = TypeVar("C")
@@ -17,14 +18,17 @@ class Pool(Generic[C]):
         self._lock = threading.Lock()
         self._waiting: deque[threading.Event] = deque()
 
-    def enter(self, deadline: float | None) -> bool:
+    def enter(self, deadline: Callable[[], float] | None) -> bool:
+        """Wait for a turn. The deadline may move on meanwhile."""
         with self._lock:
             if self._free:
                 self._free -= 1
                 return True
             self._waiting.append(turn := threading.Event())
         try:
-            turn.wait(None if deadline is None else deadline - time.monotonic())
+            while not turn.wait(deadline() - time.monotonic() if deadline else None):
+                if deadline and deadline() <= time.monotonic():
+                    break
         except BaseException:
             if self._stop_waiting(turn):
                 self.leave()

@@ -1,10 +1,11 @@
 """SQLite: one file in WAL mode, for the processes of one machine."""
 
+import logging
 import os
 import random
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from loopbound.stores.sql.database import TIMEOUT, Connection, Database, Fault, 
 from loopbound.stores.sql.pool import Pool
 
 _LOCKED = f"the database stayed locked for {TIMEOUT:g} s"
+_CHOOSE = "To choose another store, set store= or $LOOPBOUND_STORE"
 _MACROS = {
     "in": "IN (SELECT value FROM json_each(?))",
     "clustered": "WITHOUT ROWID",
@@ -28,11 +30,13 @@ def _dialect(sql: str) -> str:
 
 
 class _Connection:
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, note_progress: Callable[[], None]) -> None:
         self._db = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+        self._note_progress = note_progress
 
     def exchange(self, statements: Sequence[Statement], deadline: float) -> list[Rows]:
         results: list[Rows] = []
+        version = None
         while len(results) < len(statements):
             statement = statements[len(results)]
             try:
@@ -40,11 +44,24 @@ class _Connection:
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
                     raise Fault(str(error)) from None
-                if time.monotonic() > deadline:
+                before, version = version, self._data_version() or version
+                if before not in (None, version):  # other processes are taking turns, so it is not stuck
+                    deadline = time.monotonic() + TIMEOUT
+                    self._note_progress()
+                elif time.monotonic() > deadline:
                     raise Fault(_LOCKED) from None
                 # SQLite's own handler backs off to 100 ms, so whoever has waited longest is served last.
                 time.sleep(_jitter.uniform(0.001, 0.008))
+            else:
+                self._note_progress()  # beside busy threads, each statement waits its turn for the GIL
         return results
+
+    def _data_version(self) -> object:
+        """Changes when another connection commits."""
+        try:
+            return self._db.execute("PRAGMA data_version").fetchall()
+        except sqlite3.Error:
+            return None
 
     def close(self) -> None:
         self._db.close()
@@ -54,14 +71,17 @@ class Sqlite(Database):
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:") or "?" in path or "\0" in path:
             raise StoreError('A SQLite URL is "sqlite:///" and the path of a file, with no options.')
-        self._path = Path(os.path.abspath(path))
+        try:
+            self._path = Path(os.path.abspath(path))
+        except OSError:
+            raise StoreError("The SQLite store is under the working directory, which is gone.") from None
         super().__init__(f"SQLite store at {self._path}", connections=1)
 
     def connect(self, create: bool, deadline: float) -> Connection:
         if not create and not os.path.exists(self._path):
             raise self.missing()
         try:
-            return _Connection(f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}")
+            return _Connection(f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}", self.note_progress)
         except sqlite3.Error as error:
             raise Fault(
                 str(error) if os.path.isdir(self._path.parent) else "its directory does not exist"
@@ -98,3 +118,25 @@ class Sqlite(Database):
             self._pool = Pool(self._connections)
         else:
             self._pool.leave()
+
+
+class DefaultFile(Sqlite):
+    """The store of shared caps when none is named. It makes its directory, which git is told to ignore."""
+
+    _is_announced = False
+
+    def connect(self, create: bool, deadline: float) -> Connection:
+        if create and not self._is_announced:
+            self._is_announced = True
+            text = "Shared caps are kept in %s, for the processes that start in this directory. %s."
+            logging.getLogger("loopbound").warning(text, self._path, _CHOOSE)
+        try:
+            if create and not self._path.parent.is_dir():
+                self._path.parent.mkdir(exist_ok=True)
+                self._path.with_name(".gitignore").write_text("*\n")
+        except OSError as error:
+            raise Fault(f"its directory cannot be made ({error.strerror})") from None
+        return super().connect(create, deadline)
+
+    def error(self, cause: str) -> StoreError:
+        return super().error(f"{cause.rstrip('.')}. {_CHOOSE}")
