@@ -5,7 +5,6 @@ speaker tells the manager so, nothing is added to any history, and that speaker 
 """
 
 import asyncio
-import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -24,7 +23,7 @@ from autogen_agentchat.teams._group_chat._events import (
 )
 from autogen_core import DefaultTopicId, MessageContext, RoutedAgent
 
-from loopbound.adapter import Halt, HookMissing, patch, require, setting
+from loopbound.adapter import Halt, patch, require, require_fields, setting
 from loopbound_autogen._chat import CHAT, CHATS, Chat
 from loopbound_autogen._limits import has_default_turns
 
@@ -34,9 +33,9 @@ _CUT = {"loopbound": "turn cut"}
 
 
 def install() -> None:
-    _require_fields(BaseGroupChat, "_team_id", "_max_turns")
-    _require_fields(ChatAgentContainer, "_agent", "_message_buffer", "_parent_topic_type")
-    _require_fields(
+    require_fields(BaseGroupChat, "_team_id", "_max_turns")
+    require_fields(ChatAgentContainer, "_agent", "_message_buffer", "_parent_topic_type")
+    require_fields(
         BaseGroupChatManager,
         "_name",
         "_active_speakers",
@@ -47,12 +46,6 @@ def install() -> None:
     require(BaseGroupChatManager, "_signal_termination")
     patch(BaseGroupChatManager, "_signal_termination_with_error", _unless_refused)
     patch(RoutedAgent, "on_message_impl", _on_message)
-
-
-def _require_fields(kind: Any, *names: str) -> None:
-    """Fields exist only on objects, so look for their names in the class's `__init__`."""
-    if missing := set(names) - set(inspect.unwrap(kind.__init__).__code__.co_names):
-        raise HookMissing(f"This release of AutoGen has no {kind.__name__}.{min(missing)}.")
 
 
 async def _unless_refused(original: Callable[..., Awaitable[None]], manager: Any, /, *args: Any) -> None:

@@ -36,9 +36,8 @@ class Frame:
     agent: Agent[Any]
     history: str | list[Any]
     context: RunContextWrapper[Any]
+    instructions: str | None = None
     responses: list[ModelResponse] = field(default_factory=list)
-    models: dict[int, Any] = field(default_factory=dict)
-    """The stand-in for each model, by the model's id."""
 
     max_turns: int | None = None
     has_default_turns: bool = False

@@ -5,31 +5,42 @@ from contextlib import suppress
 from typing import Any
 
 from agents import RunItem, ToolApprovalItem, ToolCallOutputItem
-from agents.run_internal import tool_actions
+from agents.run_internal import run_steps, tool_actions
 
-from loopbound.adapter import Refusal, ToolStep, in_a_run, labelled, patch, raise_if_stopped, require
+from loopbound.adapter import (
+    Refusal,
+    ToolStep,
+    in_a_run,
+    labelled,
+    patch,
+    raise_if_stopped,
+    require_fields,
+    require_parameters,
+)
 from loopbound_openai_agents._errors import ComputerRefused, refusals_for_the_runner
 from loopbound_openai_agents._tools import Failed, NotRun, approval_of
 
-_TOOL_FIELDS = {
-    "ShellAction": "shell_tool",
-    "LocalShellAction": "local_shell_tool",
-    "ApplyPatchAction": "apply_patch_tool",
-    "CustomToolAction": "custom_tool",
-    "ComputerAction": "computer_tool",
+_KINDS = {
+    "ShellAction": ("call", "ToolRunShellCall", "shell_tool"),
+    "LocalShellAction": ("call", "ToolRunLocalShellCall", "local_shell_tool"),
+    "ApplyPatchAction": ("call", "ToolRunApplyPatchCall", "apply_patch_tool"),
+    "CustomToolAction": ("call", "ToolRunCustom", "custom_tool"),
+    "ComputerAction": ("action", "ToolRunComputerAction", "computer_tool"),
 }
+"""For each class that executes calls: the parameter with the call, its class, and its field for the tool."""
 _ARGUMENTS = ("action", "actions", "operation", "operations", "input")
 
 
 def install() -> None:
-    require(tool_actions, *_TOOL_FIELDS)
-    for name in _TOOL_FIELDS:
+    for name, (parameter, kind, field) in _KINDS.items():
+        require_parameters(getattr(tool_actions, name).execute, "agent", "context_wrapper", parameter)
+        require_fields(getattr(run_steps, kind), field, "tool_call")
         patch(getattr(tool_actions, name), "execute", in_a_run(_execute))
 
 
 async def _execute(original: Callable[..., Awaitable[RunItem]], action: type, /, **options: Any) -> RunItem:
-    agent, field = options["agent"], _TOOL_FIELDS[action.__name__]
-    run = options.get("call") or options["action"]
+    parameter, _, field = _KINDS[action.__name__]
+    agent, run = options["agent"], options[parameter]
     tool, raw = getattr(run, field), run.tool_call
     fields = raw if isinstance(raw, dict) else raw.model_dump(exclude_none=True)
     can_pause = hasattr(tool, "needs_approval")

@@ -1,88 +1,66 @@
-"""Put each model call through the run, so that a model that sends no request is counted too."""
+"""Put each attempt at a model call through the run, so that a model that sends no request is counted too.
 
-from collections.abc import AsyncIterator, Callable
+The hooks say whose call it is, but cannot admit it. The SDK may call `on_llm_start` in another task than the
+model, and does so before a stream's input is in the session. No hook hears of an attempt that fails.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from agents import Agent, Model, ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
+from agents import ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
 from agents.run_internal import run_loop
 
-from loopbound import current_run
-from loopbound.adapter import ModelStep, aeach_step, is_refusal, labelled, patch
+from loopbound.adapter import ModelStep, aeach_step, in_a_run, is_refusal, labelled, patch, require_parameters
 from loopbound_openai_agents._errors import refusals_for_the_runner
-from loopbound_openai_agents._frame import FRAME, Frame
+from loopbound_openai_agents._frame import FRAME
 
-_PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
+Advise = Callable[[Any], ModelRetryAdvice | None]
 
 
 def install() -> None:
-    patch(run_loop, "get_model", _get_model)
-    if hasattr(run_loop, "defer_model_dispatch"):
-        patch(run_loop, "defer_model_dispatch", _for_the_real_model)
+    require_parameters(run_loop.get_response_with_retry, "get_response", "get_retry_advice")
+    require_parameters(run_loop.stream_response_with_retry, "get_stream", "get_retry_advice")
+    patch(run_loop, "get_response_with_retry", in_a_run(_get))
+    patch(run_loop, "stream_response_with_retry", in_a_run(_stream))
 
 
-def _for_the_real_model(original: Callable[..., None], model: Any, /, *args: Any) -> None:
-    """The SDK leaves a callback here for the model, which claims it only if it was left for itself."""
-    original(model._model if isinstance(model, _CountedModel) else model, *args)
-
-
-def _get_model(original: Callable[..., Model], agent: Agent[Any], /, *args: Any, **kwargs: Any) -> Any:
-    model = original(agent, *args, **kwargs)
-    if not ((frame := FRAME.get()) and current_run()):
-        return model
-    frame.agent = agent
-    if id(model) not in frame.models:
-        kind = _Like("CountedModel", (_CountedModel,), {"_kind": type(model)})
-        frame.models[id(model)] = kind(model, frame)
-    return frame.models[id(model)]
-
-
-class _Like(type):
-    """The SDK also looks things up on `type(model)`."""
-
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(vars(cls)["_kind"], name)
-
-
-class _CountedModel:
-    """Stands in for a model during one call of the runner. The model and its class are left as they are."""
-
-    def __init__(self, model: Model, frame: Frame) -> None:
-        self._model, self._frame = model, frame
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._model)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def get_retry_advice(self, request: Any) -> ModelRetryAdvice | None:
-        """A refusal is final, whatever the user's retry policy says."""
-        if is_refusal(request.error):
-            return ModelRetryAdvice(suggested=False, normalized=ModelRetryNormalizedError(is_abort=True))
-        return self._model.get_retry_advice(request)
-
-    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+def _get(original: Any, *, get_response: Any, get_retry_advice: Advise, **options: Any) -> Awaitable[Any]:
+    async def attempt() -> ModelResponse:
         with refusals_for_the_runner():
-            return await self._step(args, kwargs).acall(partial(self._model.get_response, *args, **kwargs))
+            return await _step(get_retry_advice).acall(get_response)
 
-    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    return original(get_response=attempt, get_retry_advice=partial(_advise, get_retry_advice), **options)
+
+
+def _stream(
+    original: Any, *, get_stream: Any, get_retry_advice: Advise, **options: Any
+) -> AsyncIterator[Any]:
+    def attempt() -> AsyncIterator[Any]:
         # A model may begin its work when it is called, so that waits until the call is admitted.
-        events = aeach_step(partial(self._model.stream_response, *args, **kwargs), nullcontext)
-        return aeach_step(self._step(args, kwargs).astream(events, _last_response), refusals_for_the_runner)
+        events = _step(get_retry_advice).astream(aeach_step(get_stream, nullcontext), _last_response)
+        return aeach_step(events, refusals_for_the_runner)
 
-    def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelStep:
-        given, name = dict(zip(_PARAMETERS, args, strict=False)) | kwargs, getattr(self._model, "model", "")
-        with labelled(self._frame.agent.name):
-            return ModelStep(
-                name if isinstance(name, str) else "",
-                (given.get("system_instructions"), given.get("input")),
-                offers_tools=bool(given.get("tools") or given.get("handoffs")),
-                reads_usage=True,
-                read=_reply,
-            )
+    return original(get_stream=attempt, get_retry_advice=partial(_advise, get_retry_advice), **options)
+
+
+def _advise(ask_the_model: Advise, request: Any) -> ModelRetryAdvice | None:
+    """A refusal is final, whatever the user's retry policy says."""
+    if is_refusal(request.error):
+        return ModelRetryAdvice(suggested=False, normalized=ModelRetryNormalizedError(is_abort=True))
+    return ask_the_model(request)
+
+
+def _step(method_of_the_model: object) -> ModelStep:
+    name = getattr(getattr(method_of_the_model, "__self__", None), "model", "")
+    step = partial(ModelStep, name if isinstance(name, str) else "", reads_usage=True, read=_reply)
+    if not (frame := FRAME.get()):  # the runner's call began before its run
+        return step()
+    agent = frame.agent
+    offers_tools = bool(agent.tools or agent.handoffs or agent.mcp_servers)
+    with labelled(agent.name):
+        return step((frame.instructions, frame.history), offers_tools=offers_tools)
 
 
 def _reply(response: Any) -> object:

@@ -17,9 +17,11 @@ def _part(module: str, lost: str, install: str = "install", **options: Any) -> A
 
 STREAMS = _part("_streams", "A stream's run opens on the event loop, and keeps the default max_turns")
 RESUMES = _part("_pauses", "Only state.approve and state.reject can answer a paused tool call")
+ANSWERS = _part("_pauses", "Only decision= can answer the budget's question in a state", "require_answers")
 HOOKS = [
     _part("_tools", "Function tools are not counted or checked for loops", needed_by=_TOOL_BOUNDS),
     _part("_local_tools", "Shell, patch, custom and computer tools are not counted", needed_by=_TOOL_BOUNDS),
+    _part("_tools", "A tool call that a guardrail rejects is counted", "require_rejections"),
     _part("_tools", "Some failures of tools look like results", "install_errors"),
     _part("_tools", "A hung sync tool keeps the event loop from closing", "install_threads"),
     _part("_models", "Usage is not split by agent, and a model off the wire is not counted", hard=False),

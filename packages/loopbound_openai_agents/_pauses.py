@@ -10,16 +10,23 @@ from typing import Any
 from agents import AgentsException, RunState, ToolApprovalItem, __version__
 
 from loopbound import Decision, current_run
-from loopbound.adapter import HookMissing, decision_from, patch, require
+from loopbound.adapter import HookMissing, decision_from, patch, require, require_fields, require_parameters
 
 
 def install() -> None:
-    from agents.run_internal import tool_execution, turn_resolution
+    from agents.run_internal import run_steps, tool_execution, turn_resolution
 
     if tuple(map(int, re.findall(r"\d+", __version__))) < (0, 19, 3):
         raise HookMissing("before 0.19.3 the Agents SDK pauses again on any call that it has no answer for.")
     require(tool_execution, "function_needs_approval")
+    require_fields(run_steps.ToolRunFunction, "function_tool", "tool_call")
+    select = turn_resolution._select_function_tool_runs_for_resume
+    require_parameters(select, "needs_approval_checker", "context_wrapper")
     patch(turn_resolution, "_select_function_tool_runs_for_resume", _select)
+
+
+def require_answers() -> None:
+    require_fields(RunState, "_context", "_original_input")
 
 
 def pause_key(interruptions: Sequence[ToolApprovalItem]) -> str | None:

@@ -6,14 +6,16 @@ from typing import Any
 
 import agents.run
 from agents import Agent, RunContextWrapper, RunState
+from agents.lifecycle import RunHooksBase
 
 from loopbound import current_run
 from loopbound.adapter import Adapter, patch, require, setting
 from loopbound_openai_agents import _max_turns, _streams
 from loopbound_openai_agents._ending import RunnerInvocation, bounded
 from loopbound_openai_agents._frame import FRAME, Frame, RunnerCall
-from loopbound_openai_agents._optional import HOOKS, RESUMES, STREAMS
+from loopbound_openai_agents._optional import ANSWERS, HOOKS, RESUMES, STREAMS
 from loopbound_openai_agents._pauses import pause_key
+from loopbound_openai_agents._watching import WatchingHooks
 
 Method = Callable[..., Any]
 
@@ -27,7 +29,7 @@ def install() -> None:
 
 
 def _new_frame(agent: Agent[Any], given: Any, options: dict[str, Any]) -> Frame | None:
-    """None for a call that is outside any run. With `BudgetHooks`, `options` are adjusted for the run."""
+    """None for a call that is outside any run. Otherwise `options` are adjusted for the run."""
     hooks, context = options.get("hooks"), options.get("context")
     state = given if isinstance(given, RunState) else None
     if context is None:
@@ -38,7 +40,11 @@ def _new_frame(agent: Agent[Any], given: Any, options: dict[str, Any]) -> Frame 
     frame = Frame(FRAME.get(), hooks, state, agent, history, context)
     _max_turns.read(frame, options)
     if not isinstance(hooks, Adapter):
-        return frame if current_run() else None
+        if not current_run():
+            return None
+        if isinstance(hooks, RunHooksBase | None):  # the runner is the one to refuse any others
+            frame.hooks = options["hooks"] = WatchingHooks(hooks)
+        return frame
     options["error_handlers"] = _max_turns.watched(options.get("error_handlers"), frame)
     frame.invocation = RunnerInvocation(
         frame,
@@ -46,7 +52,7 @@ def _new_frame(agent: Agent[Any], given: Any, options: dict[str, Any]) -> Frame 
         RunnerCall(agent, given, context.context),
         native=lambda: _max_turns.budget_from(None if frame.has_default_turns else frame.max_turns),
         resumes=pause_key(state.get_interruptions()) if state else None,
-        hooks=[*HOOKS, RESUMES] if state else HOOKS,
+        hooks=[*HOOKS, RESUMES, ANSWERS] if state else HOOKS,
     )
     return frame
 

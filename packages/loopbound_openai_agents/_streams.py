@@ -8,7 +8,7 @@ import agents.exceptions
 import agents.run
 from agents import InputGuardrailTripwireTriggered, RunResultStreaming
 
-from loopbound.adapter import Invocation, is_refusal, patch, require
+from loopbound.adapter import Invocation, is_refusal, patch, require, require_parameters
 from loopbound_openai_agents import _max_turns
 from loopbound_openai_agents._ending import bounded
 from loopbound_openai_agents._errors import AgentBudgetExceeded
@@ -16,6 +16,8 @@ from loopbound_openai_agents._frame import FRAME, Frame
 
 
 def install() -> None:
+    require(agents.run, "start_streaming")
+    require_parameters(agents.run.start_streaming, "streamed_result", "max_turns")
     patch(agents.run, "start_streaming", _start_streaming)
 
 

@@ -18,6 +18,7 @@ import agents.tool
 from agents import FunctionTool, FunctionToolResult, RunContextWrapper, ToolApprovalItem
 from agents.agent_tool_state import peek_agent_tool_run_result
 from agents.run_internal import tool_execution
+from agents.run_internal.run_steps import ToolRunFunction
 from agents.tool import ToolOriginType, get_function_tool_origin
 
 from loopbound.adapter import (
@@ -29,6 +30,8 @@ from loopbound.adapter import (
     patch_family,
     replace,
     require,
+    require_fields,
+    require_parameters,
     setting,
     when_imported,
 )
@@ -59,15 +62,28 @@ _CALL: ContextVar[_Call | None] = ContextVar("loopbound_openai_agents.call", def
 
 def install() -> None:
     require(tool_execution, "_FunctionToolBatchExecutor")
-    patch(tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body", in_a_run(_execute))
+    batch = tool_execution._FunctionToolBatchExecutor
+    require_fields(batch, "public_agent", "tool_state_scope_id")
+    require_fields(tool_execution._FunctionToolTaskState, "tool_run")
+    require_fields(ToolRunFunction, "tool_call")
+    require_parameters(batch._execute_single_tool_body, "func_tool", "tool_context", "task_state")
+    patch(batch, "_execute_single_tool_body", in_a_run(_execute))
+
+
+def require_rejections() -> None:
+    require_fields(tool_execution._FunctionToolTaskState, "in_post_invoke_phase")
 
 
 def install_errors() -> None:
+    when_imported("agents.mcp.server", _install_mcp)
+    require_parameters(
+        agents.tool.maybe_invoke_function_tool_failure_error_function, "function_tool", "error"
+    )
     for module in (agents.tool, tool_execution):
         patch(module, "maybe_invoke_function_tool_failure_error_function", _note_error)
     if hasattr(batch := tool_execution._FunctionToolBatchExecutor, "_output_item"):
+        require_parameters(batch._output_item, "bypass_output_schema")
         patch(batch, "_output_item", _note_message)
-    when_imported("agents.mcp.server", _install_mcp)
 
 
 def _install_mcp() -> None:
@@ -112,7 +128,7 @@ async def _execute(original: Callable[..., Awaitable[Any]], batch: Any, **option
             call.result = await original(batch, **options)
         inner = peek_agent_tool_run_result(state.tool_run.tool_call, scope_id=batch.tool_state_scope_id)
         # A guardrail rejected the call, or an agent inside it has paused.
-        if not state.in_post_invoke_phase or getattr(inner, "interruptions", None):
+        if not getattr(state, "in_post_invoke_phase", True) or getattr(inner, "interruptions", None):
             call.error = NotRun()
         elif id(state.tool_run) in not_output:
             call.error = call.error or Failed(call.result)

@@ -63,6 +63,16 @@ def test_a_slow_reader_gets_every_event_before_the_stop(provider):
     assert outputs.count("tool_output") == 2
 
 
+@streamed_or_not
+def test_a_session_keeps_the_input_whose_first_call_was_refused(provider, stream):
+    agent, session = agent_on(provider), SQLiteSession("chat")
+    stopped(
+        agent, "Write a sonnet.", hooks=BudgetHooks(Budget(model_calls=0)), session=session, stream=stream
+    )
+    run(agent, [], session=session)
+    assert "Write a sonnet." in provider.requests[0].text
+
+
 def test_the_error_crosses_a_process_boundary(provider):
     error = stopped(agent_on(provider), hooks=BudgetHooks(Budget(model_calls=0)))
     assert pickle.loads(pickle.dumps(error)).outcome == error.outcome

@@ -22,6 +22,7 @@ from agents import (
 from openai import BadRequestError
 
 from loopbound import Budget, current_run
+from loopbound.adapter import find
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
 from loopbound_openai_agents import BudgetHooks
 from tests.openai_agents.kit import Scripted, agent_on, arun, call, run, search_tool, stopped, streamed_or_not
@@ -54,16 +55,41 @@ def test_the_sdk_counts_a_request_that_was_steered_away_from(provider):
     assert asyncio.run(steered(BudgetHooks(Budget()))) == asyncio.run(steered(None)) == (2, 2)
 
 
-def test_the_sdk_finds_what_it_looks_up_on_a_models_class(provider):
-    seen = []
+def test_the_sdk_works_with_the_model_itself():
+    seen, model = [], Scripted(["Done."])
 
     class Hooks(RunHooks):
         async def on_llm_start(self, context, agent, *_):
-            model = agents.run_internal.run_loop.get_model(agent, agents.RunConfig())
-            seen.append((type(model).next_output, getattr(type(model), "missing", None)))
+            seen.append(agents.run_internal.run_loop.get_model(agent, agents.RunConfig()))
 
-    run(Agent("writer", model=Scripted(["Done."])), hooks=BudgetHooks(Budget(), hooks=Hooks()))
-    assert seen == [(Scripted.next_output, None)]
+    run(Agent("writer", model=model), hooks=BudgetHooks(Budget(), hooks=Hooks()))
+    assert [type(each) for each in seen] == [Scripted]
+
+
+@streamed_or_not
+def test_a_sub_agents_own_hooks_still_hear_it(provider, stream):
+    heard = []
+
+    class Hooks(RunHooks):
+        async def on_agent_end(self, context, agent, output):
+            heard.append((agent.name, output))
+
+    provider.script = finishes(after=1)
+    tool = agent_on(provider).as_tool("delegate", "Ask.", hooks=Hooks(), on_stream=bool if stream else None)
+    run(agent_on(provider, "manager", tools=[tool]), hooks=BudgetHooks(Budget()))
+    assert heard == [("researcher", "Done.")]
+
+
+def test_each_call_counts_once_where_the_sdk_runs_its_hooks_in_other_tasks(provider):
+    """As it does when it serves an agent over A2A."""
+    serve = find("agents.run_internal.run_cancellation:_run_with_cancellation")
+    if not serve:
+        pytest.skip("this release of the SDK runs each hook in the turn's task")
+    provider.script, hooks = finishes(after=2), BudgetHooks(Budget(model_calls=3))
+    assert (
+        asyncio.run(serve(lambda: Runner.run(agent_on(provider), "Go.", hooks=hooks))).final_output == "Done."
+    )
+    assert hooks.outcome.usage_by["researcher"].model_calls == provider.bill.calls == 3
 
 
 def test_a_start_hook_sets_context_for_the_instructions(provider):

@@ -16,6 +16,7 @@ from loopbound.api.model_step import ModelStep, plain_reply
 from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
 from loopbound.patching.families import patch_family
+from loopbound.patching.names import require_fields, require_parameters
 from loopbound.patching.optional import find, optional, when_imported
 from loopbound.patching.registry import HookMissing, once, patch, replace, require
 from loopbound.state.refusal import Halt, is_refusal
@@ -48,6 +49,8 @@ __all__ = [
     "raise_if_stopped",
     "replace",
     "require",
+    "require_fields",
+    "require_parameters",
     "setting",
     "waiting_for_a_person",
     "when_imported",

@@ -1,0 +1,26 @@
+"""Check, before any call needs them, the names that `hasattr` cannot see: fields and parameters."""
+
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from loopbound.patching.registry import HookMissing
+
+
+def require_fields(kind: type, *names: str) -> None:
+    """Raise `HookMissing` unless the class or a base declares each name, or uses it in its `__init__`."""
+    known: set[str] = set()
+    for each in kind.__mro__:
+        init = getattr(inspect.unwrap(vars(each).get("__init__", object.__init__)), "__code__", None)
+        known.update(vars(each), inspect.get_annotations(each), init.co_names if init else ())
+    _require_among(known, kind, names)
+
+
+def require_parameters(function: Callable[..., Any], *names: str) -> None:
+    """Raise `HookMissing` unless the function has a parameter of each name."""
+    _require_among(inspect.signature(function).parameters, function, names)
+
+
+def _require_among(known: Collection[str], owner: Any, names: tuple[str, ...]) -> None:
+    if missing := [name for name in names if name not in known]:
+        raise HookMissing(f"this release's {owner.__qualname__} has no {missing[0]}.")
