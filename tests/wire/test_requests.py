@@ -122,8 +122,14 @@ def test_compaction_is_counted_but_given_no_cap():
         (RESPONSES, {"tools": [{"type": "web_search"}]}),
         (RESPONSES, {"tools": [{"type": "mcp"}]}),
         (RESPONSES, {"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
-        (RESPONSES, {"input": said({"type": "input_image", "file_id": "file_1"})}),
-        (CHAT, {"messages": said({"type": "image_url", "image_url": {"url": "https://example.test/a.png"}})}),
+        (RESPONSES, {"input": said({"type": "input_file", "file_id": "file_1"})}),
+        (
+            CHAT,
+            {
+                "model": "llava",
+                "messages": said({"type": "image_url", "image_url": {"url": "https://a.test"}}),
+            },
+        ),
         (CHAT, {"messages": said({"type": "file", "file": {"file_data": BLOB}})}),
         (CHAT, {"web_search_options": {}}),
         (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
@@ -159,7 +165,7 @@ def test_an_inline_image_counts_as_an_image_not_as_its_base64(path, fields):
     sent = request(path, **fields)
     assert sent.prompt.unbounded is None
     assert len(sent.prompt.text) < 300
-    assert 4000 <= sent.prompt.extra_input <= 5000
+    assert 1500 <= sent.prompt.extra_input <= 5000
     assert BLOB.encode() in sent.rewrite(cap=50)
 
 

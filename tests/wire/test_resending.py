@@ -232,7 +232,11 @@ def test_a_counting_endpoint_gets_only_the_fields_that_it_takes(sent, path, body
 
 
 def test_a_request_that_no_endpoint_can_count_is_not_counted():
-    assert request(CHAT).counting() is request(RESPONSES, prompt={"id": "pmpt_1"}).counting() is None
+    assert (
+        request(CHAT, model="llama3").counting()
+        is request(RESPONSES, prompt={"id": "pmpt_1"}).counting()
+        is None
+    )
 
 
 def test_half_an_emoji_survives_a_rewrite():

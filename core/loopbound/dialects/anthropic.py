@@ -1,10 +1,12 @@
 """Anthropic Messages, also on Vertex AI and Bedrock."""
 
 import re
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.bedrock import bedrock_counting
 from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
@@ -26,9 +28,12 @@ from loopbound.values.prompt import IN_THE_US, AskedCall, OtherUsage, Reply, Tok
 _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
 _BUILT_IN_PROMPT, _TOOLSET_PROMPT = 2_000, 10_000
+_FREE_TOOLS = ("tool_search_", "web_fetch_", "mcp_toolset")
+_MOST_PASSES = 11
+"""The server pauses a turn after ten rounds of its own tools."""
 _COUNTED = frozenset(
     {"model", "messages", "system", "tools", "tool_choice", "thinking", "mcp_servers"}
-    | {"context_management", "output_config", "output_format"}
+    | {"context_management", "output_config", "output_format", "anthropic_version", "anthropic_beta"}
 )
 _READ, _WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
 
@@ -122,16 +127,22 @@ class Messages(JsonRequest):
             kind = string(tool.get("type"))
             if kind.startswith(_BUILT_IN_CLIENT_TOOLS):
                 prompt.extra_input += _TOOLSET_PROMPT if "toolset" in kind else _BUILT_IN_PROMPT
+            elif kind.startswith(_FREE_TOOLS):
+                inputs.hosted_tool(_MOST_PASSES)
+            elif kind.startswith("web_search_") and (uses := count(tool.get("max_uses"))):
+                inputs.hosted_tool(_MOST_PASSES, uses)
             elif kind not in ("", "custom"):
                 inputs.hosted_tool()
-        if data.get("mcp_servers") or data.get("container"):
+        if data.get("mcp_servers"):
+            inputs.hosted_tool(_MOST_PASSES)
+        if data.get("container"):
             inputs.hosted_tool()
         if data.get("thread") or obj(data.get("resumption")).get("token"):
             inputs.server_history()
             prompt.repeatable = False
         edits = objects(obj(data.get("context_management")).get("edits"))
         if data.get("compaction") or any(string(edit.get("type")).startswith("compact") for edit in edits):
-            inputs.hidden("it lets the server compact its history")
+            inputs.unbounded("it lets the server compact its history")
         if data.get("fallbacks"):
             prompt.unbounded = "it lets the server fall back to another model"
 
@@ -159,9 +170,17 @@ class Messages(JsonRequest):
         return changes
 
     def counting(self) -> tuple[str, bytes] | None:
-        if not self.path.endswith("/messages") or self.prompt.continues:
+        path, counted = self.path, self.only(_COUNTED)
+        if self.prompt.continues:
             return None
-        return self.path + "/count_tokens", dump(self.only(_COUNTED))
+        if path.endswith("/messages"):
+            return path + "/count_tokens", dump(counted)
+        if path.endswith("Predict"):  # Vertex AI
+            return f"{path.rpartition('/')[0]}/count-tokens:rawPredict", dump(
+                counted | {"model": self.model()}
+            )
+        body = b64encode(dump(counted | {"max_tokens": self.prompt.cap})).decode()
+        return bedrock_counting(path, {"invokeModel": {"body": body}})
 
     def reader(self) -> StreamReader:
         return (_BedrockReader if self._framed else _Reader)(self.read)

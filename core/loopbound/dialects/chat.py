@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import ClassVar
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.chat_count import FOR_EACH_MESSAGE, OPENAI_MODEL, as_responses_input
 from loopbound.dialects.chat_stream import ChatReader, UsageRemover, chat_reply
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.openai_usage import describe_model, describe_reasoning
 from loopbound.dialects.request import DROP, JsonRequest, how_many, own_cap, with_turn
-from loopbound.dialects.shapes import Json, obj, objects, string
+from loopbound.dialects.shapes import Json, dump, obj, objects, string
 from loopbound.values.prompt import ToolResult
 
 _NEW, _OLD = "max_completion_tokens", "max_tokens"
@@ -138,6 +139,18 @@ class Chat(JsonRequest):
             return changes | {_OLD: changes[_NEW]}
         # Some servers reject the two fields together.
         return changes | {_NEW: DROP, _OLD: DROP, field: changes.get(_NEW, cap)}
+
+    def counting(self) -> tuple[str, bytes] | None:
+        base, is_chat, _ = self.path.rpartition("/chat/completions")
+        if not (is_chat and OPENAI_MODEL.match(self.prompt.model)) or "/deployments/" in base:
+            return None
+        counted = {"model": self.prompt.model, "input": as_responses_input(self.data)}
+        return base + "/responses/input_tokens", dump(counted)
+
+    def read_count(self, content: bytes) -> int | None:
+        framing = FOR_EACH_MESSAGE * len(objects(self.data.get("messages")))
+        counted = super().read_count(content)
+        return counted and counted + framing + self.prompt.extra_input
 
     def reader(self) -> StreamReader:
         return (UsageRemover if "stream_options" in self.added and not self.shows_usage else ChatReader)(

@@ -1,25 +1,17 @@
 """Bedrock's Converse and ConverseStream. Amazon's Nova takes the same body through InvokeModel."""
 
-import re
 from collections.abc import Callable, Sequence
-from urllib.parse import unquote
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.bedrock import bedrock_counting, bedrock_model
 from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import DROP, JsonRequest, own_cap
-from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, text_of, tokens, total
+from loopbound.dialects.shapes import Json, count, dump, obj, objects, string, text_of, tokens, total
 from loopbound.values.prompt import AskedCall, Reply, Tokens, ToolResult
 
-_MODEL_IN_PATH = re.compile(r"/model/(.+)/[-a-z]+$")
-_COUNTABLE = re.compile(r"(?:[a-z-]+\.)?(anthropic\.[\w.:-]+)")
 _COUNTED = frozenset({"messages", "system", "toolConfig", "additionalModelRequestFields"})
 _EXTRA = "additionalModelRequestFields"
-
-
-def bedrock_model(path: str) -> str:
-    found = _MODEL_IN_PATH.search(path)
-    return unquote(found[1]) if found else ""
 
 
 def converse_reply(data: Json) -> Reply:
@@ -93,6 +85,10 @@ class Converse(JsonRequest):
         if ":prompt/" in prompt.model:
             inputs.hidden("it uses a stored prompt")
             prompt.signed = True  # Bedrock takes no inferenceConfig beside a stored prompt
+        # Through InvokeModel, Nova has this among its inference settings.
+        reasoning = obj(data.get(_EXTRA)).get("reasoningConfig") or (data | config).get("reasoningConfig")
+        if obj(reasoning).get("maxReasoningEffort") == "high":
+            prompt.signed = True  # Nova rejects a cap at this effort
         if data.get("guardrailConfig"):
             prompt.repeatable = False
             prompt.unbounded = "it uses a guardrail, which is billed apart from the model"
@@ -125,14 +121,7 @@ class Converse(JsonRequest):
         return changes
 
     def counting(self) -> tuple[str, bytes] | None:
-        """Bedrock counts for Claude, and only under the model's own id, without a region's prefix."""
-        if not (found := _COUNTABLE.fullmatch(self.prompt.model)):
-            return None
-        path = f"{self.path.partition('/model/')[0]}/model/{found[1]}/count-tokens"
-        return path, dump({"input": {"converse": self.only(_COUNTED)}})
-
-    def read_count(self, content: bytes) -> int | None:
-        return count(obj(parse(content)).get("inputTokens")) or None
+        return bedrock_counting(self.path, {"converse": self.only(_COUNTED)})
 
     def reader(self) -> StreamReader:
         return _Reader(self.read)

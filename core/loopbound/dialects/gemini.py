@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.continuations import MOST_PLAIN, MOST_STREAMED, Continuation
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, how_many, with_turn
 from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, tokens, total
@@ -138,15 +139,14 @@ class Generate(JsonRequest):
         if thinking := obj(field(config, "thinkingConfig")):
             outer, inner = spelling(data, "generationConfig"), spelling(config, "thinkingConfig")
             self.note_thinking(outer, inner, spelling(thinking, "thinkingBudget"), within_cap=False)
-        if field(data, "continuationToken"):
-            inputs.server_history()
-            prompt.repeatable = False
         if field(data, "cachedContent"):
             inputs.hidden("it uses cached content")
         if any(name not in _CLIENT_TOOLS for tool in objects(data.get("tools")) for name in tool):
             inputs.hosted_tool()
         describe_parts(inputs, data.get("contents"))
         describe_parts(inputs, field(data, "systemInstruction"))
+        most = MOST_STREAMED if self.streamed else MOST_PLAIN
+        self._continuation = Continuation(inputs, field(data, "continuationToken"), most)
 
     def results(self) -> Sequence[ToolResult]:
         found: list[Json] = []
@@ -164,7 +164,7 @@ class Generate(JsonRequest):
     def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
         data, changes = self.data, dict[str, Any]()
         if cap is not None:
-            changes |= _nested(data, "generationConfig", "maxOutputTokens", cap)
+            changes |= _nested(data, "generationConfig", "maxOutputTokens", self._continuation.written + cap)
         if say is not None:
             history = data.get("contents")
             turn = {"role": "user", "parts": [{"text": say}]}
@@ -189,14 +189,19 @@ class Generate(JsonRequest):
     def read(self, content: bytes) -> Reply:
         data = parse(content)
         if not isinstance(data, list):
-            return gemini_reply(obj(data))
-        reader = _Reader(self.read)  # without alt=sse, a stream is one JSON array
+            return _part_of_answer(obj(data), self._continuation)
+        reader = _Reader(self.read, self._continuation)  # without alt=sse, a stream is one JSON array
         for event in objects(data):
             reader.take(event)
         return reader.gathered()
 
     def reader(self) -> StreamReader:
-        return _Reader(self.read)
+        return _Reader(self.read, self._continuation)
+
+
+def _part_of_answer(data: Json, continuation: Continuation) -> Reply:
+    candidates = objects(data.get("candidates"))
+    return continuation.note(gemini_reply(data), candidates and field(candidates[0], "continuationToken"))
 
 
 def _nested(data: Json, outer: str, inner: str, value: object) -> Json:
@@ -209,8 +214,9 @@ class _Reader(EventReader):
 
     ending = b"finishReason"
 
-    def __init__(self, read_whole: Callable[[bytes], Reply]) -> None:
+    def __init__(self, read_whole: Callable[[bytes], Reply], continuation: Continuation) -> None:
         super().__init__(read_whole)
+        self._continuation = continuation
         self._parts: list[Json] = []
         self._finished: list[Json] = []
         self._facts: Json = {}
@@ -237,7 +243,7 @@ class _Reader(EventReader):
             "index": 0,
             "content": {"parts": self._parts},
         }
-        reply = gemini_reply(self._facts | {"candidates": [first, *self._finished]})
+        reply = _part_of_answer(self._facts | {"candidates": [first, *self._finished]}, self._continuation)
         reply.media = self._media
         if not self._usage_is_final:
             usage = {"totalTokenCount": 0} | obj(self._facts.get("usageMetadata"))

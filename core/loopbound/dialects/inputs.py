@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
+from loopbound.dialects.images import SCALES_ANY_IMAGE, image_tokens
 from loopbound.dialects.shapes import Json, obj, string
 from loopbound.values.prompt import Prompt
 
@@ -23,55 +24,67 @@ _FILES = frozenset(
 
 
 class Overhead(NamedTuple):
-    """The most tokens that a server adds for its chat template, its tool prompt and one image."""
+    """The most tokens that a server adds for its chat template and its tool prompt."""
 
     template: int
     tools: int
-    image: int
 
 
 _OVERHEADS = (
-    (r"gpt-4o-mini", Overhead(0, 100, 48_200)),
-    (r"gpt-[34]|\bo\d\b|gpt-5(?![.\d])", Overhead(0, 100, 4_000)),
-    (r"gpt-\d", Overhead(0, 300, 36_000)),
-    (r"claude", Overhead(0, 1_000, 5_000)),
-    (r"nova-", Overhead(100, 1_500, 36_000)),
-    (r"gemini", Overhead(0, 300, 5_000)),
+    (r"gpt-[34]|\bo\d\b|gpt-5(?![.\d])", Overhead(0, 100)),
+    (r"gpt-\d|gemini", Overhead(0, 300)),
+    (r"claude", Overhead(0, 1_000)),
+    (r"nova-", Overhead(100, 1_500)),
 )
 
 
 @lru_cache(256)
 def overhead(model: str) -> Overhead:
     known = (found for family, found in _OVERHEADS if re.search(family, model.lower()))
-    return next(known, Overhead(100, 400, 36_000))
+    return next(known, Overhead(100, 400))
 
 
 class Inputs:
     """Writes into a prompt what it finds in the request. `finish` completes it."""
 
-    __slots__ = ("_blobs", "_cites", "_has_schema", "_hidden", "_overhead", "prompt")
+    __slots__ = ("_blobs", "_cites", "_has_schema", "prompt")
 
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
-        self._overhead = overhead(prompt.model)
         self._blobs: list[str] = []
-        self._hidden = self._has_schema = self._cites = False
+        self._has_schema = self._cites = False
 
     def hidden(self, why: str) -> None:
-        self._hidden = True
+        """The model reads more than the request shows."""
+        self.prompt.hidden = self.prompt.hidden or why
+
+    def unbounded(self, why: str) -> None:
+        """The model reads more than the request shows, any number of times."""
+        self.hidden(why)
         self.prompt.unbounded = self.prompt.unbounded or why
 
-    def server_history(self) -> None:
-        self.prompt.continues = True
-        self.hidden("it continues a history that the server keeps")
+    def server_history(self, last_reply: object = None) -> None:
+        self.prompt.continues, self.prompt.history_id = True, string(last_reply)
 
-    def hosted_tool(self) -> None:
-        self.prompt.repeatable = False
-        self.hidden("it uses a hosted tool")
+    def continuation(self, token: str, context: int | None) -> None:
+        """It asks for more of an answer. `context` is all of its input, if the part before this was seen."""
+        prompt = self.prompt
+        prompt.continues, prompt.history_tokens = True, context
+        if context is None:
+            self._blobs.append(token)
+        else:
+            prompt.text, prompt.extra_input, self._blobs = b"%x" % hash(token), 0, []
+            prompt.hidden = prompt.hidden if prompt.passes > 1 else prompt.unbounded
 
-    def background(self) -> None:
-        self.prompt.repeatable = False
-        self.prompt.unbounded = "it runs in the background"
+    def hosted_tool(self, passes: int | None = None, searches: int = 0) -> None:
+        """`passes` and `searches` are the limits that the request or its API sets, if they set any."""
+        prompt = self.prompt
+        prompt.repeatable = False
+        if passes is None:
+            self.unbounded("it uses a hosted tool with no limit on its uses or its fees")
+        else:
+            self.hidden("it uses a hosted tool")
+            prompt.passes, prompt.searches = max(prompt.passes, passes), prompt.searches + searches
 
     def output_schema(self) -> None:
         """A server explains a schema to the model much as it explains tools."""
@@ -81,8 +94,9 @@ class Inputs:
         self._cites = True
 
     def image(self, data: str) -> None:
-        self._media(data, self._overhead.image)
-        if not data:
+        model = self.prompt.model
+        self._media(data, image_tokens(model, data))
+        if not (data or SCALES_ANY_IMAGE.search(model)):
             self.hidden("it names an image that the server fetches")
 
     def audio(self, data: str) -> None:
@@ -157,8 +171,13 @@ class Inputs:
         prompt = self.prompt
         if not prompt.embedding:
             explained = prompt.offers_tools + self._has_schema
-            prompt.extra_input += self._overhead.template + self._overhead.tools * explained
-        prompt.extra_input += HIDDEN_INPUT * self._hidden + _CITATION_PROMPT * self._cites
+            template, tools = overhead(prompt.model)
+            prompt.extra_input += template + tools * explained + _CITATION_PROMPT * self._cites
+        if prompt.continues and prompt.history_tokens is None:
+            self.hidden("it continues a history that the server keeps")
+        if prompt.hidden:
+            prompt.unbounded = prompt.unbounded or prompt.hidden
+            prompt.extra_input += HIDDEN_INPUT
         if self._blobs:
             prompt.text = _without(prompt.text, self._blobs)
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from loopbound.dialects.base import StreamReader
+from loopbound.dialects.continuations import MOST_STREAMED, Continuation
 from loopbound.dialects.gemini import by_modality
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, with_turn
-from loopbound.dialects.shapes import Json, count, obj, objects, string, text_of, tokens, total
+from loopbound.dialects.shapes import Json, count, obj, objects, parse, string, text_of, tokens, total
 from loopbound.dialects.sse import EventReader
 from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
@@ -62,19 +63,27 @@ class Interaction(JsonRequest):
     def describe(self, inputs: Inputs) -> None:
         data, prompt = self.data, self.prompt
         prompt.cap = count(obj(data.get("generation_config")).get("max_output_tokens")) or None
-        if data.get("previous_interaction_id") or data.get("continuation_token"):
-            inputs.server_history()
+        if data.get("previous_interaction_id"):
+            inputs.server_history(data["previous_interaction_id"])
         if data.get("cached_content"):
             inputs.hidden("it uses cached content")
         if "model" not in data:
             prompt.signed = True  # an agent takes no generation_config
             prompt.repeatable = False
-            inputs.hidden("it runs a hosted agent")
+            inputs.unbounded("it runs a hosted agent")
         if any(tool.get("type") != "function" for tool in objects(data.get("tools"))):
             inputs.hosted_tool()
-        if data.get("background"):
-            inputs.background()
         inputs.blocks(data.get("input"))
+        most = MOST_STREAMED
+        if data.get("background"):  # the server joins the parts of a long answer, and bills the input of each
+            prompt.repeatable, most = False, max(most, prompt.cap or 0)
+            if most > MOST_STREAMED:
+                inputs.unbounded("it has the server continue a long answer in the background")
+        self._continuation = Continuation(inputs, data.get("continuation_token"), most)
+
+    def read(self, content: bytes) -> Reply:
+        data = obj(parse(content))
+        return self._continuation.note(interaction_reply(data), data.get("continuation_token"))
 
     def _steps(self) -> list[Json]:
         given = self.data.get("input")
@@ -98,7 +107,7 @@ class Interaction(JsonRequest):
 
     def changes(self, cap: int | None, say: str | None, tools_off: bool) -> Json:
         changes: Json = {}
-        config: Json = {} if cap is None else {"max_output_tokens": cap}
+        config: Json = {} if cap is None else {"max_output_tokens": self._continuation.written + cap}
         if tools_off:
             config["tool_choice"] = "none"
         if config:
@@ -109,15 +118,21 @@ class Interaction(JsonRequest):
         return changes
 
     def reader(self) -> StreamReader:
-        return InteractionReader(self.read, background=bool(self.data.get("background")))
+        return InteractionReader(self.read, self._continuation, background=bool(self.data.get("background")))
 
 
 class InteractionReader(EventReader):
     ending = b"interaction.completed"
 
-    def __init__(self, read_whole: Callable[[bytes], Reply], *, background: bool = True) -> None:
+    def __init__(
+        self,
+        read_whole: Callable[[bytes], Reply],
+        continuation: Continuation | None = None,
+        *,
+        background: bool = True,
+    ) -> None:
         super().__init__(read_whole)
-        self._background = background
+        self._continuation, self._background = continuation, background
         self._interaction: Json = {}
         self._calls: dict[int | None, tuple[Json, list[str]]] = {}
 
@@ -151,4 +166,6 @@ class InteractionReader(EventReader):
         steps.append({"type": "model_output", "content": "".join(self._text)})
         reply = interaction_reply(self._interaction | {"steps": steps})
         reply.pending |= self._background and not self.done
+        if self._continuation:
+            self._continuation.note(reply, self._interaction.get("continuation_token"))
         return reply

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from loopbound.dialects.anthropic import Messages
 from loopbound.dialects.base import ModelRequest, StreamReader
+from loopbound.dialects.bedrock import bedrock_model
 from loopbound.dialects.chat import Chat
 from loopbound.dialects.chat_stream import ChatReader
-from loopbound.dialects.converse import Converse, bedrock_model
+from loopbound.dialects.converse import Converse
 from loopbound.dialects.embeddings import Embedding
 from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs

@@ -63,7 +63,7 @@ def usage_cost(usage: Json) -> Decimal | None:
 def describe_reasoning(request: JsonRequest, inputs: Inputs) -> None:
     request.note_thinking("reasoning", "max_tokens")
     if obj(request.data["reasoning"]).get("mode") == "pro":
-        inputs.hidden("its model works in several passes in pro mode")
+        inputs.unbounded("its model works in several passes in pro mode")
 
 
 def describe_model(inputs: Inputs) -> None:

@@ -146,7 +146,7 @@ class JsonRequest(ModelRequest):
 
     def read_count(self, content: bytes) -> int | None:
         data = obj(parse(content))
-        return count(data.get("input_tokens") or data.get("totalTokens")) or None
+        return count(data.get("input_tokens") or data.get("totalTokens") or data.get("inputTokens")) or None
 
 
 def thinking_under(cap: int) -> int:

@@ -10,13 +10,14 @@ from loopbound.dialects.image_tool import image_usage
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.openai_usage import describe_model, describe_reasoning, usage_cost, usage_tokens
 from loopbound.dialects.request import JsonRequest, own_cap, with_turn
-from loopbound.dialects.shapes import Json, dump, obj, objects, parse, string, text_of
+from loopbound.dialects.shapes import Json, count, dump, obj, objects, parse, string, text_of
 from loopbound.dialects.sse import EventReader
 from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 _CLIENT_TOOLS = ("function", "custom", "namespace")
 _BUILT_IN_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
 _BUILT_IN_PROMPT = 2_000
+_SEARCH_TOOLS, _FREE_TOOLS = ("web_search", "file_search"), ("mcp", "tool_search")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _COUNTED = frozenset(
     {"model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text"}
@@ -85,24 +86,41 @@ class Responses(JsonRequest):
             inputs.output_schema()
         describe_model(inputs)
         if data.get("previous_response_id") or data.get("conversation"):
-            inputs.server_history()
+            inputs.server_history(data.get("previous_response_id"))
         if data.get("prompt"):
-            inputs.hidden("it uses a stored prompt")
+            inputs.unbounded("it uses a stored prompt, which may have hosted tools")
         if data.get("context_management"):
-            inputs.hidden("it lets the server compact its history")
+            inputs.unbounded("it lets the server compact its history")
         if obj(data.get("multi_agent")).get("enabled"):
             prompt.repeatable = False
-            inputs.hidden("it runs a team of agents on the server")
+            inputs.unbounded("it runs a team of agents on the server")
         if data.get("background"):
-            inputs.background()
-        for tool in objects(data.get("tools")):
-            kind = tool.get("type")
-            local = obj(tool.get("environment")).get("type", "local") == "local"
-            if kind in _BUILT_IN_CLIENT_TOOLS or (kind == "shell" and local):
-                prompt.extra_input += _BUILT_IN_PROMPT
-            elif kind not in _CLIENT_TOOLS:
-                inputs.hosted_tool()
+            prompt.repeatable = False
+        if data.get("tools"):
+            self._describe_tools(inputs)
         inputs.blocks(data.get("input"))
+
+    def _describe_tools(self, inputs: Inputs) -> None:
+        hosted = []
+        for tool in objects(self.data["tools"]):
+            kind = string(tool.get("type"))
+            local = obj(tool.get("environment")).get("type", "local") == "local"
+            if (
+                kind in _BUILT_IN_CLIENT_TOOLS
+                or (kind == "shell" and local)
+                or tool.get("execution") == "client"
+            ):
+                self.prompt.extra_input += _BUILT_IN_PROMPT
+            elif kind not in _CLIENT_TOOLS:
+                hosted.append(kind)
+        if not hosted:
+            return
+        uses = count(self.data.get("max_tool_calls"))
+        # The model answers after its last use, and may first try one more, which is ignored.
+        if uses is not None and all(kind.startswith(_SEARCH_TOOLS + _FREE_TOOLS) for kind in hosted):
+            inputs.hosted_tool(uses + 2, uses * any(kind.startswith(_SEARCH_TOOLS) for kind in hosted))
+        else:
+            inputs.hosted_tool()
 
     def results(self) -> Sequence[ToolResult]:
         found = []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from loopbound.dialects.base import ModelRequest, StreamReader
-from loopbound.dialects.converse import bedrock_model
+from loopbound.dialects.bedrock import bedrock_model
 from loopbound.dialects.openai_usage import usage_cost, usage_tokens
 from loopbound.dialects.shapes import is_record, obj, parse, string
 from loopbound.values.prompt import Prompt, Reply, Tokens, ToolResult

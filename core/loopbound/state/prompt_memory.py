@@ -55,9 +55,7 @@ class PromptMemory:
         size, ending, continues = len(text), text[-_WINDOW:], prompt.continues
         for old, old_conversation, reported, old_size, tail in () if prompt.embedding else self._seen:
             if continues and old.model == prompt.model and old.setup == prompt.setup:
-                return Estimate(
-                    (reported or 0) + _by_bytes(prompt), reported is None, old_conversation, reported or 0
-                )
+                return _after(prompt.history_tokens or reported, prompt, old_conversation)
             grown = size - old_size
             if best is not None and grown < _LEAST_TURN and (ending != tail or text != old.text):
                 continue  # not this conversation, and a newer report has served already
@@ -74,6 +72,8 @@ class PromptMemory:
                 if reported is not None:
                     break
         conversation = conversation or next(self._conversations)
+        if continues:
+            return _after(prompt.history_tokens, prompt, conversation)
         if best is not None and best <= size + prompt.extra_input:
             return Estimate(best, False, conversation, known)
         by_bytes = _by_bytes(prompt)
@@ -96,6 +96,11 @@ class PromptMemory:
             kept[conversation, has_report] = seen
             self._bytes += seen.size
             self._seen = tuple(reversed(kept.values()))
+
+
+def _after(history: int | None, prompt: Prompt, conversation: int) -> Estimate:
+    """For a request that adds to a history on the server."""
+    return Estimate((history or 0) + _by_bytes(prompt), history is None, conversation, history or 0)
 
 
 def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:

@@ -16,7 +16,7 @@ def read(path: str, body: Json) -> Prompt:
     choice = body.get("tool_choice") or {}
     turns = [Turn("system", text_of(body["system"]))] if body.get("system") else []
     return Prompt(
-        model=str(body["model"]),
+        model=str(body["model"] if "Predict" not in path else path.rpartition("/")[2].rpartition(":")[0]),
         stream=bool(body.get("stream")),
         cap=body.get("max_tokens"),
         turns=turns + [turn for message in body["messages"] for turn in _turns(message)],

@@ -26,6 +26,9 @@ ROUTES: list[tuple[str, str, Dialect]] = [
     ("/chat/completions", "chat", _chat),
     ("/responses", "responses", _responses),
     ("/v1/messages", "anthropic", _anthropic),
+    ("/count-tokens:rawPredict", "count_tokens", _anthropic),
+    (":rawPredict", "anthropic", _anthropic),
+    (":streamRawPredict", "anthropic", _anthropic),
     (":generateContent", "gemini", _gemini),
     (":streamGenerateContent", "gemini", _gemini),
     ("/converse", "converse", _converse),
@@ -63,6 +66,11 @@ def embed(dialect: Dialect, path: str, body: Json) -> tuple[str, Json, int]:
         return _gemini.model_of(path), *_embeddings.gemini(body)
     model = _chat.model_of(path, body)
     return model, *_embeddings.openai(model, body)
+
+
+def counted_as(dialect: Dialect, body: Json) -> Dialect:
+    """Bedrock has one endpoint that counts for both of its APIs."""
+    return _invoke if dialect is _converse and "invokeModel" in body["input"] else dialect
 
 
 def count(dialect: Dialect, prompt: Prompt) -> Json:

@@ -112,7 +112,7 @@ class PriceList:
     def find(self, name: str) -> Model | None:
         """The model of that name, else the one without a `provider/` prefix, else without a date."""
         bare = name.rpartition("/")[2]
-        undated = re.sub(r"-(\d{4}-\d\d-\d\d|\d{8}|latest)$", "", bare)
+        undated = re.sub(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$", "", bare)
         return (
             self._models.get(name)
             or self._models.get(bare)

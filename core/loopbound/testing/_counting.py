@@ -1,5 +1,8 @@
 """The free endpoints that count a prompt's tokens."""
 
+import base64
+import json
+
 from ._prompt import Rejected
 from ._values import Json
 
@@ -27,5 +30,10 @@ def counted(body: Json) -> Json:
         if name in body:
             raise Rejected(f"{name}: Extra inputs are not permitted")
     if isinstance(body.get("input"), dict):  # Bedrock
-        return {**body["input"]["converse"]}
+        if "converse" in body["input"]:
+            return {**body["input"]["converse"]}
+        invoked: Json = json.loads(base64.b64decode(body["input"]["invokeModel"]["body"]))
+        if "max_tokens" not in invoked:
+            raise Rejected("max_tokens: Field required")
+        return invoked
     return {**body.get("generateContentRequest", body)}

@@ -158,7 +158,7 @@ class Provider:
                 prompt.model, answer, tokens = _apis.embed(dialect, path, body)
                 self._charge(prompt.model, Usage(tokens))
             elif api == "count_tokens":
-                prompt = self._read(dialect, path, counted(body))
+                prompt = self._read(_apis.counted_as(dialect, body), path, counted(body))
                 answer = _apis.count(dialect, prompt)
             elif api != "other":
                 prompt = self._read(dialect, path, body)

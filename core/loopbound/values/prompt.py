@@ -54,7 +54,13 @@ class Prompt:
     host: str = ""
     api: str = ""
     extra_input: int = 0
-    """Input tokens that `text` does not show: media, the server's tool prompt, an allowance."""
+    """The most input tokens that come on top of `text`: inline media and the server's own prompts."""
+    hidden: str | None = None
+    """Why only the model's context window bounds its input, as a clause: "it carries a file"."""
+    passes: int = 1
+    """The most times that the model reads and writes for it, between the uses of a hosted tool."""
+    searches: int = 0
+    """The most searches that it can be charged for."""
     cap: int | None = None
     """The request's own output cap."""
     least_cap: int = 16
@@ -76,6 +82,10 @@ class Prompt:
     """It carries images, audio or video, which some models price above text."""
     continues: bool = False
     """It adds to a history that the server keeps."""
+    history_id: str = ""
+    """The reply with which that history ends, if the request names one."""
+    history_tokens: int | None = None
+    """The size of that history, where the provider has reported it to this process."""
     setup: object = None
     """Tools and options. Only a request with an equal setup says anything about this one's input."""
     repeatable: bool = True
@@ -115,3 +125,5 @@ class Reply:
     """The size of all that a stream showed of the model's output, reasoning and tool calls included."""
     media: bool = False
     """It holds something besides text, thinking and calls, such as an image."""
+    goes_on: bool = False
+    """It is a part of an answer, and the next request asks for more of it."""
