@@ -123,6 +123,7 @@ def test_a_stop_on_a_loose_bound_names_the_token_counter_that_lifts_it(provider,
     def long_question():
         return ask(client, messages=[{"role": "user", "content": "word " * 800}])
 
+    provider.counting = False
     assert "token_counter" in Budget(tokens=2000).run(long_question).stop.detail
     exact = Budget(tokens=2000, token_counter=lambda body: len(body["messages"][0]["content"]) // 4 + 3)
     assert (exact.run(long_question).status, provider.bill.calls) == ("complete", 1)
