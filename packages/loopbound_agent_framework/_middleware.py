@@ -17,6 +17,7 @@ from agent_framework import (
 from loopbound.adapter import Adapter, Invocation, decision_from, while_running
 from loopbound_agent_framework._limits import budget_from, default_lifted, described
 from loopbound_agent_framework._models import UNSENT, ModelCalls
+from loopbound_agent_framework._names import name_of, name_sub_agents
 from loopbound_agent_framework._tools import ToolCalls
 
 T = TypeVar("T")
@@ -51,7 +52,10 @@ class _AgentRun(Invocation):
         answers = {it.function_call.call_id: it.approved is True for it in responses if it.function_call}
         resumes = self._key if answers or any(item.type == "function_result" for item in given) else None
         native = partial(budget_from, self._limits)
-        super().__init__(adapter, context, native, resumes=resumes, decision=decision_from(answers.values()))
+        decision = decision_from(answers.values())
+        super().__init__(
+            adapter, context, native, resumes=resumes, decision=decision, hooks=[name_sub_agents]
+        )
         if context.session and not depth:
             context.messages = [*context.session.state.get(UNSENT, ()), *context.messages]
         self._models = ModelCalls(self, depth)
@@ -61,7 +65,7 @@ class _AgentRun(Invocation):
 
     async def _do(self, work: Awaitable[T]) -> T:
         lift = partial(default_lifted, self._limits)
-        with self.active(self._context.agent.name or "agent"):
+        with self.active(name_of(self._context.agent)):
             return await (while_running(work, lift) if self.enforces else work)
 
     async def respond(self, call_next: Next) -> None:

@@ -27,7 +27,10 @@ class ToolCalls(FunctionMiddleware):
         self, context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
         name, arguments, facts = context.function.name, dict(context.arguments), context.metadata
-        approved = "approval_response" in facts and facts["call_id"] in self._approved
+        call_id = facts.get(
+            "call_id"
+        )  # without it a question cannot be put to a person, so the pause is raised
+        approved = "approval_response" in facts and call_id in self._approved
         began = False
 
         async def run_tool() -> object:
@@ -42,9 +45,9 @@ class ToolCalls(FunctionMiddleware):
         if not isinstance(refusal := await step.acall(run_tool), Refusal):
             return
         context.result = refusal.text
-        if refusal.request and context.session and not began:
-            occurrence = facts.get("function_call_occurrence_id") or facts["call_id"]
-            call = Content.from_function_call(facts["call_id"], name, arguments=arguments, id=occurrence)
+        if refusal.request and context.session and call_id and not began:
+            occurrence = facts.get("function_call_occurrence_id") or call_id
+            call = Content.from_function_call(call_id, name, arguments=arguments, id=occurrence)
             context.result = Content.from_function_approval_request(occurrence, call)
             raise MiddlewareTermination(refusal.request.detail)
 

@@ -15,7 +15,8 @@ REFUSED = {"refused_by": "loopbound"}
 # A release without it tries a stopped task again, and is refused again.
 _Aborted = find("crewai.hooks.dispatch:HookAborted", type("Aborted", (Exception,), {}))
 _CREWAI = Path(crewai.__file__).parent  # some releases overwrite their modules' names
-_events = find("crewai.events.event_context")
+_parent_event = find("crewai.events.event_context:get_current_parent_id", lambda: None)
+_close_event = find("crewai.events.event_context:pop_event_scope")
 
 
 @contextmanager
@@ -33,12 +34,12 @@ def aborting(*also: type[Halt]) -> Iterator[None]:
 @contextmanager
 def tidy_events() -> Iterator[None]:
     """Close the event scopes that a stop leaves open. At 100 of them, an older CrewAI refuses all work."""
-    parent = _events and _events.get_current_parent_id()
+    parent = _parent_event()
     try:
         yield
     finally:
-        while _events and _events.get_current_parent_id() not in (parent, None):
-            _events.pop_event_scope()
+        while _close_event and _parent_event() not in (parent, None):
+            _close_event()
 
 
 def _is_of_an_inner_run(error: BaseException) -> bool:

@@ -9,7 +9,17 @@ from typing import Any
 
 from crewai import Agent, Flow, Task
 
-from loopbound.adapter import Halt, find, in_a_run, labelled, optional, patch, raise_if_stopped
+from loopbound.adapter import (
+    Halt,
+    find,
+    in_a_run,
+    inside,
+    labelled,
+    optional,
+    patch,
+    raise_if_stopped,
+    require_fields,
+)
 from loopbound_crewai._kickoff import PLACE, innermost, is_enforced, is_in_a_loop
 from loopbound_crewai._native import is_set, lifted
 from loopbound_crewai._stops import aborting, raised_by
@@ -28,9 +38,19 @@ def _agents() -> None:
         if hasattr(module, "check_repeated_tool_call"):
             patch(module, "check_repeated_tool_call", _repeated)
     _around(Agent, ("execute_task", "aexecute_task"), _time_limit)
-    _around(resolve_name("crewai.agent.core:AgentExecutor"), ("invoke", "invoke_async"), _iteration_limit)
-    if older := find("crewai.agents.crew_agent_executor:CrewAgentExecutor"):
-        _around(older, ("invoke", "ainvoke"), _iteration_limit)
+    newer = resolve_name("crewai.agent.core:AgentExecutor")
+    older = find("crewai.agents.crew_agent_executor:CrewAgentExecutor")
+    for executor, ainvoke in ((newer, "invoke_async"), (older, "ainvoke")):
+        if executor:
+            require_fields(executor, "agent", "max_iter", "iterations")
+            _around(executor, ("invoke", ainvoke), _iteration_limit)
+
+
+@optional("Usage may be put down to the wrong agent, or to a role with the inputs filled in")
+def _names() -> None:
+    for name in ("execute_task", "aexecute_task", "kickoff", "kickoff_async"):
+        patch(Agent, name, in_a_run(inside(lambda agent, *_: labelled(_role(agent)))))
+    require_fields(Agent, "_original_role")
 
 
 @optional("A Flow's methods may start after a stop, and usage is not split by method")
@@ -38,7 +58,12 @@ def _flows() -> None:
     patch(Flow, "_execute_method", _method)
 
 
-HOOKS = (_tasks, _agents, _flows)
+HOOKS = (_tasks, _agents, _names, _flows)
+
+
+def _role(agent: object) -> str:
+    """As its author wrote it. CrewAI fills a kickoff's inputs into `role`, and a label is stored."""
+    return str(getattr(agent, "_original_role", None) or getattr(agent, "role", "")).strip()
 
 
 def _around(owner: type, names: tuple[str, str], block: Any) -> None:
@@ -59,7 +84,7 @@ def _around(owner: type, names: tuple[str, str], block: Any) -> None:
 
 @contextmanager
 def _starting(task: Task, agent: Any = None, *_: Any, **__: Any) -> Iterator[None]:
-    with aborting(Halt), labelled(getattr(agent or task.agent, "role", "")):
+    with aborting(Halt), labelled(_role(agent or task.agent)):
         raise_if_stopped()
         yield
 
@@ -103,7 +128,7 @@ def _time_limit(agent: Agent) -> Iterator[None]:
     except TimeoutError as error:
         if (kickoff := innermost()) and raised_by(error, "agent"):
             seconds = agent.max_execution_time
-            detail = f'Agent "{agent.role}" reached its max_execution_time of {seconds} s.'
+            detail = f'Agent "{_role(agent)}" reached its max_execution_time of {seconds} s.'
             kickoff.framework_ended(detail, seconds, error=error)
         raise
 
@@ -114,12 +139,14 @@ def _iteration_limit(executor: Any) -> Iterator[None]:
     kickoff, limit = innermost(), executor.max_iter
     lifts = is_enforced() and not is_set(agent, "max_iter")
     room = lifted(executor, max_iter=sys.maxsize, max_method_calls=sys.maxsize) if lifts else nullcontext()
-    with room, labelled(agent.role):
+    with room:
         yield
     # The older executor, which is no Flow, counts the answer as a turn too.
-    turns = executor.state.iterations if isinstance(executor, Flow) else executor.iterations - 1
+    turns = executor.iterations - (0 if isinstance(executor, Flow) else 1)
     if kickoff and not lifts and turns >= limit:
-        detail = f'Agent "{agent.role}" reached its max_iter of {limit}, and CrewAI forced an answer from it.'
+        detail = (
+            f'Agent "{_role(agent)}" reached its max_iter of {limit}, and CrewAI forced an answer from it.'
+        )
         kickoff.framework_ended(detail, limit)
 
 

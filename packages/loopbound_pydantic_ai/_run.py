@@ -33,6 +33,7 @@ from loopbound import Budget, BudgetExceeded
 from loopbound.adapter import Adapter, Invocation, Refusal, ToolStep
 from loopbound_pydantic_ai._limits import AgentBudgetExceeded, are_default, budget_from, lifted
 from loopbound_pydantic_ai._model import BoundedModel
+from loopbound_pydantic_ai._names import name_sub_agents
 from loopbound_pydantic_ai._pauses import decision_in, pause_key
 
 Context = RunContext[Any]
@@ -61,6 +62,7 @@ class BoundedRun(AbstractCapability[Any]):
             ctx,
             lambda: Budget() if are_default(limits) else budget_from(limits),
             resumes=pause_key(ctx.messages, self._depth),
+            hooks=[name_sub_agents],
         ).aopen()
         with ExitStack() as stack:
             stack.enter_context(invocation.active(self._label))

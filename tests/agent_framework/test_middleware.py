@@ -228,6 +228,21 @@ def test_a_sub_agent_that_joins_is_named_and_governed(provider, client, search, 
     assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {"lead": 1, "helper": 4}
 
 
+@streamed_or_not
+@pytest.mark.parametrize("as_tool", [True, False])
+def test_a_sub_agent_with_no_middleware_is_named(provider, client, search, wait, stream, as_tool):
+    async def ask(query: str) -> str:
+        return (await checker.run(query)).text
+
+    provider.script, checker = never_finishes(), Agent(client, name="Fact Checker", tools=[search])
+    tools, limit = [checker.as_tool() if as_tool else ask], BudgetMiddleware(Budget(model_calls=5))
+    outcome = wait(stopped(Agent(client, name="lead", tools=tools, middleware=[limit]), stream=stream))
+    assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {
+        "lead": 1,
+        "Fact Checker": 4,
+    }
+
+
 def test_a_sub_agents_own_stop_is_its_tools_error(provider, client, search, wait):
     provider.script = lambda request: finishes(after=1 if "Lead." in request.text else 9)(request)
     helper = Agent(

@@ -213,3 +213,10 @@ def test_a_stop_leaves_none_of_crewais_event_scopes_open(provider):
     before = get_current_parent_id()
     stopped(provider, BudgetCallback(Budget(model_calls=0)).attach(crew()).kickoff)
     assert get_current_parent_id() == before
+
+
+def test_usage_is_under_the_role_as_it_was_written_and_not_with_the_inputs_in_it(provider):
+    provider.script, callback = never_finishes(), BudgetCallback(Budget(model_calls=3))
+    bounded = callback.attach(crew(task(by=agent("{patient} researcher\n"))))
+    outcome = stopped(provider, lambda: bounded.kickoff({"patient": "Ada Byron"}))
+    assert list(outcome.usage_by) == ["{patient} researcher"]

@@ -233,6 +233,36 @@ def test_a_sub_agent_that_joins_is_named_governed_and_not_held_to_a_default(prov
     assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {"lead": 1, "helper": 53}
 
 
+@pytest.mark.parametrize("way", ["run", "run_stream"])
+def test_a_sub_agent_with_no_capability_is_named_after_its_variable(provider, search, way):
+    provider.script = never_finishes()
+    fact_checker = Agent(CHAT, tools=[search])
+
+    async def ask(query: str) -> str:
+        if way == "run":
+            return (await fact_checker.run(query)).output
+        async with fact_checker.run_stream(query) as stream:
+            return await stream.get_output()
+
+    limit = BudgetCapability(Budget(model_calls=5))
+    outcome = stopped(Agent(CHAT, name="lead", tools=[ask], capabilities=[limit]), "Go.")
+    assert {name: usage.model_calls for name, usage in outcome.usage_by.items()} == {
+        "lead": 1,
+        "fact_checker": 4,
+    }
+
+
+def test_an_agent_that_is_iterated_in_a_run_still_finds_its_name(provider):
+    async def iterate():
+        stepper = Agent(CHAT, capabilities=[BudgetCapability()])
+        async with stepper.iter("Go.") as run:
+            [node async for node in run]
+        return stepper.name
+
+    Agent(CHAT, capabilities=[BudgetCapability()]).run_sync("Go.")  # the patch is in from here on
+    assert asyncio.run(Budget().arun(iterate)).value == "stepper"
+
+
 def test_a_budget_on_the_agent_and_one_on_the_run_both_hold_and_count_once(provider, search, ran):
     provider.script = never_finishes()
     own = BudgetCapability(Budget(model_calls=4))
