@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from loopbound.adapter import inside, labelled, optional, patch, waiting_for_a_person
+from loopbound.adapter import inside, labelled, optional, patch, require_fields, waiting_for_a_person
 from loopbound_autogen._chat import CHAT
 from loopbound_autogen._limits import Limit
 
 
-def _part(module: str, lost: str, **options: Any) -> Any:
+def _part(module: str, lost: str, install: str = "install", **options: Any) -> Any:
     """The module is imported late, since its imports from AutoGen may be what is missing."""
-    return optional(lost, **options)(lambda: import_module(f"loopbound_autogen.{module}").install())
+    return optional(lost, **options)(lambda: getattr(import_module(f"loopbound_autogen.{module}"), install)())
 
 
 @optional("An agent inside a tool is not named in usage_by, and waiting for a person takes time")
@@ -26,11 +26,13 @@ def _agents() -> None:
 def _rounds() -> None:
     from autogen_agentchat.teams._group_chat._magentic_one import _magentic_one_orchestrator
 
-    patch(_magentic_one_orchestrator.MagenticOneOrchestrator, "_orchestrate_step", _note_last_round)
+    orchestrator = _magentic_one_orchestrator.MagenticOneOrchestrator
+    require_fields(orchestrator, "_max_turns", "_n_rounds")
+    patch(orchestrator, "_orchestrate_step", _note_last_round)
 
 
 async def _note_last_round(original: Any, manager: Any, /, *args: Any, **kw: Any) -> None:
-    limit, chat = getattr(manager, "_max_turns", None), CHAT.get()
+    limit, chat = manager._max_turns, CHAT.get()
     if chat and limit is not None and manager._n_rounds > limit:
         chat.limit = Limit(limit)
     await original(manager, *args, **kw)
@@ -39,7 +41,15 @@ async def _note_last_round(original: Any, manager: Any, /, *args: Any, **kw: Any
 TURNS = _part("_turns", "A stop leaves the team unusable, max_turns looks like success, and usage is unsplit")
 HOOKS = [
     TURNS,
+    _part(
+        "_turns", "After a stop, a team may skip the turn that was cut or repeat its input", "require_order"
+    ),
     _part("_tools", "Tools are not counted or checked for loops", needed_by=("tool_calls", "tools")),
+    _part(
+        "_tools",
+        "Handoffs count as tool calls, and a hung sync tool keeps the event loop open",
+        "require_function",
+    ),
     _part("_models", "A model client that sends no request is not counted", hard=False),
     _agents,
     _rounds,

@@ -22,7 +22,16 @@ from autogen_core.tools import (
 )
 
 from loopbound import current_run
-from loopbound.adapter import Refusal, ToolStep, in_a_run, patch, patch_family, raise_if_stopped, setting
+from loopbound.adapter import (
+    Refusal,
+    ToolStep,
+    in_a_run,
+    patch,
+    patch_family,
+    raise_if_stopped,
+    require_fields,
+    setting,
+)
 from loopbound_autogen._relay import Emit, relay
 
 CODE_TOOL = "execute_code"
@@ -64,6 +73,10 @@ def install() -> None:
     patch_family(Workbench, {"call_tool": in_a_run(_call_tool)})
     patch_family(StaticStreamWorkbench, {"call_tool_stream": in_a_run(_call_tool_stream)})
     patch_family(CodeExecutor, {"execute_code_blocks": in_a_run(_execute_code_blocks)})
+
+
+def require_function() -> None:
+    require_fields(FunctionTool, "_func")
 
 
 async def _govern(

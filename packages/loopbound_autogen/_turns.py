@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
+from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import StopMessage
 from autogen_agentchat.teams import BaseGroupChat
@@ -43,9 +43,22 @@ def install() -> None:
         "_current_turn",
         "_max_turns",
     )
+    require_fields(GroupChatAgentResponse, "response", "name")
     require(BaseGroupChatManager, "_signal_termination")
     patch(BaseGroupChatManager, "_signal_termination_with_error", _unless_refused)
     patch(RoutedAgent, "on_message_impl", _on_message)
+
+
+def require_order() -> None:
+    """What it takes to give a cut turn back to its speaker. Without a field, that step is left out."""
+    from autogen_agentchat.teams._group_chat._graph._digraph_group_chat import GraphFlowManager
+    from autogen_agentchat.teams._group_chat._round_robin_group_chat import RoundRobinGroupChatManager
+    from autogen_agentchat.teams._group_chat._selector_group_chat import SelectorGroupChatManager
+
+    require_fields(RoundRobinGroupChatManager, "_next_speaker_index", "_participant_names")
+    require_fields(SelectorGroupChatManager, "_previous_speaker")
+    require_fields(GraphFlowManager, "_ready")
+    require_fields(MessageFilterAgent, "_wrapped_agent")
 
 
 async def _unless_refused(original: Callable[..., Awaitable[None]], manager: Any, /, *args: Any) -> None:
@@ -125,7 +138,9 @@ async def _manage(
 def _put_back(manager: Any, speaker: str) -> None:
     if speaker in manager._active_speakers:
         manager._active_speakers.remove(speaker)
-    if hasattr(manager, "_next_speaker_index"):  # RoundRobinGroupChat
+    if hasattr(manager, "_next_speaker_index") and hasattr(
+        manager, "_participant_names"
+    ):  # RoundRobinGroupChat
         manager._next_speaker_index = manager._participant_names.index(speaker)
     elif hasattr(manager, "_previous_speaker"):  # SelectorGroupChat
         manager._previous_speaker = None

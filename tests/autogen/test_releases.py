@@ -49,6 +49,15 @@ def test_without_its_private_names_a_team_is_still_bounded(provider, tmp_path, n
     assert result.stderr.count("UserWarning: A stop leaves the team unusable") == 1
 
 
+def test_a_renamed_field_that_a_stop_can_do_without_costs_a_warning(provider, tmp_path):
+    provider.script, names = never_finishes(), ["_participant_names", "_n_rounds"]
+    (reason, _, warnings, _), _ = json.loads(
+        run_with_renamed("autogen_agentchat", names, PROGRAM, tmp_path).stdout
+    )
+    assert (reason.startswith("incomplete (model_calls)"), provider.bill.calls) == (True, 3 + 2)
+    assert [text.rstrip(".").split()[-1] for text in warnings] == names
+
+
 @pytest.mark.filterwarnings("ignore:.*A hook is missing")
 @on_a_loop
 async def test_a_missing_hook_refuses_only_a_budget_that_needs_it(provider, monkeypatch, request):

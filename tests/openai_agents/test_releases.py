@@ -68,6 +68,44 @@ def test_with_every_optional_hook_gone_the_bill_is_still_bounded(provider, tmp_p
     assert all(error.startswith("Budget(tool_calls=...) cannot be kept") for error in needing_tools)
 
 
+HEALTHY = """
+import json
+from agents import Agent, Runner, function_tool
+from loopbound import Budget
+from loopbound_openai_agents import BudgetHooks
+
+@function_tool(needs_approval=True)
+async def search(query: str) -> str:
+    raise LookupError(query)
+
+agent, hooks = Agent("researcher", model="gpt-4o", tools=[search]), BudgetHooks(Budget(model_calls=2))
+state = Runner.run_sync(agent, "Go.", hooks=hooks).to_state()
+state.approve(*state.get_interruptions())
+print(json.dumps([Runner.run_sync(agent, state, hooks=hooks).final_output, hooks.outcome.warnings]))
+"""
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [
+            "in_post_invoke_phase",
+            "get_retry_advice",
+            "needs_approval_checker",
+            "_original_input",
+            "shell_tool",
+        ],
+        ["task_state", "streamed_result"],
+    ],
+    ids=["tools are counted", "tools are not"],
+)
+def test_each_renamed_field_or_parameter_costs_a_warning_and_not_the_run(provider, tmp_path, names):
+    provider.script = finishes(after=1)
+    answer, warnings = json.loads(run_with_renamed("agents", names, HEALTHY, tmp_path).stdout)
+    assert (answer, provider.bill.calls) == ("Done.", 2)
+    assert {text.rstrip(".").split()[-1] for text in warnings} == set(names)
+
+
 @pytest.mark.filterwarnings("ignore:.*A hook is missing")
 def test_without_the_hook_for_resumes_only_a_resumed_run_is_warned(provider, monkeypatch, request):
     loopbound.unpatch()
