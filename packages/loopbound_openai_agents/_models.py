@@ -4,15 +4,15 @@ The hooks say whose call it is, but cannot admit it. The SDK may call `on_llm_st
 model, and does so before a stream's input is in the session. No hook hears of an attempt that fails.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
 from agents import ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
 from agents.run_internal import run_loop
 
-from loopbound.adapter import ModelStep, aeach_step, in_a_run, is_refusal, labelled, patch, require_parameters
+from loopbound.adapter import ModelStep, in_a_run, is_refusal, labelled, patch, require_parameters
 from loopbound_openai_agents._errors import refusals_for_the_runner
 from loopbound_openai_agents._frame import FRAME
 
@@ -37,12 +37,35 @@ def _get(original: Any, *, get_response: Any, get_retry_advice: Advise, **option
 def _stream(
     original: Any, *, get_stream: Any, get_retry_advice: Advise, **options: Any
 ) -> AsyncIterator[Any]:
-    def attempt() -> AsyncIterator[Any]:
-        # A model may begin its work when it is called, so that waits until the call is admitted.
-        events = _step(get_retry_advice).astream(aeach_step(get_stream, nullcontext), _last_response)
-        return aeach_step(events, refusals_for_the_runner)
+    def attempt() -> _Events:
+        return _Events(get_stream, _step(get_retry_advice))
 
     return original(get_stream=attempt, get_retry_advice=partial(_advise, get_retry_advice), **options)
+
+
+class _Events:
+    """A model's stream, as one step. No generator: the SDK reads a failure first, and closes afterwards."""
+
+    def __init__(self, begin: Callable[[], AsyncIterator[Any]], step: ModelStep) -> None:
+        self._own: object = None
+        self._counted = step.astream(self._read(begin), _last_response)
+
+    async def _read(self, begin: Callable[[], AsyncIterator[Any]]) -> AsyncIterator[Any]:
+        self._own = events = begin()  # a model may begin its work here, so this waits for admission
+        async for event in events:
+            yield event
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        with refusals_for_the_runner():
+            return await anext(self._counted)
+
+    async def aclose(self) -> None:
+        async with aclosing(cast(AsyncGenerator[Any, None], self._counted)):
+            if hasattr(self._own, "aclose"):
+                await self._own.aclose()
 
 
 def _advise(ask_the_model: Advise, request: Any) -> ModelRetryAdvice | None:
