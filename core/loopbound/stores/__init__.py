@@ -27,7 +27,7 @@ def backend_for(url: str | None) -> Backend:
 
 
 def _build(url: str) -> Backend:
-    from loopbound.stores.sql.history import SqlStore
+    from loopbound.stores.sql.store import SqlStore
 
     if url != url.strip():  # a line end from a file of secrets would name another, empty, SQLite file
         raise StoreError("The store's URL starts or ends with a space or a line break.")

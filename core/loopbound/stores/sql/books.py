@@ -1,6 +1,5 @@
 """Accounts and holds as rows, and the moves between them."""
 
-import json
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from pydantic_core import from_json
 
 from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql import totals
+from loopbound.stores.sql.claims import Claim
 from loopbound.stores.sql.database import Rows, Statement, Transaction, array, digest
 from loopbound.stores.sql.totals import Charge
 from loopbound.values.amounts import ZERO, Amounts
@@ -34,23 +34,6 @@ def pack(amounts: Amounts) -> str:
 
 def unpack(text: str) -> Amounts:
     return ZERO if text == "[0,0,0,0,0,0]" else tuple.__new__(Amounts, from_json(text))
-
-
-class Claim(NamedTuple):
-    """The locks and the accounts that changing a hold takes."""
-
-    locks: frozenset[int] = frozenset()
-    accounts: frozenset[str] = frozenset()
-
-    def plus(self, other: "Claim") -> "Claim":
-        return Claim(self.locks | other.locks, self.accounts | other.accounts)
-
-    def dump(self) -> str:
-        return json.dumps([list(self.locks), list(self.accounts)])
-
-    @classmethod
-    def load(cls, text: str) -> "Claim":
-        return cls._make(map(frozenset, json.loads(text)))
 
 
 class StoredHold(NamedTuple):

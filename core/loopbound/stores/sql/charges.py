@@ -1,4 +1,7 @@
-"""Estimated charges, which an operator or late usage can replace."""
+"""Estimated charges, which an operator or late usage can replace.
+
+A dead process's charge is still a row of the holds. Any other is a step that kept its claim.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -13,14 +16,13 @@ from loopbound.stores.sql.books import (
     TOTAL,
     UNCONFIRMED,
     Books,
-    Claim,
     account_id,
     pack,
     unpack,
 )
-from loopbound.stores.sql.database import PAGE, Transaction, locks_of
-from loopbound.stores.sql.holds import cached_of
-from loopbound.stores.sql.runs import SqlLedger
+from loopbound.stores.sql.claims import Claim
+from loopbound.stores.sql.database import PAGE, Database, Transaction, locks_of
+from loopbound.stores.sql.holds import cached_of, sweep, with_books
 from loopbound.stores.sql.steps import HOLD_COLUMNS, STEP_COLUMNS, TENANT, found_step
 from loopbound.stores.sql.totals import Charge
 from loopbound.values.periods import span_at
@@ -33,76 +35,77 @@ _REPLACE = f"""UPDATE loopbound_steps SET amounts = ?, cached = ?, estimated = ?
 _ABOVE = "SELECT parent_id, tenant FROM loopbound_runs WHERE id = ?"
 
 
-class SqlCharges(SqlLedger):
-    """A dead process's charge is still a row of the holds. Any other is a step that kept its claim."""
+def unconfirmed(db: Database, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:
+    tests = {f"{TENANT} = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
+    tests = {test: value for test, value in tests.items() if value is not None}
+    where = " AND ".join([f"s.state = '{UNCONFIRMED}'", *tests])
 
-    def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:
-        tests = {f"{TENANT} = ?": query.tenant, "s.started >= ?": query.since, "s.started < ?": query.until}
-        tests = {test: value for test, value in tests.items() if value is not None}
-        where = " AND ".join([f"s.state = '{UNCONFIRMED}'", *tests])
+    def read(columns: str, table: str, rest: str = "", *more: object) -> list[FoundStep]:
+        sql = f"SELECT {columns} FROM loopbound_{table} s WHERE {where} {rest}"
+        return sorted(map(found_step, db.read((sql, *tests.values(), *more))[0]), key=START)
 
-        def read(columns: str, table: str, rest: str = "", *more: object) -> list[FoundStep]:
-            sql = f"SELECT {columns} FROM loopbound_{table} s WHERE {where} {rest}"
-            return sorted(map(found_step, self.db.read((sql, *tests.values(), *more))[0]), key=START)
+    def pages() -> Iterator[FoundStep]:
+        after, rest = (-1.0, ""), f"AND (s.started, s.id) > (?, ?) ORDER BY s.started, s.id LIMIT {PAGE}"
+        while page := read(STEP_COLUMNS, "steps", rest, *after):
+            yield from page
+            after = START(page[-1])
 
-        def pages() -> Iterator[FoundStep]:
-            after, rest = (-1.0, ""), f"AND (s.started, s.id) > (?, ?) ORDER BY s.started, s.id LIMIT {PAGE}"
-            while page := read(STEP_COLUMNS, "steps", rest, *after):
-                yield from page
-                after = START(page[-1])
+    sweep(db)
+    holds = read(HOLD_COLUMNS, "holds")
+    if newest is None:
+        return merge(holds, pages(), key=START)
+    steps = read(STEP_COLUMNS, "steps", "ORDER BY s.started DESC, s.id DESC LIMIT ?", newest)
+    return last(sorted(holds + steps, key=START), newest)
 
-        self._sweep()
-        holds = read(HOLD_COLUMNS, "holds")
-        if newest is None:
-            return merge(holds, pages(), key=START)
-        steps = read(STEP_COLUMNS, "steps", "ORDER BY s.started DESC, s.id DESC LIMIT ?", newest)
-        return last(sorted(holds + steps, key=START), newest)
 
-    def count_unconfirmed(self) -> int:
-        sql = f"SELECT count(*) FROM loopbound_%s WHERE state = '{UNCONFIRMED}'"
-        return sum(rows[0][0] for rows in self.db.read((sql % "steps",), (sql % "holds",)))
+def count_unconfirmed(db: Database) -> int:
+    sql = f"SELECT count(*) FROM loopbound_%s WHERE state = '{UNCONFIRMED}'"
+    return sum(rows[0][0] for rows in db.read((sql % "steps",), (sql % "holds",)))
 
-    def correct(self, hold_id: str, changes: dict[str, int]) -> bool:
-        def work(books: Books) -> bool:
-            if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
-                return False
-            amounts = corrected(CallRecord(books.hold.amounts), changes).amounts
-            books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
-            books.save()
-            return True
 
-        if self._replace(hold_id, partial(corrected, changes=changes), CORRECTED):
-            return True
-        self._sweep()
-        return self._with_books(hold_id, Claim(), work)
-
-    def revise(self, hold_id: str, step: CallRecord) -> bool:
-        state = UNCONFIRMED if step.estimated else SETTLED
-        return self._replace(hold_id, partial(revised, late=step), state)
-
-    def _replace(self, step_id: str, change: Callable[[CallRecord], CallRecord], state: str) -> bool:
-        def find_claim(tx: Transaction) -> Claim | None:
-            for *_, claim, run_id, started, _, _ in tx.read((_CHARGE, step_id))[0]:
-                return Claim.load(claim) if claim else _claim_of_version_1(tx, run_id, started)
-            return None
-
-        def work(books: Books) -> bool:
-            if not (rows := books.also[0]):
-                return False
-            old = _step(rows[0])
-            new = change(old)
-            run_id, started, kind, name = rows[0][4:]
-            books.charge(claim, Charge(run_id, started, kind, name, old, -1))
-            books.charge(claim, Charge(run_id, started, kind, name, new))
-            books.save()
-            figures = pack(new.amounts), cached_of(new), int(new.estimated)
-            books.tx.write(_REPLACE, *figures, state, claim.dump(), step_id)
-            return True
-
-        if (found := self.db.transact(find_claim, create=False)) is None:
+def correct(db: Database, hold_id: str, changes: dict[str, int]) -> bool:
+    def work(books: Books) -> bool:
+        if not books.hold or books.hold.state not in (UNCONFIRMED, CORRECTED):
             return False
-        claim = found
-        return self._with_books(step_id, claim, work, (_CHARGE, step_id))
+        amounts = corrected(CallRecord(books.hold.amounts), changes).amounts
+        books.place(books.hold._replace(state=CORRECTED, amounts=amounts))
+        books.save()
+        return True
+
+    if _replace(db, hold_id, partial(corrected, changes=changes), CORRECTED):
+        return True
+    sweep(db)
+    return with_books(db, hold_id, Claim(), work)
+
+
+def revise(db: Database, hold_id: str, step: CallRecord) -> bool:
+    state = UNCONFIRMED if step.estimated else SETTLED
+    return _replace(db, hold_id, partial(revised, late=step), state)
+
+
+def _replace(db: Database, step_id: str, change: Callable[[CallRecord], CallRecord], state: str) -> bool:
+    def find_claim(tx: Transaction) -> Claim | None:
+        for *_, claim, run_id, started, _, _ in tx.read((_CHARGE, step_id))[0]:
+            return Claim.load(claim) if claim else _claim_of_version_1(tx, run_id, started)
+        return None
+
+    def work(books: Books) -> bool:
+        if not (rows := books.also[0]):
+            return False
+        old = _step(rows[0])
+        new = change(old)
+        run_id, started, kind, name = rows[0][4:]
+        books.charge(claim, Charge(run_id, started, kind, name, old, -1))
+        books.charge(claim, Charge(run_id, started, kind, name, new))
+        books.save()
+        figures = pack(new.amounts), cached_of(new), int(new.estimated)
+        books.tx.write(_REPLACE, *figures, state, claim.dump(), step_id)
+        return True
+
+    if (found := db.transact(find_claim, create=False)) is None:
+        return False
+    claim = found
+    return with_books(db, step_id, claim, work, (_CHARGE, step_id))
 
 
 def _step(row: Sequence[Any]) -> CallRecord:

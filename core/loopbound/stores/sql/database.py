@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import StoreError
+from loopbound.stores.sql.claims import ThisProcess
 from loopbound.stores.sql.pool import Pool
 from loopbound.stores.sql.schema import MIGRATIONS
 
@@ -106,6 +107,7 @@ class Database(ForkAware, ABC):
         self.name = name
         self._connections = connections
         self._pool: Pool[Connection] = Pool(connections)
+        self.own = ThisProcess()
         self._progressed = 0.0
         self.is_failing = False
         """Nothing has been committed since the last fault. A locked store can still answer reads."""
@@ -223,6 +225,10 @@ class Database(ForkAware, ABC):
 
     def missing(self) -> StoreError:
         return StoreError(f"The {self.name} does not exist. The first run that uses it creates it.")
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._pool, self.own = Pool(self._connections), ThisProcess(lives=self.own.lives)
 
     def close(self) -> None:
         while connection := self._pool.take():

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
-from loopbound.stores.backend import Backend, Control
-from loopbound.stores.forks import ForkAware
+from loopbound.stores.backend import Control
 from loopbound.stores.ledger import Account, Balance, CallRecord, HoldRequest, Kill, Verdict
 from loopbound.stores.sql.books import (
     HELD,
@@ -18,11 +17,11 @@ from loopbound.stores.sql.books import (
     UNCONFIRMED,
     Books,
     Cell,
-    Claim,
     StoredHold,
     account_id,
     pack,
 )
+from loopbound.stores.sql.claims import Claim
 from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
 from loopbound.stores.sql.totals import Charge
 from loopbound.stores.stored_run import gone
@@ -42,165 +41,156 @@ _MOST_TOKENS = 10**15
 """Keeps a count that a provider reported inside a database's integers."""
 
 
-class SqlHolds(Backend, ForkAware):
-    durable = True
+def take(db: Database, hold: HoldRequest) -> Verdict:
+    db.own.doubtful.discard(hold.id)
+    release_doubtful(db)
+    try:
+        verdict, stale = _try_hold(db, hold)
+        if stale:
+            sweep(db)
+            verdict, _ = _try_hold(db, hold)
+    except BaseException:
+        if hold.id not in db.own.holds:
+            db.own.doubtful.add(hold.id)
+        raise
+    return verdict
 
-    def __init__(self, db: Database) -> None:
-        self.db = db
-        self._mine: dict[str, Claim] = {}
-        """This process's open holds. Only these are renewed."""
-        self._doubtful: set[str] = set()
-        """Holds whose write failed but may have been committed. No request left, so they get released."""
-        self._skew = 0.0
-        self.watch_forks()
 
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._mine, self._doubtful = {}, set()
+def _try_hold(db: Database, hold: HoldRequest) -> tuple[Verdict, bool]:
+    """Also tells whether it was refused while some hold was waiting to be swept."""
+    runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
+    keys = [account.key for account in hold.accounts if account.run_id is None]
+    locks = locks_of([*runs, *keys])
+    controls = [(_CONTROLS, array(keys))] if keys else []
+    while True:
+        # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
+        now = time.time() + db.own.skew
+        periods = [span_at(account.period, now).name for account in hold.accounts]
+        ids = [account_id(a.run_id, a.key, p) for a, p in zip(hold.accounts, periods, strict=True)]
+        claim = Claim(locks, frozenset(ids))
+        admit = partial(_admit, db, hold, claim, ids, periods)
+        to_read = Claim(locks, claim.accounts.union(TOTAL + run_id for run_id in runs))
+        if answer := with_books(db, hold.id, to_read, admit, *controls):
+            if answer[0].granted:
+                db.own.holds[hold.id] = claim
+            return answer
 
-    def hold(self, hold: HoldRequest) -> Verdict:
-        self._doubtful.discard(hold.id)
-        self._release_doubtful()
-        try:
-            verdict, stale = self._try_hold(hold)
-            if stale:
-                self._sweep()
-                verdict, _ = self._try_hold(hold)
-        except BaseException:
-            if hold.id not in self._mine:
-                self._doubtful.add(hold.id)
-            raise
-        return verdict
 
-    def _try_hold(self, hold: HoldRequest) -> tuple[Verdict, bool]:
-        """Also tells whether it was refused while some hold was waiting to be swept."""
-        runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
-        keys = [account.key for account in hold.accounts if account.run_id is None]
-        locks = locks_of([*runs, *keys])
-        controls = [(_CONTROLS, array(keys))] if keys else []
-        while True:
-            # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
-            now = time.time() + self._skew
-            periods = [span_at(account.period, now).name for account in hold.accounts]
-            ids = [account_id(a.run_id, a.key, p) for a, p in zip(hold.accounts, periods, strict=True)]
-            claim = Claim(locks, frozenset(ids))
-            admit = partial(self._admit, hold, claim, ids, periods)
-            to_read = Claim(locks, claim.accounts.union(TOTAL + run_id for run_id in runs))
-            if answer := self._with_books(hold.id, to_read, admit, *controls):
-                if answer[0].granted:
-                    self._mine[hold.id] = claim
-                return answer
+def _admit(
+    db: Database, hold: HoldRequest, claim: Claim, ids: list[str], periods: list[str], books: Books
+) -> tuple[Verdict, bool] | None:
+    now = books.tx.now
+    db.own.skew = now - time.time()
+    controls = {key: Control(usd, frozen) for rows in books.also for key, usd, frozen in rows}
+    killed = None
+    for run_id in (hold.run_id, hold.root_id, *(account.run_id for account in hold.accounts)):
+        if run_id is not None:
+            if (total := books.cells.get(TOTAL + run_id)) is None:
+                raise gone(run_id)
+            if total.killed is not None:
+                killed = killed or Kill(run_id, None, total.killed)
 
-    def _admit(
-        self, hold: HoldRequest, claim: Claim, ids: list[str], periods: list[str], books: Books
-    ) -> tuple[Verdict, bool] | None:
-        now = books.tx.now
-        self._skew = now - time.time()
-        controls = {key: Control(usd, frozen) for rows in books.also for key, usd, frozen in rows}
-        killed = None
-        for run_id in (hold.run_id, hold.root_id, *(account.run_id for account in hold.accounts)):
-            if run_id is not None:
-                if (total := books.cells.get(TOTAL + run_id)) is None:
-                    raise gone(run_id)
-                if total.killed is not None:
-                    killed = killed or Kill(run_id, None, total.killed)
+    books.lift()
+    balances = []
+    for account, name, period in zip(hold.accounts, ids, periods, strict=True):
+        if (cell := books.cells.get(name)) is None:
+            cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
+        control = None
+        if account.run_id is None:
+            if period != span_at(account.period, now).name:
+                return None
+            cell.usd_limit = account.limits.usd
+            if (control := controls.get(account.key)) and control.frozen is not None:
+                killed = killed or Kill(None, account.key, control.frozen)
+        balances.append(_balance(account, cell, control, now))
 
+    if (killed and not hold.late) or (amounts := hold.judge(tuple(balances))) is None:
+        [[(first,)]] = books.tx.read(FIRST_EXPIRY)
+        return Verdict(False, tuple(balances), killed), first is not None and first < now
+    about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)
+    books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, amounts, now + LEASE, claim))
+    books.save()
+    return Verdict(True, tuple(balances)), False
+
+
+def balances(db: Database, accounts: Sequence[Account]) -> tuple[Balance, ...]:
+    def work(tx: Transaction) -> tuple[Balance, ...]:
+        [rows] = tx.read((_CONTROLS, array(a.key for a in accounts if a.run_id is None)))
+        controls = {key: Control(usd, frozen) for key, usd, frozen in rows}
+        ids = [account_id(a.run_id, a.key, span_at(a.period, tx.now).name) for a in accounts]
+        cells = Books(tx, "", Claim(accounts=frozenset(ids))).cells
+        return tuple(
+            _balance(a, cells.get(name, Cell()), None if a.run_id else controls.get(a.key), tx.now)
+            for a, name in zip(accounts, ids, strict=True)
+        )
+
+    return db.transact(work)
+
+
+def settle(
+    db: Database, hold_id: str, step: CallRecord | None, memory: Mapping[str, str] | None = None
+) -> None:
+    def work(books: Books) -> None:
+        if (hold := books.hold) is None:
+            return
         books.lift()
-        balances = []
-        for account, name, period in zip(hold.accounts, ids, periods, strict=True):
-            if (cell := books.cells.get(name)) is None:
-                cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
-            control = None
-            if account.run_id is None:
-                if period != span_at(account.period, now).name:
-                    return None
-                cell.usd_limit = account.limits.usd
-                if (control := controls.get(account.key)) and control.frozen is not None:
-                    killed = killed or Kill(None, account.key, control.frozen)
-            balances.append(_balance(account, cell, control, now))
-
-        if (killed and not hold.late) or (amounts := hold.judge(tuple(balances))) is None:
-            [[(first,)]] = books.tx.read(FIRST_EXPIRY)
-            return Verdict(False, tuple(balances), killed), first is not None and first < now
-        about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)
-        books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, amounts, now + LEASE, claim))
+        if step:
+            books.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step))
+            about = hold.id, hold.run_id, hold.started, hold.kind, hold.name, hold.label
+            state = (UNCONFIRMED, hold.claim.dump()) if step.estimated else (SETTLED, None)
+            cost = pack(step.amounts), step.seconds, int(step.estimated)
+            notes = optional(step.error), readable(step.fingerprint), optional(step.arguments)
+            waits = step.waited_for_room, step.waited_for_person
+            books.tx.write(_ADD_STEP, *about, *state, *cost, *notes, cached_of(step), *waits)
         books.save()
-        return Verdict(True, tuple(balances)), False
+        for run_id, text in (memory or {}).items():
+            books.tx.write("UPDATE loopbound_runs SET memory = ? WHERE id = ?", json.dumps(text), run_id)
 
-    def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
-        def work(tx: Transaction) -> tuple[Balance, ...]:
-            [rows] = tx.read((_CONTROLS, array(a.key for a in accounts if a.run_id is None)))
-            controls = {key: Control(usd, frozen) for key, usd, frozen in rows}
-            ids = [account_id(a.run_id, a.key, span_at(a.period, tx.now).name) for a in accounts]
-            cells = Books(tx, "", Claim(accounts=frozenset(ids))).cells
-            return tuple(
-                _balance(a, cells.get(name, Cell()), None if a.run_id else controls.get(a.key), tx.now)
-                for a, name in zip(accounts, ids, strict=True)
-            )
+    with_books(db, hold_id, Claim(locks_of(memory or ())), work)
+    db.own.holds.pop(hold_id, None)
+    db.own.doubtful.discard(hold_id)
 
-        return self.db.transact(work)
 
-    def settle(self, hold_id: str, step: CallRecord | None, memory: Mapping[str, str] | None = None) -> None:
-        def work(books: Books) -> None:
-            if (hold := books.hold) is None:
-                return
-            books.lift()
-            if step:
-                books.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step))
-                about = hold.id, hold.run_id, hold.started, hold.kind, hold.name, hold.label
-                state = (UNCONFIRMED, hold.claim.dump()) if step.estimated else (SETTLED, None)
-                cost = pack(step.amounts), step.seconds, int(step.estimated)
-                notes = optional(step.error), readable(step.fingerprint), optional(step.arguments)
-                waits = step.waited_for_room, step.waited_for_person
-                books.tx.write(_ADD_STEP, *about, *state, *cost, *notes, cached_of(step), *waits)
+def sweep(db: Database) -> None:
+    """Turn the holds of dead processes into charges."""
+
+    def find(tx: Transaction) -> list[str]:
+        tx.read()
+        return [row[0] for row in tx.read(("SELECT id FROM loopbound_holds WHERE expires < ?", tx.now))[0]]
+
+    def expire(books: Books) -> None:
+        if (hold := books.hold) and hold.expires is not None and hold.expires < books.tx.now:
+            books.place(hold._replace(state=UNCONFIRMED if hold.state == HELD else LAPSED, expires=None))
             books.save()
-            for run_id, text in (memory or {}).items():
-                books.tx.write("UPDATE loopbound_runs SET memory = ? WHERE id = ?", json.dumps(text), run_id)
 
-        self._with_books(hold_id, Claim(locks_of(memory or ())), work)
-        self._mine.pop(hold_id, None)
-        self._doubtful.discard(hold_id)
+    for hold_id in db.transact(find, create=False):
+        with_books(db, hold_id, Claim(), expire)
 
-    def _sweep(self) -> None:
-        """Turn the holds of dead processes into charges."""
 
-        def find(tx: Transaction) -> list[str]:
-            tx.read()
-            return [
-                row[0] for row in tx.read(("SELECT id FROM loopbound_holds WHERE expires < ?", tx.now))[0]
-            ]
+def release_doubtful(db: Database) -> None:
+    def release(hold_id: str, books: Books) -> None:
+        if hold_id in db.own.doubtful:  # unless it has been asked for again meanwhile
+            books.lift()
+            books.save()
 
-        def expire(books: Books) -> None:
-            if (hold := books.hold) and hold.expires is not None and hold.expires < books.tx.now:
-                books.place(hold._replace(state=UNCONFIRMED if hold.state == HELD else LAPSED, expires=None))
-                books.save()
+    for hold_id in list(db.own.doubtful):
+        with_books(db, hold_id, Claim(), partial(release, hold_id))
+        db.own.doubtful.discard(hold_id)
 
-        for hold_id in self.db.transact(find, create=False):
-            self._with_books(hold_id, Claim(), expire)
 
-    def _release_doubtful(self) -> None:
-        def release(hold_id: str, books: Books) -> None:
-            if hold_id in self._doubtful:  # unless it has been asked for again meanwhile
-                books.lift()
-                books.save()
+def with_books(db: Database, hold_id: str, claim: Claim, work: Callable[[Books], T], *also: Statement) -> T:
+    """Run `work` with the hold's locks taken. Another process's hold has to be read to learn them."""
 
-        for hold_id in list(self._doubtful):
-            self._with_books(hold_id, Claim(), partial(release, hold_id))
-            self._doubtful.discard(hold_id)
+    def attempt(tx: Transaction) -> tuple[T] | Claim:
+        books = Books(tx, hold_id, claim, *also)
+        needed = claim.plus(books.hold.claim) if books.hold else claim
+        return (work(books),) if needed == claim else needed
 
-    def _with_books(self, hold_id: str, claim: Claim, work: Callable[[Books], T], *also: Statement) -> T:
-        """Run `work` with the hold's locks taken. Another process's hold has to be read to learn them."""
-
-        def attempt(tx: Transaction) -> tuple[T] | Claim:
-            books = Books(tx, hold_id, claim, *also)
-            needed = claim.plus(books.hold.claim) if books.hold else claim
-            return (work(books),) if needed == claim else needed
-
-        if known := self._mine.get(hold_id):
-            claim = claim.plus(known)
-        while isinstance(result := self.db.transact(attempt, claim.locks), Claim):
-            claim = result
-        return result[0]
+    if known := db.own.holds.get(hold_id):
+        claim = claim.plus(known)
+    while isinstance(result := db.transact(attempt, claim.locks), Claim):
+        claim = result
+    return result[0]
 
 
 def cached_of(step: CallRecord) -> int:

@@ -70,4 +70,4 @@ class Postgres(Database):
     def after_fork(self, child: bool) -> None:
         if child:  # closing the parent's connections would end its sessions
             self._inherited.append(self._pool)
-            self._pool = Pool(self._connections)
+        super().after_fork(child)

@@ -8,7 +8,7 @@ from loopbound.stores import approvals
 from loopbound.stores.ledger import Kill, RunEnd, RunStart, SavedRun
 from loopbound.stores.sql.books import unpack
 from loopbound.stores.sql.database import Database, Transaction, array, digest, locks_of
-from loopbound.stores.sql.holds import FIRST_EXPIRY, LEASE, SqlHolds
+from loopbound.stores.sql.holds import FIRST_EXPIRY, LEASE, release_doubtful, sweep
 from loopbound.stores.stored_run import RESUME, StoredRun, gone
 from loopbound.stores.text import optional, readable, readable_stop
 from loopbound.values.outcome import Stop
@@ -65,118 +65,119 @@ def _state(run: StoredRun, resumed: bool, row: Sequence[Any]) -> SavedRun:
     return run.state(resumed, unpack(spent).plus(unpack(held)), bool(estimates))
 
 
-class SqlLedger(SqlHolds):
-    def __init__(self, db: Database) -> None:
-        super().__init__(db)
-        self._lives: dict[str, list[None]] = {}
-        """An entry for each time that a run is open in this process."""
+def open_run(db: Database, start: RunStart) -> SavedRun:
+    def work(tx: Transaction, swept: bool) -> SavedRun | None:
+        rows, [(first,)] = tx.read((_LOAD, run_id), FIRST_EXPIRY)
+        if not swept and first is not None and first < tx.now:
+            return None
+        run = load_run(rows[0]) if rows else StoredRun(start, tx.now, tx.now)
+        run.reopen(start, tx.now)
+        run.lease = tx.now + LEASE
+        _save_run(tx, run)
+        return _state(run, True, rows[0]) if rows else SavedRun()
 
-    def open_run(self, start: RunStart) -> SavedRun:
-        def work(tx: Transaction, swept: bool) -> SavedRun | None:
-            rows, [(first,)] = tx.read((_LOAD, run_id), FIRST_EXPIRY)
-            if not swept and first is not None and first < tx.now:
-                return None
-            run = load_run(rows[0]) if rows else StoredRun(start, tx.now, tx.now)
-            run.reopen(start, tx.now)
-            run.lease = tx.now + LEASE
-            _save_run(tx, run)
-            return _state(run, True, rows[0]) if rows else SavedRun()
+    run_id, locks = start.run_id, locks_of([start.run_id, start.root_id])
+    release_doubtful(db)
+    if (state := db.transact(lambda tx: work(tx, False), locks)) is None:
+        sweep(db)
+        state = db.transact(lambda tx: work(tx, True), locks)
+    assert state is not None
+    db.own.lives.setdefault(run_id, []).append(None)
+    return state
 
-        run_id, locks = start.run_id, locks_of([start.run_id, start.root_id])
-        self._release_doubtful()
-        if (state := self.db.transact(lambda tx: work(tx, False), locks)) is None:
-            self._sweep()
-            state = self.db.transact(lambda tx: work(tx, True), locks)
-        assert state is not None
-        self._lives.setdefault(run_id, []).append(None)
-        return state
 
-    def close_run(self, end: RunEnd) -> SavedRun:
-        def close(run: StoredRun, now: float) -> None:
-            run.close(end, now)
-            if end.run_id in self._lives:
-                run.lease = now + LEASE
+def close_run(db: Database, end: RunEnd) -> SavedRun:
+    def close(run: StoredRun, now: float) -> None:
+        run.close(end, now)
+        if end.run_id in db.own.lives:
+            run.lease = now + LEASE
 
-        if not end.amends and (others := self._lives.pop(end.run_id, [])[1:]):
-            self._lives.setdefault(end.run_id, []).extend(others)
-        if changed := self._change(end.run_id, close):
-            return changed[1]
-        raise gone(end.run_id)
+    if not end.amends and (others := db.own.lives.pop(end.run_id, [])[1:]):
+        db.own.lives.setdefault(end.run_id, []).extend(others)
+    if changed := _change(db, end.run_id, close):
+        return changed[1]
+    raise gone(end.run_id)
 
-    def adjust(self, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
-        if changed := self._change(run_id, lambda run, now: run.grant(dict(grants))):
-            return changed[0]
-        raise gone(run_id)
 
-    def kill(self, run_id: str, reason: str) -> bool | None:
-        changed = self._change(run_id, lambda run, now: run.kill(reason, now), create=False)
-        return changed[0] if changed else None
+def adjust(db: Database, run_id: str, grants: Mapping[str, int]) -> Mapping[str, int]:
+    if changed := _change(db, run_id, lambda run, now: run.grant(dict(grants))):
+        return changed[0]
+    raise gone(run_id)
 
-    def _change(
-        self, run_id: str, change: Callable[[StoredRun, float], T], create: bool = True
-    ) -> tuple[T, SavedRun] | None:
-        def work(tx: Transaction) -> tuple[T, SavedRun] | None:
-            [rows] = tx.read((_LOAD, run_id))
-            if not rows:
-                return None
-            run = load_run(rows[0])
-            result = change(run, tx.now)
-            _save_run(tx, run)
-            return result, _state(run, False, rows[0])
 
-        return self.db.transact(work, locks_of([run_id]), create)
+def kill(db: Database, run_id: str, reason: str) -> bool | None:
+    changed = _change(db, run_id, lambda run, now: run.kill(reason, now), create=False)
+    return changed[0] if changed else None
 
-    def poll(
-        self, run_ids: Collection[str], keys: Collection[str], waiting: Mapping[str, str] | None = None
-    ) -> list[Kill]:
-        holds = self._mine.copy()
-        hold_ids = array(holds)
 
-        def look(tx: Transaction) -> tuple[list[Kill], bool]:
-            runs, controls, [(expires,)] = tx.read(
-                ("SELECT id, killed, lease FROM loopbound_runs WHERE id {in}", array(run_ids)),
-                ("SELECT key, frozen FROM loopbound_controls WHERE key {in}", array(keys)),
-                ("SELECT min(expires) FROM loopbound_holds WHERE id {in}", hold_ids),
-            )
-            kills = [Kill(run_id, None, reason) for run_id, reason, _ in runs if reason is not None]
-            kills += [Kill(None, key, reason) for key, reason in controls if reason is not None]
-            ends = [expires, *(lease for run_id, _, lease in runs if run_id in self._lives)]
-            return kills, any(end is not None and end < tx.now + LEASE - RENEW_AFTER for end in ends)
+def _change(
+    db: Database, run_id: str, change: Callable[[StoredRun, float], T], create: bool = True
+) -> tuple[T, SavedRun] | None:
+    def work(tx: Transaction) -> tuple[T, SavedRun] | None:
+        [rows] = tx.read((_LOAD, run_id))
+        if not rows:
+            return None
+        run = load_run(rows[0])
+        result = change(run, tx.now)
+        _save_run(tx, run)
+        return result, _state(run, False, rows[0])
 
-        def renew(tx: Transaction) -> None:
-            tx.read()
-            # Chosen under the locks, so that a run which closed meanwhile is not brought back to life.
-            live: dict[str | None, list[str]] = {}
-            for run_id in filter(self._lives.__contains__, run_ids):
-                live.setdefault((waiting or {}).get(run_id), []).append(run_id)
-            until = tx.now + LEASE
-            for wait, ids in live.items():
-                tx.write(_RENEW, tx.now, until, optional(wait), array(ids))
-            tx.write("UPDATE loopbound_holds SET expires = ? WHERE id {in} AND expires > 0", until, hold_ids)
+    return db.transact(work, locks_of([run_id]), create)
 
-        kills, due = self.db.transact(look)
-        if due:
-            self.db.transact(renew, locks_of(run_ids).union(*(claim.locks for claim in holds.values())))
-        self._release_doubtful()
-        return kills
 
-    def get(self, key: str) -> tuple[str | None, float]:
-        return self.db.transact(lambda tx: (_value(tx, key), tx.now))
+def poll(
+    db: Database, run_ids: Collection[str], keys: Collection[str], waiting: Mapping[str, str] | None = None
+) -> list[Kill]:
+    holds = db.own.holds.copy()
+    hold_ids = array(holds)
 
-    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
-        name = key.removeprefix(approvals.PREFIX)  # an approval is under its run's lock
+    def look(tx: Transaction) -> tuple[list[Kill], bool]:
+        runs, controls, [(expires,)] = tx.read(
+            ("SELECT id, killed, lease FROM loopbound_runs WHERE id {in}", array(run_ids)),
+            ("SELECT key, frozen FROM loopbound_controls WHERE key {in}", array(keys)),
+            ("SELECT min(expires) FROM loopbound_holds WHERE id {in}", hold_ids),
+        )
+        kills = [Kill(run_id, None, reason) for run_id, reason, _ in runs if reason is not None]
+        kills += [Kill(None, key, reason) for key, reason in controls if reason is not None]
+        ends = [expires, *(lease for run_id, _, lease in runs if run_id in db.own.lives)]
+        return kills, any(end is not None and end < tx.now + LEASE - RENEW_AFTER for end in ends)
 
-        def work(tx: Transaction) -> bool:
-            if _value(tx, key) != old:
-                return False
-            if new is None:
-                tx.write(_DROP_VALUE, digest(key))
-            else:
-                run_id = name if name != key else new if key.startswith(RESUME) else None
-                tx.write(_SET_VALUE, digest(key), json.dumps(key), json.dumps(new), optional(run_id))
-            return True
+    def renew(tx: Transaction) -> None:
+        tx.read()
+        # Chosen under the locks, so that a run which closed meanwhile is not brought back to life.
+        live: dict[str | None, list[str]] = {}
+        for run_id in filter(db.own.lives.__contains__, run_ids):
+            live.setdefault((waiting or {}).get(run_id), []).append(run_id)
+        until = tx.now + LEASE
+        for wait, ids in live.items():
+            tx.write(_RENEW, tx.now, until, optional(wait), array(ids))
+        tx.write("UPDATE loopbound_holds SET expires = ? WHERE id {in} AND expires > 0", until, hold_ids)
 
-        return self.db.transact(work, locks_of([name]))
+    kills, due = db.transact(look)
+    if due:
+        db.transact(renew, locks_of(run_ids).union(*(claim.locks for claim in holds.values())))
+    release_doubtful(db)
+    return kills
+
+
+def get(db: Database, key: str) -> tuple[str | None, float]:
+    return db.transact(lambda tx: (_value(tx, key), tx.now))
+
+
+def compare_and_set(db: Database, key: str, old: str | None, new: str | None) -> bool:
+    name = key.removeprefix(approvals.PREFIX)  # an approval is under its run's lock
+
+    def work(tx: Transaction) -> bool:
+        if _value(tx, key) != old:
+            return False
+        if new is None:
+            tx.write(_DROP_VALUE, digest(key))
+        else:
+            run_id = name if name != key else new if key.startswith(RESUME) else None
+            tx.write(_SET_VALUE, digest(key), json.dumps(key), json.dumps(new), optional(run_id))
+        return True
+
+    return db.transact(work, locks_of([name]))
 
 
 def _value(tx: Transaction, key: str) -> str | None:

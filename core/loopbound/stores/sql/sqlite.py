@@ -11,7 +11,6 @@ from pathlib import Path
 
 from loopbound.stores.ledger import StoreError
 from loopbound.stores.sql.database import TIMEOUT, Connection, Database, Fault, Rows, Statement
-from loopbound.stores.sql.pool import Pool
 
 _LOCKED = f"the database stayed locked for {TIMEOUT:g} s"
 _CHOOSE = "To choose another store, set store= or $LOOPBOUND_STORE"
@@ -114,9 +113,8 @@ class Sqlite(Database):
         self.close()
 
     def after_fork(self, child: bool) -> None:
-        if child:
-            self._pool = Pool(self._connections)
-        else:
+        super().after_fork(child)
+        if not child:
             self._pool.leave()
 
 
