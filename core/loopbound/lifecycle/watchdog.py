@@ -1,6 +1,5 @@
 """One thread that keeps every run's deadline, and one for each store that keeps in touch with it."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -14,6 +13,7 @@ from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.state.threads import spawn
 from loopbound.stores.ledger import Ledger, StoreError
+from loopbound.values.forks import in_child
 from loopbound.values.text import described
 
 NAP = 0.25
@@ -127,5 +127,4 @@ def _poll(ledger: Ledger, runs: list[RunState]) -> None:
 
 
 watchdog = Watchdog()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=watchdog.reset)
+in_child(watchdog.reset)

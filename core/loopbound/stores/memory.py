@@ -16,7 +16,6 @@ from loopbound.stores.backend import (
     FoundStep,
     revised,
 )
-from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import (
     Account,
     Balance,
@@ -31,6 +30,7 @@ from loopbound.stores.ledger import (
 )
 from loopbound.stores.stored_run import RESUME, StoredRun, gone
 from loopbound.values.amounts import ZERO, Amounts
+from loopbound.values.forks import ForkAware
 from loopbound.values.periods import span_at
 
 KEPT_FINISHED = 1_000

@@ -14,11 +14,11 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic_core import to_json
 
-from loopbound.stores.forks import ForkAware
 from loopbound.stores.ledger import StoreError
 from loopbound.stores.sql.claims import ThisProcess
 from loopbound.stores.sql.pool import Pool
 from loopbound.stores.sql.schema import MIGRATIONS
+from loopbound.values.forks import ForkAware
 
 TIMEOUT = 4.0
 """How long a store may show no progress. One that is only slow, or has a long queue, is waited for."""

@@ -1,8 +1,14 @@
-"""Keeping a store whole across `fork`."""
+"""Keeping locks, threads and connections whole across `fork`."""
 
 import os
 import threading
 import weakref
+from collections.abc import Callable
+
+
+def in_child(reset: Callable[[], object]) -> None:
+    """Call `reset` in each forked child, for a module's own state."""
+    _resets.append(reset)
 
 
 class ForkAware:
@@ -20,6 +26,7 @@ class ForkAware:
 
 
 _aware: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+_resets: list[Callable[[], object]] = []
 _forking = threading.Lock()
 
 
@@ -33,6 +40,8 @@ def _after(child: bool) -> None:
     for aware in _aware:
         aware.after_fork(child)
     _forking.release()
+    for reset in _resets if child else ():
+        reset()
 
 
 if hasattr(os, "register_at_fork"):
