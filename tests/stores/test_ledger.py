@@ -6,7 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound.stores.ledger import Account, CallRecord, Kill, RunFinished, StoreError
+from loopbound.stores.backend import Query
+from loopbound.stores.ledger import Account, CallRecord, Kill, RunEnd, RunFinished, RunStart, StoreError
 from loopbound.values.amounts import ZERO, Amounts, Limits
 from loopbound.values.outcome import Stop
 from tests.stores.kit import a_hold, balance, begin, call, end, spend, take, tenant, total, usd
@@ -143,6 +144,7 @@ def test_a_paused_run_resumes_with_its_counts_grants_memory_and_clock(ledger, ot
         True,
         {"model_calls": 5, "usd": 10**20},
         "hashes",
+        "",
     )
     assert 100 <= state.seconds < 130
     assert not spend(other, 0.1, Account("run", "tool:search", Limits(model_calls=1)))
@@ -256,4 +258,25 @@ def test_nul_and_lone_surrogates_never_break_a_run(ledger, other, store):
     end(ledger, "odd", "paused", Stop(bound="tools", detail=odd))
     run, step = store.run("odd"), store.steps("odd")[0]
     assert {run.name, run.task, run.stop.detail, step.name, step.label, step.error, step.arguments} == {shown}
-    assert begin(other, "odd")[-2:] == ({odd: 1}, odd)
+    assert begin(other, "odd")[4:6] == ({odd: 1}, odd)
+
+
+def test_a_runs_first_key_is_kept_until_it_finishes(ledger, other):
+    def start(ledger, key):
+        return ledger.open_run(RunStart("run", "run", None, "", None, None, {}, key))
+
+    assert start(ledger, "first").key == "first"
+    assert end(ledger, status="paused").key == start(other, "second").key == "first"
+    assert end(other).key == ""
+
+
+def test_a_diagnosis_is_kept_with_the_ending_that_it_explains(ledger, other):
+    def diagnosis():
+        return other.runs(Query("run"))[0].run.diagnosis
+
+    begin(ledger)
+    ledger.close_run(RunEnd("run", "paused", None, 1, True, diagnosis='{"place": "agent.py:41"}'))
+    assert diagnosis() == '{"place": "agent.py:41"}'
+    begin(ledger)
+    end(ledger)
+    assert diagnosis() is None

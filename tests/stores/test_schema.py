@@ -150,7 +150,7 @@ def test_a_new_store_has_the_tables_of_a_migrated_version_1(request, url, ledger
     begin(ledger)
     new = layout()
     ledger.db.close()
-    for table in ("schema", "runs", "accounts", "holds", "steps", "controls", "values", "spend"):
+    for table in ("schema", "runs", "accounts", "holds", "steps", "controls", "values", "spend", "reserves"):
         sql(f"DROP TABLE loopbound_{table}")
     request.getfixturevalue("version_1")
     assert begin(ledger, "waiting").resumed

@@ -21,6 +21,9 @@ class RunFinished(ValueError):
     """A finished run's id was used again."""
 
 
+RESERVE = "reserve"
+"""The kind of hold that sets money aside for its run's later calls. It is never settled."""
+
 Mode = Literal["enforce", "backstop", "warn"]
 """When an account refuses a hold: if it does not fit; if its tokens or money are used up already; never."""
 
@@ -75,7 +78,7 @@ class HoldRequest(NamedTuple):
     accounts: tuple[Account, ...]
     amounts: Amounts
     kind: str
-    """"model", "embedding" or "tool"."""
+    """"model", "embedding", "tool" or RESERVE."""
     name: str
     label: str = ""
     prepaid: bool = False
@@ -141,6 +144,8 @@ class RunStart(NamedTuple):
     tenant: str | None
     limits: Mapping[str, str]
     """Each bound in force, as a decimal number (dollars for `usd`), for reports."""
+    key: str = ""
+    """What its fingerprints are keyed with. The first is kept, and erased when the run finishes."""
 
 
 class SavedRun(NamedTuple):
@@ -154,6 +159,7 @@ class SavedRun(NamedTuple):
     estimated: bool = False
     grants: Mapping[str, int] = {}
     memory: str | None = None
+    key: str = ""
 
 
 class RunEnd(NamedTuple):
@@ -166,6 +172,8 @@ class RunEnd(NamedTuple):
     warnings: tuple[str, ...] = ()
     amends: bool = False
     """The run has closed already, and this is news of work that outlived it, such as a stream."""
+    diagnosis: str | None = None
+    """JSON: places in the program and types of error, never text."""
 
 
 class Ledger(ABC):
@@ -227,5 +235,12 @@ class Ledger(ABC):
         """A shared value, and the store's clock in Unix seconds."""
 
     @abstractmethod
+    def update(self, key: str, change: Callable[[str | None, float], str | None]) -> str | None:
+        """Replace a shared value with `change(value, clock)`, and return the old one. None means absent.
+
+        `change` takes no lock and may be called again; the last answer stands.
+        """
+
     def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
-        """Replace a shared value if it is still `old`. None means absent."""
+        """Replace a shared value if it is still `old`."""
+        return self.update(key, lambda found, _: new if found == old else found) == old

@@ -16,7 +16,9 @@ from loopbound.stores.backend import (
     FoundStep,
     revised,
 )
+from loopbound.stores.cells import Cell, Reserve, post, shared_balance
 from loopbound.stores.ledger import (
+    RESERVE,
     Account,
     Balance,
     CallRecord,
@@ -29,8 +31,8 @@ from loopbound.stores.ledger import (
     Verdict,
 )
 from loopbound.stores.stored_run import RESUME, StoredRun, gone
-from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.forks import ForkAware
+from loopbound.values.newest import Newest
 from loopbound.values.periods import span_at
 
 KEPT_FINISHED = 1_000
@@ -42,12 +44,8 @@ _new = tuple.__new__  # skips a NamedTuple's Python-level constructor on the hot
 
 
 @dataclass(slots=True, eq=False)
-class _Cell:
-    spent: Amounts = ZERO
-    held: Amounts = ZERO
-    estimates: int = 0
+class _Cell(Cell):
     holds: int = 0
-    usd: int | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -78,9 +76,10 @@ class MemoryLedger(Ledger, ForkAware):
         self._paused: OrderedDict[str, None] = OrderedDict()
         self._shared: dict[tuple[str, str], _Cell] = {}
         self._controls: dict[str, Control] = {}
+        self._reserves: dict[str, list[Reserve]] = {}
         self._holds: dict[str, tuple[HoldRequest, list[_Cell], float]] = {}
         self._steps: deque[tuple[str, MemoryRun, float, str, str, str, CallRecord]] = deque(maxlen=KEPT_STEPS)
-        self._estimates: OrderedDict[str, _Estimate] = OrderedDict()
+        self._estimates: Newest[str, _Estimate] = Newest(KEPT_ESTIMATES)
         self._values: dict[str, str] = {}
         self._resume_keys: dict[str, set[str]] = {}
         self.watch_forks()
@@ -114,66 +113,74 @@ class MemoryLedger(Ledger, ForkAware):
 
     def hold(self, hold: HoldRequest) -> Verdict:
         with self._lock:
-            now, runs, old = self.clock(), self._runs, self._holds.get(hold.id)
-            killed = None
+            now, runs, killed = self.clock(), self._runs, None
             for name in (hold.run_id, hold.root_id):
                 if name not in runs or runs[name].killed is not None:
                     killed = killed or self._kill_of(name)
-            found, cells = [], []
-            for account in hold.accounts:
-                run_id, key, limits = account[:3]
-                resets_at = None
-                if run_id is not None:
-                    run = runs.get(run_id) or self._run(run_id)
-                    if run.killed is not None:
-                        killed = killed or self._kill_of(run_id)
-                    cell = run.cells.get(key) or run.cells.setdefault(key, _Cell())
-                else:
-                    period, _, resets_at = span_at(account.period, now)
-                    cell = self._shared.get((key, period)) or self._shared.setdefault((key, period), _Cell())
-                    cell.usd = limits.usd
-                    if control := self._controls.get(key):
-                        if control.usd is not None:
-                            limits = limits._replace(usd=control.usd)
-                        if control.frozen is not None:
-                            killed = killed or Kill(None, key, control.frozen)
-                spent, held = cell.spent, cell.held
-                if old and cell in old[1]:
-                    if old[0].prepaid:
-                        spent = spent.minus(old[0].amounts)
+            cells, found = [], []
+            if old := self._holds.get(hold.id):  # it does not count against the hold that would replace it
+                post(old[1], sub, old[0].amounts, old[0].prepaid)
+            try:
+                for account in hold.accounts:
+                    run_id, key, limits = account[:3]
+                    if run_id is not None:
+                        run = runs.get(run_id) or self._run(run_id)
+                        if run.killed is not None:
+                            killed = killed or self._kill_of(run_id)
+                        cell = run.cells.get(key) or run.cells.setdefault(key, _Cell())
+                        found.append(_new(Balance, (cell.spent, cell.held, limits, None)))
                     else:
-                        held = held.minus(old[0].amounts)
-                found.append(_new(Balance, (spent, held, limits, resets_at)))
-                if cell not in cells:
-                    cells.append(cell)
+                        slot = key, span_at(account.period, now).name
+                        cell = self._shared.get(slot) or self._shared.setdefault(slot, _Cell())
+                        cell.usd_limit = limits.usd
+                        if (control := self._controls.get(key)) and control.frozen is not None:
+                            killed = killed or Kill(None, key, control.frozen)
+                        found.append(self._shared_balance(account, cell, now, hold.accounts))
+                    if cell not in cells:
+                        cells.append(cell)
+            finally:
+                if old:
+                    post(old[1], add, old[0].amounts, old[0].prepaid)
             balances = tuple(found)
             if (killed and not hold.late) or (amounts := hold.judge(balances)) is None:
                 return Verdict(False, balances, killed)
-            hold = _new(HoldRequest, (*hold[:4], amounts, *hold[5:-1], None))
+            if hold.kind == RESERVE:
+                self._set_aside(hold, amounts.usd)
+                return Verdict(True, balances)
             if old:
                 self.settle(hold.id, None)
+            post(cells, add, amounts, hold.prepaid)
             for cell in cells:
                 cell.holds += 1
-                if hold.prepaid:
-                    cell.spent = _new(Amounts, map(add, cell.spent, amounts))
-                else:
-                    cell.held = amounts if cell.held is ZERO else _new(Amounts, map(add, cell.held, amounts))
-            self._holds[hold.id] = hold, cells, now
+            self._holds[hold.id] = _new(HoldRequest, (*hold[:4], amounts, *hold[5:-1], None)), cells, now
             return _new(Verdict, (True, balances, None))
+
+    def _set_aside(self, hold: HoldRequest, usd: int) -> None:
+        total = self._runs[hold.run_id].cells[""]
+        for key in {account.key for account in hold.accounts if account.run_id is None}:
+            others = [each for each in self._live_reserves(key) if each.run_id != hold.run_id]
+            self._reserves[key] = [*others, Reserve(hold.run_id, total.spent.usd + usd, total)]
+
+    def _live_reserves(self, key: str) -> list[Reserve]:
+        found = self._reserves.get(key, ())
+        return [each for each in found if (run := self._runs.get(each.run_id)) and run.lives]
+
+    def _shared_balance(self, account: Account, cell: Cell, now: float, beside: Sequence[Account]) -> Balance:
+        control, reserves = self._controls.get(account.key), self._live_reserves(account.key)
+        return shared_balance(account, cell, now, control, reserves, beside)
 
     def balances(self, accounts: Sequence[Account]) -> tuple[Balance, ...]:
         found = []
         with self._lock:
-            for run_id, key, limits, period, *_ in accounts:
-                span = span_at(period, self.clock())
-                if run_id is not None:
-                    cell = self._runs[run_id].cells.get(key) if run_id in self._runs else None
+            now = self.clock()
+            for account in accounts:
+                if account.run_id is None:
+                    cell = self._shared.get((account.key, span_at(account.period, now).name), _Cell())
+                    found.append(self._shared_balance(account, cell, now, accounts))
                 else:
-                    cell = self._shared.get((key, span.name))
-                    if (usd := self._controls.get(key, Control()).usd) is not None:
-                        limits = limits._replace(usd=usd)
-                cell = cell or _Cell()
-                found.append(Balance(cell.spent, cell.held, limits, span.end))
+                    run = self._runs.get(account.run_id)
+                    cell = run.cells.get(account.key, _Cell()) if run else _Cell()
+                    found.append(Balance(cell.spent, cell.held, account.limits))
         return tuple(found)
 
     def _kill_of(self, run_id: str) -> Kill | None:
@@ -187,28 +194,15 @@ class MemoryLedger(Ledger, ForkAware):
             hold, cells, started = found
             for cell in cells:
                 cell.holds -= 1
-                if hold.prepaid:
-                    cell.spent = _new(Amounts, map(sub, cell.spent, hold.amounts))
-                else:
-                    cell.held = _new(Amounts, map(sub, cell.held, hold.amounts)) if cell.holds else ZERO
-                if step:
-                    cell.spent = _new(Amounts, map(add, cell.spent, step.amounts))
-                    cell.estimates += step.estimated
+            post(cells, sub, hold.amounts, hold.prepaid)
+            if step:
+                post(cells, add, step.amounts, True, step.estimated)
             if step and (run := self._runs.get(hold.run_id)):
-                self._steps.append((hold_id, run, started, hold.kind, hold.name, hold.label, step))
+                about = started, hold.kind, hold.name, hold.label
+                self._steps.append((hold_id, run, *about, step))
                 if step.estimated:
-                    about = (
-                        hold_id,
-                        hold.run_id,
-                        run.start.tenant,
-                        started,
-                        hold.kind,
-                        hold.name,
-                        hold.label,
-                    )
-                    self._estimates[hold_id] = _Estimate(FoundStep(*about, "unconfirmed", step), cells)
-                    if len(self._estimates) > KEPT_ESTIMATES:
-                        self._estimates.popitem(last=False)
+                    charge = FoundStep(hold_id, hold.run_id, run.start.tenant, *about, "unconfirmed", step)
+                    self._estimates.put(hold_id, _Estimate(charge, cells))
             if memory:
                 for run_id, text in memory.items():
                     if run := self._runs.get(run_id):
@@ -225,9 +219,8 @@ class MemoryLedger(Ledger, ForkAware):
                 return False
             old = estimate.found.step
             new = change(old)
-            for cell in estimate.cells:
-                cell.spent = cell.spent.plus(new.amounts).minus(old.amounts)
-                cell.estimates += new.estimated - old.estimated
+            post(estimate.cells, sub, old.amounts, True, old.estimated)
+            post(estimate.cells, add, new.amounts, True, new.estimated)
             self._estimates[hold_id] = _Estimate(
                 estimate.found._replace(state=state, step=new), estimate.cells
             )
@@ -291,10 +284,10 @@ class MemoryLedger(Ledger, ForkAware):
     def get(self, key: str) -> tuple[str | None, float]:
         return self._values.get(key), self.clock()
 
-    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
+    def update(self, key: str, change: Callable[[str | None, float], str | None]) -> str | None:
         with self._lock:
-            if self._values.get(key) != old:
-                return False
+            old = self._values.get(key)
+            new = change(old, self.clock())
             if old is not None:
                 del self._values[key]
                 self._resume_keys.get(old, set()).discard(key)
@@ -302,7 +295,7 @@ class MemoryLedger(Ledger, ForkAware):
                 self._values[key] = new
                 if key.startswith(RESUME):
                     self._resume_keys.setdefault(new, set()).add(key)
-            return True
+            return old
 
 
 def _state(run: MemoryRun, resumed: bool) -> SavedRun:

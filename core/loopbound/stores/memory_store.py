@@ -1,7 +1,7 @@
 """What an operator can read of, and do to, the ledger of one process."""
 
 import json
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 from copy import copy
 from functools import partial
@@ -49,7 +49,7 @@ class MemoryStore(MemoryLedger, Backend):
     def shared(self, key: str | None) -> tuple[float, list[SharedBalance], dict[str, Control]]:
         with self._lock:
             balances = [
-                SharedBalance(*slot, cell.spent, cell.held, bool(cell.estimates), cell.usd)
+                SharedBalance(*slot, cell.spent, cell.held, bool(cell.estimates), cell.usd_limit)
                 for slot, cell in self._shared.items()
                 if key in (None, slot[0])
             ]
@@ -82,7 +82,7 @@ class MemoryStore(MemoryLedger, Backend):
 
     def figures(self, query: Query) -> Iterable[Figures]:
         for run, status, spent, _ in self.runs(query):
-            run_id, _root, _parent, name, task, tenant, limits = run.start
+            run_id, _root, _parent, name, task, tenant, limits, _key = run.start
             ending = status, run.stop.bound if run.stop else None, json.dumps(dict(limits))
             yield (
                 run_id,
@@ -142,9 +142,8 @@ class MemoryStore(MemoryLedger, Backend):
             kept = [step for step in self._steps if step[1].start.run_id in self._runs]
             self._steps = deque(kept, maxlen=KEPT_STEPS)
             pruned = set(old)
-            self._estimates = OrderedDict(
-                e for e in self._estimates.items() if e[1].found.run_id not in pruned
-            )
+            for hold_id in [each for each, (found, _) in self._estimates.items() if found.run_id in pruned]:
+                del self._estimates[hold_id]
             return len(old)
 
 

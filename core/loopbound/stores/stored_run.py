@@ -31,6 +31,7 @@ class StoredRun:
     warnings: tuple[str, ...] = ()
     waiting: str | None = None
     """What it was waiting for at its last sign of life."""
+    diagnosis: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -46,13 +47,16 @@ class StoredRun:
         if self.status == "paused" and self.lease <= now:
             self.paused += max(0, now - self.seen)
         first = self.start
-        self.start = start._replace(task=start.task or first.task, tenant=start.tenant or first.tenant)
-        self.status, self.stop, self.seen, self.waiting = "running", None, now, None
+        self.start = start._replace(
+            task=start.task or first.task, tenant=start.tenant or first.tenant, key=first.key
+        )
+        self.status, self.stop, self.seen, self.waiting, self.diagnosis = "running", None, now, None, None
 
     def close(self, end: RunEnd, now: float) -> None:
         """Of processes that share a run, the first to finish it decides how it ended."""
         if not self.finished or (end.amends and self.status == "complete"):
-            self.status, self.stop = end.status, end.stop
+            self._end(end.status, end.stop)
+            self.diagnosis = end.diagnosis or self.diagnosis
         if not end.amends:
             self.lease, self.seconds, self.waiting = 0, end.seconds, None
         self.seen = now
@@ -70,9 +74,14 @@ class StoredRun:
         if self.lease <= now:
             if self.status == "running":
                 self.seconds = self.seen - self.started - self.paused
-            self.status, self.seen = "incomplete", now
-            self.stop = Stop(bound="killed", detail=f"Stopped from outside: {reason}")
+            self.seen = now
+            self._end("incomplete", Stop(bound="killed", detail=f"Stopped from outside: {reason}"))
         return True
+
+    def _end(self, status: str, stop: Stop | None) -> None:
+        self.status, self.stop = status, stop
+        if self.finished:  # with its key gone, nobody can test a guess against its fingerprints
+            self.start = self.start._replace(key="")
 
     def grant(self, grants: dict[str, int]) -> dict[str, int]:
         for name, amount in grants.items():
@@ -81,7 +90,7 @@ class StoredRun:
 
     def state(self, resumed: bool, used: Amounts, estimated: bool) -> SavedRun:
         seconds = max(0, self.seen - self.started - self.paused)
-        return SavedRun(resumed, seconds, used, estimated, dict(self.grants), self.memory)
+        return SavedRun(resumed, seconds, used, estimated, dict(self.grants), self.memory, self.start.key)
 
 
 def gone(run_id: str) -> RunGone:

@@ -15,7 +15,7 @@ class _Unusable(Ledger):
     def _fail(self, *args: Any, **options: Any) -> NoReturn:
         raise StoreError(self._cause)
 
-    open_run = hold = settle = revise = balances = adjust = poll = close_run = get = compare_and_set = _fail
+    open_run = hold = settle = revise = balances = adjust = poll = close_run = get = update = _fail
 
 
 @cache

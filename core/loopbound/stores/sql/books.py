@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import add, sub
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from loopbound.stores.cells import Cell, post
 from loopbound.stores.ledger import CallRecord
 from loopbound.stores.sql import totals
 from loopbound.stores.sql.claims import Claim
@@ -57,12 +59,8 @@ class StoredHold(NamedTuple):
         return cls._make([*head, unpack(amounts), expires, Claim.load(claim)])
 
 
-@dataclass(slots=True)
-class Cell:
-    spent: Amounts = ZERO
-    held: Amounts = ZERO
-    estimates: int = 0
-    usd_limit: int | None = None
+@dataclass(slots=True, eq=False)
+class StoredCell(Cell):
     killed: str | None = None
     """Why the run whose total this is was stopped."""
     tenant: str | None = None
@@ -79,7 +77,7 @@ class Books:
         holds, accounts, *self.also = tx.read((_GET_HOLD, hold_id), _cells_of(claim.accounts), *also)
         self.tx = tx
         self.hold = self._stored = StoredHold.load(holds)
-        self.cells = {row[0]: Cell(unpack(row[1]), unpack(row[2]), *row[3:]) for row in accounts}
+        self.cells = {row[0]: StoredCell(unpack(row[1]), unpack(row[2]), *row[3:]) for row in accounts}
         self._changed: set[str] = set()
         self._charges: list[tuple[Charge, str, str]] = []
 
@@ -95,26 +93,21 @@ class Books:
         self.hold = hold
 
     def charge(self, claim: Claim, charge: Charge) -> None:
-        move, budget = Amounts.plus if charge.sign > 0 else Amounts.minus, ""
-        for cell in self._touch(claim):
-            cell.spent = move(cell.spent, charge.step.amounts)
-            cell.estimates += charge.sign * charge.step.estimated
-            budget = cell.top_name or budget
-        self._charges.append((charge, self.cells.get(TOTAL + charge.run_id, Cell()).tenant or "", budget))
+        cells, step = self._touch(claim), charge.step
+        post(cells, add if charge.sign > 0 else sub, step.amounts, True, step.estimated)
+        budget = next((cell.top_name for cell in cells if cell.top_name), "")
+        self._charges.append(
+            (charge, self.cells.get(TOTAL + charge.run_id, StoredCell()).tenant or "", budget)
+        )
 
     def _post(self, hold: StoredHold, sign: int) -> None:
-        move = Amounts.plus if sign > 0 else Amounts.minus
-        if hold.state == HELD:
-            for cell in self._touch(hold.claim):
-                cell.held = move(cell.held, hold.amounts)
-        elif hold.state == PREPAID:  # it joins the day's totals when it ends
-            for cell in self._touch(hold.claim):
-                cell.spent = move(cell.spent, hold.amounts)
+        if hold.state in (HELD, PREPAID):  # a prepaid one joins the day's totals when it ends
+            post(self._touch(hold.claim), add if sign > 0 else sub, hold.amounts, hold.state == PREPAID)
         else:
             step = CallRecord(hold.amounts, estimated=hold.state == UNCONFIRMED)
             self.charge(hold.claim, Charge(hold.run_id, hold.started, hold.kind, hold.name, step, sign))
 
-    def _touch(self, claim: Claim) -> list[Cell]:
+    def _touch(self, claim: Claim) -> list[StoredCell]:
         found = claim.accounts & self.cells.keys()  # a pruned run's accounts are gone
         self._changed |= found
         return [self.cells[name] for name in found]

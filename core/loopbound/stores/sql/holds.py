@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
-from loopbound.stores.backend import Control
-from loopbound.stores.ledger import Account, Balance, CallRecord, HoldRequest, Kill, Verdict
+from loopbound.stores.ledger import RESERVE, Account, Balance, CallRecord, HoldRequest, Kill, Verdict
+from loopbound.stores.sql import shared
 from loopbound.stores.sql.books import (
     HELD,
     LAPSED,
@@ -16,13 +16,13 @@ from loopbound.stores.sql.books import (
     TOTAL,
     UNCONFIRMED,
     Books,
-    Cell,
+    StoredCell,
     StoredHold,
     account_id,
     pack,
 )
 from loopbound.stores.sql.claims import Claim
-from loopbound.stores.sql.database import Database, Statement, Transaction, array, locks_of
+from loopbound.stores.sql.database import Database, Statement, Transaction, locks_of
 from loopbound.stores.sql.totals import Charge
 from loopbound.stores.stored_run import gone
 from loopbound.stores.text import optional, readable
@@ -33,7 +33,6 @@ LEASE = 10.0
 
 T = TypeVar("T")
 FIRST_EXPIRY = ("SELECT min(expires) FROM loopbound_holds WHERE expires IS NOT NULL",)
-_CONTROLS = "SELECT key, usd, frozen FROM loopbound_controls WHERE key {in}"
 _ADD_STEP = f"""INSERT INTO loopbound_steps
     (id, run_id, started, kind, name, label, state, claim, {", ".join(CallRecord._fields)})
     VALUES ({", ".join("?" * (8 + len(CallRecord._fields)))})"""
@@ -59,9 +58,8 @@ def take(db: Database, hold: HoldRequest) -> Verdict:
 def _try_hold(db: Database, hold: HoldRequest) -> tuple[Verdict, bool]:
     """Also tells whether it was refused while some hold was waiting to be swept."""
     runs = {hold.run_id, hold.root_id, *(a.run_id for a in hold.accounts if a.run_id is not None)}
-    keys = [account.key for account in hold.accounts if account.run_id is None]
+    keys = shared.keys_of(hold.accounts)
     locks = locks_of([*runs, *keys])
-    controls = [(_CONTROLS, array(keys))] if keys else []
     while True:
         # The periods follow the store's clock. Guessing them saves a round trip; `_admit` checks.
         now = time.time() + db.own.skew
@@ -70,8 +68,8 @@ def _try_hold(db: Database, hold: HoldRequest) -> tuple[Verdict, bool]:
         claim = Claim(locks, frozenset(ids))
         admit = partial(_admit, db, hold, claim, ids, periods)
         to_read = Claim(locks, claim.accounts.union(TOTAL + run_id for run_id in runs))
-        if answer := with_books(db, hold.id, to_read, admit, *controls):
-            if answer[0].granted:
+        if answer := with_books(db, hold.id, to_read, admit, *shared.to_read(keys)):
+            if answer[0].granted and hold.kind != RESERVE:
                 db.own.holds[hold.id] = claim
             return answer
 
@@ -81,8 +79,7 @@ def _admit(
 ) -> tuple[Verdict, bool] | None:
     now = books.tx.now
     db.own.skew = now - time.time()
-    controls = {key: Control(usd, frozen) for rows in books.also for key, usd, frozen in rows}
-    killed = None
+    others, killed = shared.Shared(books), None
     for run_id in (hold.run_id, hold.root_id, *(account.run_id for account in hold.accounts)):
         if run_id is not None:
             if (total := books.cells.get(TOTAL + run_id)) is None:
@@ -94,19 +91,21 @@ def _admit(
     balances = []
     for account, name, period in zip(hold.accounts, ids, periods, strict=True):
         if (cell := books.cells.get(name)) is None:
-            cell = books.cells[name] = Cell(new=(account.run_id or "", readable(account.key), period))
-        control = None
+            cell = books.cells[name] = StoredCell(new=(account.run_id or "", readable(account.key), period))
         if account.run_id is None:
             if period != span_at(account.period, now).name:
                 return None
             cell.usd_limit = account.limits.usd
-            if (control := controls.get(account.key)) and control.frozen is not None:
+            if (control := others.controls.get(account.key)) and control.frozen is not None:
                 killed = killed or Kill(None, account.key, control.frozen)
-        balances.append(_balance(account, cell, control, now))
+        balances.append(others.balance(account, cell, hold.accounts))
 
     if (killed and not hold.late) or (amounts := hold.judge(tuple(balances))) is None:
         [[(first,)]] = books.tx.read(FIRST_EXPIRY)
         return Verdict(False, tuple(balances), killed), first is not None and first < now
+    if hold.kind == RESERVE:
+        shared.set_aside(books, hold, amounts.usd)
+        return Verdict(True, tuple(balances)), False
     about = hold.id, hold.run_id, hold.root_id, now, hold.kind, readable(hold.name), readable(hold.label)
     books.place(StoredHold(*about, PREPAID if hold.prepaid else HELD, amounts, now + LEASE, claim))
     books.save()
@@ -115,14 +114,11 @@ def _admit(
 
 def balances(db: Database, accounts: Sequence[Account]) -> tuple[Balance, ...]:
     def work(tx: Transaction) -> tuple[Balance, ...]:
-        [rows] = tx.read((_CONTROLS, array(a.key for a in accounts if a.run_id is None)))
-        controls = {key: Control(usd, frozen) for key, usd, frozen in rows}
+        tx.read()
         ids = [account_id(a.run_id, a.key, span_at(a.period, tx.now).name) for a in accounts]
-        cells = Books(tx, "", Claim(accounts=frozenset(ids))).cells
-        return tuple(
-            _balance(a, cells.get(name, Cell()), None if a.run_id else controls.get(a.key), tx.now)
-            for a, name in zip(accounts, ids, strict=True)
-        )
+        books = Books(tx, "", Claim(accounts=frozenset(ids)), *shared.to_read(shared.keys_of(accounts)))
+        cells, others = (books.cells.get(name, StoredCell()) for name in ids), shared.Shared(books)
+        return tuple(others.balance(a, cell, accounts) for a, cell in zip(accounts, cells, strict=True))
 
     return db.transact(work)
 
@@ -195,10 +191,3 @@ def with_books(db: Database, hold_id: str, claim: Claim, work: Callable[[Books],
 
 def cached_of(step: CallRecord) -> int:
     return min(step.cached, _MOST_TOKENS)
-
-
-def _balance(account: Account, cell: Cell, control: Control | None, now: float) -> Balance:
-    limits = account.limits
-    if control and control.usd is not None:
-        limits = limits._replace(usd=control.usd)
-    return Balance(cell.spent, cell.held, limits, span_at(account.period, now).end)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _FIELDS = (
     *("id", "root_id", "parent_id", "name", "task", "tenant", "limits"),
     *("started", "seen", "lease", "paused", "status", "seconds"),
-    *("hard", "bound", "stop", "killed", "grants", "memory", "warnings", "waiting"),
+    *("hard", "bound", "stop", "killed", "grants", "memory", "warnings", "waiting", "diagnosis", "key"),
 )
 COLUMNS = ", ".join([*_FIELDS, "spent", "held", "estimates"])
 _LOAD = f"SELECT {COLUMNS} FROM loopbound_runs WHERE id = ?"
@@ -32,12 +32,12 @@ _DROP_VALUE = "DELETE FROM loopbound_values WHERE id = ?"
 
 
 def load_run(row: Sequence[Any]) -> StoredRun:
-    hard, _, stop, killed, grants, memory, warnings, waiting = row[13:21]
-    start = RunStart._make([*row[:6], json.loads(row[6])])
+    hard, _, stop, killed, grants, memory, warnings, waiting, diagnosis, key = row[13:23]
+    start = RunStart._make([*row[:6], json.loads(row[6]), key])
     ending = bool(hard), stop and Stop.model_validate_json(stop), killed
     middle = row[7], row[8], row[9], row[10], row[11], row[12]
     kept = json.loads(grants), memory and json.loads(memory), tuple(json.loads(warnings))
-    return StoredRun(start, *middle, *ending, *kept, waiting)
+    return StoredRun(start, *middle, *ending, *kept, waiting, diagnosis)
 
 
 def _save_run(tx: Transaction, run: StoredRun) -> None:
@@ -54,7 +54,7 @@ def _save_run(tx: Transaction, run: StoredRun) -> None:
         *(run.started, run.seen, run.lease, run.paused, str(run.status), run.seconds, int(run.hard)),
         *(stop and stop.bound, stop and stop.model_dump_json(), optional(run.killed), json.dumps(run.grants)),
         None if run.memory is None else json.dumps(run.memory),
-        *(json.dumps(run.warnings), run.waiting),
+        *(json.dumps(run.warnings), run.waiting, optional(run.diagnosis), start.key),
     )
     if run.finished:
         tx.write(_DROP_VALUE, digest(approvals.PREFIX + start.run_id))
@@ -74,7 +74,7 @@ def open_run(db: Database, start: RunStart) -> SavedRun:
         run.reopen(start, tx.now)
         run.lease = tx.now + LEASE
         _save_run(tx, run)
-        return _state(run, True, rows[0]) if rows else SavedRun()
+        return _state(run, True, rows[0]) if rows else SavedRun(key=start.key)
 
     run_id, locks = start.run_id, locks_of([start.run_id, start.root_id])
     release_doubtful(db)
@@ -164,18 +164,19 @@ def get(db: Database, key: str) -> tuple[str | None, float]:
     return db.transact(lambda tx: (_value(tx, key), tx.now))
 
 
-def compare_and_set(db: Database, key: str, old: str | None, new: str | None) -> bool:
+def update(db: Database, key: str, change: Callable[[str | None, float], str | None]) -> str | None:
     name = key.removeprefix(approvals.PREFIX)  # an approval is under its run's lock
 
-    def work(tx: Transaction) -> bool:
-        if _value(tx, key) != old:
-            return False
+    def work(tx: Transaction) -> str | None:
+        old = _value(tx, key)
+        if (new := change(old, tx.now)) == old:
+            return old
         if new is None:
             tx.write(_DROP_VALUE, digest(key))
         else:
             run_id = name if name != key else new if key.startswith(RESUME) else None
             tx.write(_SET_VALUE, digest(key), json.dumps(key), json.dumps(new), optional(run_id))
-        return True
+        return old
 
     return db.transact(work, locks_of([name]))
 

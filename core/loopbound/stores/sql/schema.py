@@ -84,4 +84,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         ) calls WHERE kind <> 'tool' OR usd > 0
         GROUP BY day, tenant, budget, model, CASE WHEN usd > 1e15 THEN id END""",
     ),
+    (
+        "ALTER TABLE loopbound_runs ADD COLUMN diagnosis TEXT",
+        # A run from before this has no key, and so goes on with the fingerprints that it has saved.
+        "ALTER TABLE loopbound_runs ADD COLUMN key TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE loopbound_reserves (key TEXT NOT NULL, run_id TEXT NOT NULL, upto BIGINT NOT NULL)",
+        "CREATE INDEX loopbound_reserves_by_key ON loopbound_reserves (key)",
+    ),
 ]

@@ -95,7 +95,7 @@ class Sqlite(Database):
         return bool(rows)
 
     def configure(self, connection: Connection, deadline: float) -> None:
-        settings = "journal_mode = WAL", "synchronous = FULL", "cache_size = -16000"
+        settings = "journal_mode = WAL", "synchronous = FULL", "cache_size = -16000", "secure_delete = FAST"
         connection.exchange([(f"PRAGMA {setting}",) for setting in settings], deadline)
 
     def begin(self, locks: frozenset[int]) -> list[Statement]:

@@ -1,6 +1,6 @@
 """A store in SQLite or PostgreSQL. Each method is a function over its `Database`, in the file of that job."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from loopbound.stores.backend import (
     Backend,
@@ -64,8 +64,8 @@ class SqlStore(Backend):
     def get(self, key: str) -> tuple[str | None, float]:
         return runs.get(self.db, key)
 
-    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool:
-        return runs.compare_and_set(self.db, key, old, new)
+    def update(self, key: str, change: Callable[[str | None, float], str | None]) -> str | None:
+        return runs.update(self.db, key, change)
 
     def kill(self, run_id: str, reason: str) -> bool | None:
         return runs.kill(self.db, run_id, reason)
