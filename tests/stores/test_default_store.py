@@ -1,6 +1,7 @@
 """A shared cap is kept, also by a program that names no store."""
 
 import os
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -67,3 +68,34 @@ def test_nothing_is_sent_if_the_file_cannot_be_written(model, tmp_path, obstacle
     stop = budget(None, tenant_usd=1).run(asker(model), tenant="acme").stop
     assert (stop.bound, model.bill.calls) == ("store", 0)
     assert ("is gone" if obstacle == "no working directory" else "set store=") in stop.detail
+
+
+def test_open_store_freezes_a_tenant_before_its_first_run_whether_or_not_it_has_a_cap(model):
+    open_store().freeze("acme", "unpaid")
+    budgets = budget(None, tenant_usd=1), budget(None)
+    assert [each.run(asker(model), tenant="acme").stop.bound for each in budgets] == ["killed"] * 2
+    open_store().unfreeze("acme")
+    assert [each.run(asker(model), tenant="acme").status for each in budgets] == ["complete"] * 2
+    assert model.bill.calls == 2
+
+
+def test_open_store_reads_and_answers_the_runs_in_the_file_and_those_in_memory(model):
+    ask, store, never = asker(model), open_store(), datetime(3000, 1, 1)
+    store.prune(never)
+    fields = {"model_calls": 1, "on_limit": "escalate"}
+    budgets = {"capped": budget(None, tenant_usd=1, **fields), "plain": budget(None, **fields)}
+    for name, each in budgets.items():
+        each.run(lambda: (ask(stream=True).close(), ask()), tenant=name, run_id=name)
+    assert (
+        [run.run_id for run in store.runs()] == [run.run_id for run in store.figures()] == ["plain", "capped"]
+    )
+    assert (
+        [each.tenant for each in store.tenants()] == [each.run_id for each in store.approvals()] == [*budgets]
+    )
+    assert [each.run_id for each in store.unconfirmed()] == [*budgets]
+    assert store.correct_all(usd=0, since=store.run("capped").started) == 2
+    for name, each in budgets.items():
+        store.answer(name, True)
+        assert each.run(ask, tenant=name, run_id=name).usage.usd == Decimal("0.01")
+        assert (len(store.steps(name)), store.stop_run(name)) == (2, False)
+    assert store.prune(never) == 2

@@ -263,11 +263,11 @@ def test_nul_and_lone_surrogates_never_break_a_run(ledger, other, store):
 
 def test_a_runs_first_key_is_kept_until_it_finishes(ledger, other):
     def start(ledger, key):
-        return ledger.open_run(RunStart("run", "run", None, "", None, None, {}, key))
+        return ledger.open_run(RunStart("job", "job", None, "", None, None, {}, key))
 
     assert start(ledger, "first").key == "first"
-    assert end(ledger, status="paused").key == start(other, "second").key == "first"
-    assert end(other).key == ""
+    assert end(ledger, "job", "paused").key == start(other, "second").key == "first"
+    assert end(other, "job").key == ""
 
 
 def test_a_diagnosis_is_kept_with_the_ending_that_it_explains(ledger, other):

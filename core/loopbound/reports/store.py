@@ -29,6 +29,7 @@ from loopbound.reports.spend import FIRST_DAY, SpendRecord, add_up, check_groups
 from loopbound.stores import backend_for
 from loopbound.stores.approvals import PREFIX, Pending
 from loopbound.stores.backend import Backend, Control, Query, SharedBalance, SpendQuery
+from loopbound.stores.unnamed import Unnamed
 from loopbound.values.amounts import ZERO, to_units, to_usd
 from loopbound.values.caps import check_key
 from loopbound.values.decision import Decision, Grant, as_decision
@@ -37,8 +38,9 @@ from loopbound.values.periods import is_current
 
 
 def open_store(url: str | None = None) -> "Store":
-    """The store at `url`, or at $LOOPBOUND_STORE, or else this process's memory store."""
-    return Store(backend_for(url if url is not None else os.environ.get("LOOPBOUND_STORE") or None))
+    """The store at `url`, or at $LOOPBOUND_STORE, or else the runs and caps of budgets that name no store."""
+    url = url if url is not None else os.environ.get("LOOPBOUND_STORE") or None
+    return Store(Unnamed() if url is None else backend_for(url))
 
 
 class Store:

@@ -1,15 +1,19 @@
 """Where runs, holds and balances are kept. A URL picks the store."""
 
-from loopbound.stores.backend import Backend
+from typing import TYPE_CHECKING
+
 from loopbound.stores.ledger import Ledger, StoreError
 from loopbound.stores.memory_store import MemoryStore
 from loopbound.stores.unusable import unusable
+
+if TYPE_CHECKING:
+    from loopbound.stores.sql.store import SqlStore
 
 DEFAULT_PATH = ".loopbound/ledger.db"
 DEFAULT_URL = f"sqlite:///{DEFAULT_PATH}"
 """Keeps the shared caps of a program that names no store."""
 
-_LEDGERS: dict[str, Backend] = {"memory": MemoryStore()}
+_LEDGERS: "dict[str, MemoryStore | SqlStore]" = {"memory": MemoryStore()}
 
 
 def ledger_for(url: str | None) -> Ledger:
@@ -20,13 +24,13 @@ def ledger_for(url: str | None) -> Ledger:
         return unusable(str(error))
 
 
-def backend_for(url: str | None) -> Backend:
+def backend_for(url: str | None) -> "MemoryStore | SqlStore":
     """This process's one store for a URL. Nothing is opened until it is used."""
     url = "memory" if url is None else url
     return _LEDGERS.get(url) or _LEDGERS.setdefault(url, _build(url))
 
 
-def _build(url: str) -> Backend:
+def _build(url: str) -> "SqlStore":
     from loopbound.stores.sql.store import SqlStore
 
     if url != url.strip():  # a line end from a file of secrets would name another, empty, SQLite file

@@ -1,11 +1,11 @@
 """What a store offers beside the ledger: history, and an operator's controls."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from loopbound.stores.ledger import CallRecord, Ledger
+from loopbound.stores.ledger import CallRecord
 from loopbound.stores.stored_run import StoredRun
 from loopbound.values.amounts import Amounts
 
@@ -122,8 +122,12 @@ Figures = tuple[str, str, str | None, str | None, str, str | None, str, float, f
 """Id, name, tenant, task, status, stop bound, limits (JSON), start, seconds and spend (JSON)."""
 
 
-class Backend(Ledger):
+class Backend(ABC):
     """Of these methods only `control` creates a store that does not exist."""
+
+    def exists(self) -> bool:
+        """False if it is known, without asking a server, that nothing has created the store yet."""
+        return True
 
     @abstractmethod
     def kill(self, run_id: str, reason: str) -> bool | None:
@@ -140,6 +144,9 @@ class Backend(Ledger):
     @abstractmethod
     def values(self, prefix: str) -> dict[str, str]:
         """The shared values whose keys start with `prefix`."""
+
+    @abstractmethod
+    def compare_and_set(self, key: str, old: str | None, new: str | None) -> bool: ...
 
     @abstractmethod
     def unconfirmed(self, query: ChargeQuery, newest: int | None = None) -> Iterable[FoundStep]:

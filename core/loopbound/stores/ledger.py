@@ -43,6 +43,8 @@ class Account(NamedTuple):
     keep: Amounts = ZERO
     """Room that the hold must leave free."""
     mode: Mode = "enforce"
+    store: "Ledger | None" = None
+    """Where it is kept: the store of the run that names it."""
 
 
 class Balance(NamedTuple):

@@ -114,6 +114,9 @@ class Database(ForkAware, ABC):
         self.watch_forks()
         atexit.register(self.close)
 
+    def exists(self) -> bool:
+        return True
+
     @abstractmethod
     def connect(self, create: bool, deadline: float) -> Connection: ...
 

@@ -76,8 +76,11 @@ class Sqlite(Database):
             raise StoreError("The SQLite store is under the working directory, which is gone.") from None
         super().__init__(f"SQLite store at {self._path}", connections=1)
 
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
     def connect(self, create: bool, deadline: float) -> Connection:
-        if not create and not os.path.exists(self._path):
+        if not create and not self.exists():
             raise self.missing()
         try:
             return _Connection(f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}", self.note_progress)

@@ -20,6 +20,7 @@ from loopbound.stores.ledger import (
     CallRecord,
     HoldRequest,
     Kill,
+    Ledger,
     RunEnd,
     RunStart,
     SavedRun,
@@ -29,11 +30,14 @@ from loopbound.stores.sql import charges, history, holds, runs
 from loopbound.stores.sql.database import Database
 
 
-class SqlStore(Backend):
+class SqlStore(Ledger, Backend):
     durable = True
 
     def __init__(self, db: Database) -> None:
         self.db = db
+
+    def exists(self) -> bool:
+        return self.db.exists()
 
     def open_run(self, start: RunStart) -> SavedRun:
         return runs.open_run(self.db, start)
