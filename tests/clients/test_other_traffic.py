@@ -135,7 +135,7 @@ def test_speech_an_upload_and_bedrocks_images_are_counted(provider):
 
     outcome = Budget(usd=1).run(work)
 
-    assert outcome.value == b'{"ok":true}'
+    assert outcome.value.startswith(b"ID3")
     assert (outcome.usage.model_calls, outcome.hard, len(outcome.warnings)) == (3, False, 3)
     assert b"RIFF" in provider.other_requests[0].raw
 

@@ -8,18 +8,23 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from decimal import Decimal
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from . import _apis, _signature
+from ._batches import Batches
 from ._bill import USUAL_MAX_OUTPUT, Bill, PriceList, Prices, Usage
 from ._cache import Cache, Cached
 from ._counting import counted
 from ._framing import encode
+from ._media import Media
 from ._output import Output, produce
 from ._prompt import Prompt, Rejected, Turn
 from ._scripts import answers, as_function
 from ._server import Incoming, Outgoing, Server
+from ._sessions import Sessions
+from ._shop import Till, Worked
 from ._values import Json, Message, Reply, Request, Script
 
 DUMMY_KEY = "scripted-provider-dummy-key"
@@ -85,6 +90,7 @@ class Provider:
             self.peak_concurrency = 0
             self._in_flight: set[int] = set()
             self._histories: dict[str, list[Turn]] = {}
+            self._sellers = [seller(Till(self._work, self._pay)) for seller in (Media, Batches, Sessions)]
             self.expire_cache()
 
     def expire_cache(self) -> None:
@@ -176,6 +182,8 @@ class Provider:
                 403,
                 "The request signature we calculated does not match the signature you provided.",
             )
+        if api == "other" and not problem and (sold := self._sell(incoming, path, body)):
+            return sold
         if api not in _apis.MODEL_APIS:
             return _refusal(dialect, problem, status) if problem else Outgoing(encode(answer))
         with self._lock:
@@ -191,12 +199,36 @@ class Provider:
                 else self._follow_script(dialect, request, prompt, in_flight)
             )
         except BaseException as fault:  # pytest.fail() in a script is no Exception
-            self._fault = self._fault or fault
-            outgoing = _refusal(dialect, f"The provider's script raised {fault!r}.")
+            outgoing = self._after_fault(dialect, fault)
         if outgoing.reply.status >= 300:
             with self._lock:
                 self.bill = replace(self.bill, failed=self.bill.failed + 1)
         return outgoing
+
+    def _after_fault(self, dialect: _apis.Dialect, fault: BaseException) -> Outgoing:
+        self._fault = self._fault or fault
+        return _refusal(dialect, f"The provider's script raised {fault!r}.")
+
+    def _sell(self, incoming: Incoming, path: str, body: Json) -> Outgoing | None:
+        try:
+            return next(filter(None, (each.answer(incoming, path, body) for each in self._sellers)), None)
+        except BaseException as fault:
+            return self._after_fault(_apis.route("", "")[1], fault)
+
+    def _work(self, path: str, body: Json) -> Worked:
+        """A request of a batch or a hosted session. It is among `requests`, like any other."""
+        api, dialect = _apis.route("POST", path)
+        prompt = self._read(dialect, path, body)
+        request = self._record(Incoming("POST", path, {}, encode(body)), api, path, body, prompt)
+        output = produce(self._scripted(request), request, prompt, f"{next(self._ids):06}", Cached())
+        usd = self._prices.charge(Bill(), output.model, output.billed).usd
+        return Worked(dialect.whole(output, body), output.billed, usd)
+
+    def _pay(self, usd: Decimal, usage: Usage) -> None:
+        with self._lock:
+            bill = self.bill
+            taken, given = bill.input_tokens + usage.input, bill.output_tokens + usage.output
+            self.bill = replace(bill, input_tokens=taken, output_tokens=given, usd=bill.usd + usd)
 
     def _read(self, dialect: _apis.Dialect, path: str, body: Json) -> Prompt:
         prompt = dialect.read(path, body)
@@ -240,13 +272,17 @@ class Provider:
                 self.bill = replace(self.bill, calls=self.bill.calls + 1)
         return request
 
-    def _follow_script(
-        self, dialect: _apis.Dialect, request: Request, prompt: Prompt, in_flight: ExitStack
-    ) -> Outgoing:
+    def _scripted(self, request: Request) -> Reply:
         said = LAST_ANSWER if request.number > self.cutoff else self._next_reply(request)
         reply = Reply(said) if isinstance(said, str) else said
         if not isinstance(reply, Reply):
             raise TypeError(f"A script must return a Reply or a string, not {type(said).__name__}.")
+        return reply
+
+    def _follow_script(
+        self, dialect: _apis.Dialect, request: Request, prompt: Prompt, in_flight: ExitStack
+    ) -> Outgoing:
+        reply = self._scripted(request)
         raw = reply.raw.encode() if isinstance(reply.raw, str) else reply.raw
         if reply.status >= 300:
             error = dialect.error(reply.status, reply.text or f"Scripted error {reply.status}.")
