@@ -202,7 +202,7 @@ class _Reader(EventReader):
             if "text" in delta:
                 self._text.append(string(delta["text"]))
             elif call := self._calls.get(count(event.get("index"))):
-                call[1].append(string(delta.get("partial_json")))
+                self.add_arguments(call[1], delta.get("partial_json"))
             else:
                 self.saw(delta.get("thinking") or delta.get("partial_json"))
         elif kind == "content_block_start":

@@ -100,7 +100,7 @@ class ChatReader(EventReader):
     def _take_call(self, call: Json) -> None:
         piece, index = asked_call(call), count(call.get("index"))
         key = index if index is not None else string(call.get("id")) or next(reversed(self._calls), 0)
-        self._calls.setdefault(key, (piece, []))[1].append(string(piece.arguments))
+        self.add_arguments(self._calls.setdefault(key, (piece, []))[1], piece.arguments)
 
     def gathered(self) -> Reply:
         endings = [{"finish_reason": reason} for reason in self._finished.values()]

@@ -81,7 +81,8 @@ class _Reader(EventReader):
         self.saw(content.get("thinking") or message.get("tool_plan"))
         if call := obj(message.get("tool_calls")):
             piece = asked_call(call)
-            self._calls.setdefault(count(event.get("index")), (piece, []))[1].append(string(piece.arguments))
+            _, parts = self._calls.setdefault(count(event.get("index")), (piece, []))
+            self.add_arguments(parts, piece.arguments)
         if event.get("type") == "message-end":
             self._ending_facts, self.done = delta, True
 

@@ -187,7 +187,7 @@ class _Reader(AwsEventReader):
             self._text.append(string(delta.get("text")))
             self.saw(obj(delta.get("reasoningContent")).get("text"))
             if call := self._calls.get(count(block.get("contentBlockIndex"))):
-                call[1].append(string(obj(delta.get("toolUse")).get("input")))
+                self.add_arguments(call[1], obj(delta.get("toolUse")).get("input"))
         elif block := obj(event.get("contentBlockStart")):
             if use := obj(obj(block.get("start")).get("toolUse")):
                 self._calls[count(block.get("contentBlockIndex"))] = (use, [])

@@ -6,8 +6,8 @@ from typing import Any
 
 from loopbound.dialects.request import DROP, JsonRequest
 from loopbound.dialects.shapes import Json, dump, obj, objects, string
+from loopbound.dialects.shown import HISTORY_FIELDS
 
-_HISTORY_FIELDS = ("messages", "input", "contents")
 _SIGNED = ("thinking", "redacted_thinking")
 
 
@@ -17,7 +17,7 @@ def edited(request: JsonRequest, changes: Json, path: str | None = None) -> Json
 
 
 def _history_field(request: JsonRequest) -> str:
-    return next((name for name in _HISTORY_FIELDS if name in request.data), "")
+    return next((name for name in HISTORY_FIELDS if name in request.data), "")
 
 
 def history(request: JsonRequest) -> list[Any]:

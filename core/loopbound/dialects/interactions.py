@@ -143,7 +143,7 @@ class InteractionReader(EventReader):
             if delta.get("type") == "text":
                 self._text.append(string(delta.get("text")))
             elif index in self._calls:
-                self._calls[index][1].append(string(delta.get("arguments")))
+                self.add_arguments(self._calls[index][1], delta.get("arguments"))
             else:
                 self.saw(obj(delta.get("content")).get("text"))
         elif kind == "step.start":

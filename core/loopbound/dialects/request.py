@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from loopbound.dialects.base import ModelRequest, Unreadable
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.shapes import Json, count, dump, is_record, obj, parse
+from loopbound.dialects.shown import shown_texts
 from loopbound.values.prompt import Prompt, Reply
 
 DROP: Any = object()
@@ -57,6 +58,7 @@ class JsonRequest(ModelRequest):
             signed=signed,
             setup=setup,
             path=path,
+            shows=shown_texts(data),
         )
         inputs = Inputs(self.prompt)
         self.describe(inputs)

@@ -186,7 +186,7 @@ class ResponsesReader(EventReader):
             if kind == b"output_text":
                 self._text.append(text)
             else:
-                self.saw(text, is_prose=kind.startswith(b"reasoning"))
+                self.saw(text, is_prose=kind != b"audio")
         if b'"response"' in events or b'"call_id"' in events:
             wanted = [e for e in events.split(b"\n\n") if b'"response"' in e or b'"call_id"' in e]
             super().read_events(b"\n\n".join(wanted))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from loopbound.dialects.base import StreamReader
-from loopbound.dialects.shapes import Json, parse
+from loopbound.dialects.shapes import Json, parse, string
 from loopbound.values.prompt import Reply
 
 BATCH = 64 * 1024
@@ -43,7 +43,8 @@ class EventReader(StreamReader):
         self._other_bytes = 0
         self._text: list[str] = []
         self._text_given = 0
-        self._reasoning: list[str] = []
+        self._besides: list[str] = []
+        """Reasoning and tool arguments that `new_text` has not given yet."""
 
     @abstractmethod
     def take(self, event: Json) -> None: ...
@@ -56,11 +57,16 @@ class EventReader(StreamReader):
         if isinstance(text, str):
             self._other_bytes += len(text.encode())
             if is_prose:
-                self._reasoning.append(text)
+                self._besides.append(text)
+
+    def add_arguments(self, parts: list[str], piece: object) -> None:
+        """Add the next piece of a tool call's arguments to its earlier `parts`."""
+        parts.append(string(piece))
+        self._besides.append(parts[-1])
 
     def new_text(self) -> str:
-        text = "".join(self._reasoning + self._text[self._text_given :])
-        self._reasoning, self._text_given = [], len(self._text)
+        text = "".join(self._besides + self._text[self._text_given :])
+        self._besides, self._text_given = [], len(self._text)
         return text
 
     def measured(self) -> Reply:

@@ -1,5 +1,6 @@
 """What passes between an agent and a model, in no provider's format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -98,6 +99,8 @@ class Prompt:
     """The thinking budget that it names, in tokens."""
     path: str = ""
     """The URL's path, which on some hosts says who sells the model."""
+    shows: Sequence[str] = ()
+    """The text and media of its instructions and latest turns, less tool results."""
 
 
 @dataclass(slots=True)
