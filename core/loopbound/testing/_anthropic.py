@@ -108,7 +108,7 @@ def events(output: Output, body: Json) -> Iterator[Json | str]:
             deltas = ({"type": "text_delta", "text": piece} for piece in output.pieces())
         else:
             empty = block | {"input": {}}
-            pieces = split(json.dumps(block["input"]), 2)
+            pieces = split(json.dumps(block["input"]), output.chunks or 2)
             deltas = ({"type": "input_json_delta", "partial_json": piece} for piece in pieces)
         yield {"type": "content_block_start", "index": index, "content_block": empty}
         for delta in deltas:

@@ -104,7 +104,7 @@ def _deltas(output: Output) -> Iterator[Json]:
         yield {"content": piece}
     for index, call in enumerate(output.calls):
         yield {"tool_calls": [{"index": index} | tool_call(call._replace(arguments=""))]}
-        for piece in split(call.arguments, 2):
+        for piece in split(call.arguments, output.chunks or 2):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
     yield {}
 

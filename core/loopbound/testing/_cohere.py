@@ -44,7 +44,7 @@ def events(output: Output, body: Json) -> Iterator[Json]:
     yield {"type": "content-end", "index": 0}
     for index, call in enumerate(output.calls):
         yield _delta("tool-call-start", index, tool_calls=_chat.tool_call(call._replace(arguments="")))
-        for piece in split(call.arguments, 2):
+        for piece in split(call.arguments, output.chunks or 2):
             yield _delta("tool-call-delta", index, tool_calls={"function": {"arguments": piece}})
         yield {"type": "tool-call-end", "index": index}
     yield {"type": "message-end", "delta": _ending(output)}

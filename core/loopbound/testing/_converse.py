@@ -88,7 +88,10 @@ def events(output: Output, body: Json) -> Iterator[Json]:
         where = {"contentBlockIndex": index}
         deltas: list[Json] = [{"text": piece} for piece in output.pieces()]
         if use := block.get("toolUse"):
-            deltas = [{"toolUse": {"input": piece}} for piece in split(json.dumps(use.pop("input")), 2)]
+            deltas = [
+                {"toolUse": {"input": piece}}
+                for piece in split(json.dumps(use.pop("input")), output.chunks or 2)
+            ]
             yield {"contentBlockStart": where | {"start": block}}
         for delta in deltas:
             yield {"contentBlockDelta": where | {"delta": delta}}

@@ -121,7 +121,7 @@ def _events(output: Output, response: Json) -> Iterator[tuple[str, Json]]:
             yield "output_text.done", where | {"text": output.text, "logprobs": []}
             yield "content_part.done", where | {"part": item["content"][0]}
         else:
-            for piece in split(item["arguments"], 2):
+            for piece in split(item["arguments"], output.chunks or 2):
                 yield "function_call_arguments.delta", where | {"delta": piece}
             yield (
                 "function_call_arguments.done",
