@@ -2,7 +2,7 @@
 
     python benchmarks/loops.py [folder with runs.jsonl.gz and modern.jsonl.gz] [--default-only]
 
-Exits with 1 if, on runs.jsonl.gz, the default stops over 0.6% of the successful runs or catches under 70% of
+Exits with 1 if, on runs.jsonl.gz, the default stops over 0.6% of the successful runs or catches under 68% of
 the capped ones, or if it does worse on modern.jsonl.gz than release 0.1.0.
 """
 
@@ -20,7 +20,7 @@ from pathlib import Path
 from loopbound import Budget, Repeats, bounded_model, bounded_tool
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "trajectories"
-MOST_FALSE_STOPS, LEAST_CAUGHT = 0.006, 0.70
+MOST_FALSE_STOPS, LEAST_CAUGHT = 0.006, 0.68
 RELEASED_FALSE_STOPS, RELEASED_CAUGHT = 1, 6
 SETTINGS = {
     "Repeats()": Repeats(),

@@ -32,6 +32,22 @@ def test_one_message_reworded_with_the_same_answer_is_a_loop(provider, message, 
     assert (provider.bill.calls, outcome.stop.bound) == (4, "repeats")
 
 
+def in_other_words(n):
+    pick = random.Random(n).choice
+    opening = pick(["Let me", "I need to", "Now I will", "I should", "Okay, time to"])
+    verb, thing, when = map(pick, (["check", "review"], ["test", "spec"], ["again", "once more"]))
+    return f"{opening} {verb} the failing {thing} {when}."
+
+
+@pytest.mark.parametrize("between", [[], [[("test", {}, "1 failed")]]], ids=["alone", "between tests"])
+def test_a_note_in_other_words_that_always_gets_one_answer_is_a_loop(between):
+    outcome, ran = play(
+        [t for n in range(80) for t in ([("note", {"text": in_other_words(n)}, "Noted.")], *between)]
+    )
+    assert outcome.stop.bound == "repeats"
+    assert ran.count("note") <= 12
+
+
 def test_rewording_that_gets_new_answers_is_progress(provider):
     provider.script = saying(map(reworded, range(24)))
     assert Budget(model_calls=100).run(lambda: chat(Tool(lambda n: f"hit {n}").offer)).value == "Done."
@@ -51,6 +67,19 @@ ROWS = {
     "fields from short lists": [{"who": who, "how": how, "to": to} for who, how, to in TRIPS],
     "a sentence filled in": [{"text": f"{who} {how} to {to} this week"} for who, how, to in TRIPS],
     "every route": [{"text": f"add a flight from {a} to {b}"} for a, b in itertools.permutations(CITIES, 2)],
+    "names in any order": [
+        {"text": f"book {who} for {to}"}
+        for who, to in random.Random(1).sample([*itertools.product(PEOPLE, CITIES)], 20)
+    ],
+    "variants": [
+        {"text": f"list the {size} shirt in {colour} for sale"}
+        for size, colour in itertools.product(
+            ["small", "medium", "large"], ["red", "sky blue", "green", "tan"]
+        )
+    ],
+    "a shopping list": [
+        {"text": f"add {item} to the list"} for item in ("eggs", "oat milk", "tea", "rye", "jam")
+    ],
     "code": [{"text": f"x = a {one} b {two} c"} for one, two in itertools.product("+*/%&|^<", repeat=2)],
 }
 

@@ -1,12 +1,14 @@
 """A word or a passage repeated inside one streamed reply."""
 
+import json
+import random
 import time
 
 import pytest
 
 from loopbound import Budget, Repeats
 from loopbound.features.loops.passages import Passages
-from loopbound.testing import Reply
+from loopbound.testing import Reply, ToolCall
 from tests.wire.sdks import Caller, callers
 
 STUCK = "Let me check that again. " * 2000
@@ -23,6 +25,18 @@ def test_a_stream_that_repeats_itself_is_closed_and_billed_no_further(provider, 
     while provider.bill.output_tokens > 6000:
         assert time.monotonic() < until
         time.sleep(0.01)
+
+
+@callers(["chat", "responses", "anthropic"], ["stream"])
+@pytest.mark.parametrize(
+    ("content", "bound"),
+    [("/srv/" + "build_cache/" * 4000, "repeats"), ("pending,not known\n" * 2000, None)],
+    ids=["a path that runs away", "a file of equal rows"],
+)
+def test_a_tool_s_arguments_are_watched_too(provider, caller, content, bound):
+    provider.script = [Reply(calls=[ToolCall("search", {"query": content})], chunks=1500), "Done."]
+    outcome = caller.run(Budget(), provider.url, cap=16_000, tools=True)
+    assert (outcome.stop and outcome.stop.bound) == bound
 
 
 @pytest.mark.parametrize(
@@ -49,6 +63,9 @@ LOOPS = {
     "a paragraph that repeats within itself": ("Wait, no. " * 30 + "So the answer is 4.\n") * 15,
     "in a JSON string": '{"answer": "' + "and so on, " * 500,
     "Chinese": "让我再想一想。" * 700,
+    "punctuation": "Let me see. " + "?!" * 7000,
+    "punctuation in no order": "".join(random.Random(1).choices("?!.,;", k=14_000)),
+    "white space without end": '{"answer":' + " \n" * 7000,
     "after a block of code": "```\nx = 1\n```\n" + "very " * 1000,
 }
 HEALTHY = {
@@ -58,6 +75,8 @@ HEALTHY = {
     "CSV": "pending,not known\n" * 400,
     "a JSON list of labels": "[" + '"positive", ' * 600,
     "a JSON list of records": "[" + '{\n  "label": "neutral"\n},\n' * 300,
+    "CSV in a tool's arguments": json.dumps({"text": "pending,not known\n" * 400})[:-2],
+    "JSON in a tool's arguments": json.dumps({"text": '"positive", ' * 600})[:-2],
     "a log": "".join(f"12:{n // 60:02}:{n % 60:02} INFO connection pool is healthy\n" for n in range(500)),
     "a log within one second": "2026-03-01 12:00:00,000 INFO heartbeat ok\n" * 500,
     "a log in a block": "```\n" + "retrying the connection\n" * 500,

@@ -11,50 +11,56 @@ _QUOTE = 60
 
 
 class Conversations:
-    """Knows a conversation by its first thread. A request that rewrites the history starts another thread."""
+    """A request that rewrites its history comes with a new id. This finds the id that it began with."""
 
     def __init__(self) -> None:
         self._askers: dict[str, int | None] = {}
         self._began_as: dict[int, int] = {}
-        """For a thread that goes on an earlier conversation, that conversation."""
+        """For an id that goes on an earlier conversation, that conversation."""
+        self._openings: dict[int, int] = {}
+        """A hash of the first request of each conversation that offers no tools."""
         self._newest = 0
         self._working: int | None = None
         """The conversation whose model was last seen to ask for tools, until it gives its answer."""
         self._aside = ""
         """A line of the latest reply that may be a summary."""
 
-    def is_aside(self, reply: Reply, prompt: Prompt | None) -> bool:
-        """Whether a reply may be a summary: it was asked for with no tools, amid an agent's work."""
-        return (
-            self._working is not None
-            and not reply.calls
-            and bool(prompt and prompt.text and not prompt.offers_tools)
-        )
+    def is_aside(self, prompt: Prompt | None) -> bool:
+        """Whether a request may ask for a summary: it offers no tools, amid an agent's work."""
+        return self._working is not None and bool(prompt and prompt.text and not prompt.offers_tools)
 
-    def follow(self, thread: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool) -> int:
+    def asks_again(self, conversation: int, prompt: Prompt | None) -> bool:
+        """Whether a request offers no tools, and is the one that opened its conversation over again."""
+        if not (prompt and prompt.text) or prompt.offers_tools or prompt.continues:
+            return False
+        opening, ours = self._openings.get(conversation), hash(prompt.text)
+        remember(self._openings, conversation, opening or ours, _MOST_KEPT)
+        return opening == ours
+
+    def follow(self, conversation: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool) -> int:
         """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
-        self._newest = max(self._newest, thread)
+        self._newest = max(self._newest, conversation)
         for result in results:
             if (asker := self._askers.get(result.id)) is not None:
                 self._askers[result.id] = None
-                if asker != thread:
-                    remember(self._began_as, thread, asker, _MOST_KEPT)
-        thread = self._began_as.get(thread, thread)
+                if asker != conversation:
+                    remember(self._began_as, conversation, asker, _MOST_KEPT)
+        conversation = self._began_as.get(conversation, conversation)
         if reply.calls and (id := reply.calls[0].id):
             # An id that a server uses again tells nothing.
-            remember(self._askers, id, None if id in self._askers else thread, _MOST_KEPT)
+            remember(self._askers, id, None if id in self._askers else conversation, _MOST_KEPT)
         if is_aside:
             self._aside = max(reply.text.splitlines(), key=len, default="").strip()[-_QUOTE:]
         else:
-            self._working, self._aside = thread if reply.calls else None, ""
-        return thread
+            self._working, self._aside = conversation if reply.calls else None, ""
+        return conversation
 
-    def goes_on_from_summary(self, thread: int, prompt: Prompt) -> bool:
+    def goes_on_from_summary(self, conversation: int, prompt: Prompt) -> bool:
         """Whether a request takes the agent's work up again, with the latest aside for its history."""
-        if not (self._aside and prompt.offers_tools and thread > self._newest) or self._working is None:
+        if not (self._aside and prompt.offers_tools and conversation > self._newest) or self._working is None:
             return False
         spellings = (json.dumps(self._aside, ensure_ascii=escaped)[1:-1] for escaped in (False, True))
         if not any(quote.encode(errors="replace") in prompt.text for quote in spellings):
             return False
-        remember(self._began_as, thread, self._working, _MOST_KEPT)
+        remember(self._began_as, conversation, self._working, _MOST_KEPT)
         return True

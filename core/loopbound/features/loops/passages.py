@@ -1,4 +1,4 @@
-"""Find a word or a passage that a streamed reply says over and over."""
+"""Find a streamed reply that says one passage over and over, or has collapsed into punctuation."""
 
 import re
 
@@ -11,8 +11,10 @@ _CHARACTERS = 1000
 _PROBE = 64
 _FENCE = "```"
 _WORD = re.compile(r"[^\W\d_]+")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|,[\w"][^,\n]{0,40}\n""", re.ASCII)
 """In a table of Markdown, tabs or HTML, a JSON list, or CSV."""
+_ADVICE = "Try another model or temperature. If the text was meant, change Budget(repeats=...)."
 _DATA_WORDS = frozenset({"null", "none", "nan", "true", "false"})
 
 
@@ -30,11 +32,16 @@ class Passages:
         begun = "`" * ((len(self._tail) - len(self._tail.rstrip("`"))) % len(_FENCE))
         self._in_code ^= (begun + text).count(_FENCE) % 2 == 1
         tail = self._tail = (self._tail + text)[-self._copies * _LONGEST :]
-        if self._in_code or len(tail) < self._characters or not (passage := self._repeated()):
+        if self._in_code or len(tail) < self._characters:
+            return None
+        if len(tail) == self._copies * _LONGEST and not _LETTER_OR_DIGIT.search(tail):
+            detail = f"A streamed reply went on for {len(tail):,} characters with no letter or digit."
+            return Loop(detail, self._copies, _ADVICE)
+        if not (passage := self._repeated()):
             return None
         copies = max(self._copies, self._characters // len(passage))
         detail = f"A streamed reply said the same {len(passage):,} characters {copies:,} times or more."
-        return Loop(detail, copies) if _is_prose(passage) else None
+        return Loop(detail, copies, _ADVICE) if _is_prose(passage) else None
 
     def _repeated(self) -> str:
         """The shortest passage whose copies fill the end. Each place where the last words recur is tried."""
@@ -50,6 +57,8 @@ class Passages:
 
 def _is_prose(passage: str) -> bool:
     """Whether it is mostly words. Rows of a table, numbers, padding and rules may rightly repeat."""
+    if "\\" in passage:  # a tool's arguments are JSON, and the passage may begin inside an escape
+        passage = (passage * 2).replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
     start = next((at for at, character in enumerate(passage) if not character.isalpha()), 0)
     words = _WORD.findall((passage[start:] + passage[:start]).casefold())  # it may begin inside a word
     letters = "".join([word for word in words if word not in _DATA_WORDS])

@@ -11,9 +11,24 @@ _K = TypeVar("_K")
 _V = TypeVar("_V")
 
 
+MISSING = "missing"
+"""The error of every call of a tool that was not offered."""
+
+_IF_FAILING = "Fix the tool, or have its error tell the model what to do instead."
+_IF_MISSING = "Offer the tool that the model asks for, or take its name out of the prompt."
+_IF_UNANSWERED = "Send each tool's result back to the model, under the id of its call."
+_IF_UNCHANGED = "If a tool waits for something, mark it with ToolRule(polling=True)."
+_IF_SAME_REPLY = "Check the code that asks again: it may never accept this reply."
+_IF_CYCLE = "Give the agent a way to finish or give up."
+
+
 class Loop(NamedTuple):
     detail: str
     count: int  # type: ignore[assignment]
+    advice: str = ""
+    """What its cause calls for."""
+    is_suspected: bool = False
+    """It may yet be healthy work, so the model is told and the run goes on."""
 
 
 @dataclass(slots=True)
@@ -22,9 +37,7 @@ class Step:
 
     name: str
     key: str
-    """The same for the same call in the same conversation."""
-    scope: str
-    """Its conversation."""
+    """Its conversation, a slash, and a hash that is the same for the same call."""
     turn: int
     """The steps of one reply share a turn, and never count as repeats of each other."""
     place: int = 0
@@ -35,15 +48,26 @@ class Step:
     """Kept to find their echo in an error, and never saved."""
     offered: Annotated[object, Field(exclude=True)] = field(default=None, compare=False)
     """The setup of the request that it answered, with its tools. The next request may offer others."""
+    is_stale: bool = False
+    """It is a reply that said nothing new to a request that showed nothing new."""
+
+    @property
+    def conversation(self) -> str:
+        return self.key.partition("/")[0]
 
 
 class Result(NamedTuple):
     """What came of a step."""
 
     forms: tuple[str, ...] = ()
-    """Its hash as the tool returned it, as the model was shown it, or both. It is new only if each is."""
+    """Its hashes. It is new only if each is."""
     error: str = ""
     """For a failure, a hash that leaves out any echo of the arguments."""
+    of_attempt: bool = False
+    """The call that failed was a query or a command, and not just the name of its target."""
+    returned: str = ""
+    """For a result that the model was shown, its hash as the tool returned it. That may be all that is known
+    of the same result at another time, when no request showed it."""
 
 
 @dataclass(slots=True)
@@ -56,6 +80,7 @@ class Taken:
     known: bool
     """Its result had been seen before."""
     answered: bool
+    error: str = ""
 
 
 @dataclass(slots=True)
@@ -64,6 +89,7 @@ class NoProgress:
 
     A step or a result not seen before is progress. A step taken again since the last progress is a
     repeat, and the `limit`-th repeat is a loop. So is one error twice `limit` times with no new success.
+    If that error is for different targets, it is only suspected then, and a loop at four times `limit`.
     """
 
     limit: int
@@ -86,30 +112,36 @@ class NoProgress:
             taken = self.taken.get(step.key)
             if taken is None or not (taken.known or self.limit == 1):
                 return None
-        return Loop(self._describe(self.taken[steps[0].key]), self.repeats + 2)
+        detail, advice = self._describe(self.taken[steps[0].key])
+        return Loop(detail, self.repeats + 2, advice)
 
     def record(self, step: Step, result: Result) -> tuple[bool, Loop | None]:
-        """Take in a result. Return whether it is new, and any loop of errors."""
-        forms, seen = [*result.forms], self.results.get(step.key)
-        new = seen is None or (bool(forms) and set(seen).isdisjoint(forms))
-        if new:
+        """Take in a result. Return whether it is progress, and any loop of errors."""
+        forms, seen = [*filter(None, (*result.forms, result.returned))], self.results.get(step.key)
+        new = seen is None or (
+            bool(forms) and set(seen).isdisjoint(result.forms) and seen != [result.returned]
+        )
+        if is_progress := new and not step.is_stale:
             self._begin_again(keep=step.turn)
             if not result.error:
                 self.errors.clear()
+        # An error that names no new target, for a query or a command, answers one thing tried in other words.
+        is_retry = result.of_attempt and any(forms[0] in each for each in self.results.values())
         older = [form for form in seen if form not in forms] if seen else []
         remember(self.results, step.key, (older + forms)[-_RESULTS_KEPT:], self.window)
         taken = self.taken.get(step.key)
         if taken is None or new:
-            taken = Taken(step.name, step.turn, 1, not new, bool(result.forms))
+            taken = Taken(step.name, step.turn, 1, not new, bool(result.forms), result.error)
         elif taken.turn != step.turn:
-            taken = Taken(step.name, step.turn, taken.times + 1, True, bool(result.forms))
+            taken = Taken(step.name, step.turn, taken.times + 1, True, bool(result.forms), result.error)
             self.repeats += self.repeated_in != step.turn
             self.repeated_in = step.turn
         remember(self.taken, step.key, taken, self.window)
-        return new, self._count_error(step, result.error) if result.error else None
+        return is_progress, self._count_error(step, result.error, is_retry) if result.error else None
 
-    def progress(self) -> None:
-        self._begin_again()
+    def progress(self, keep: int = 0) -> None:
+        """Begin to count again, from the steps of the turn `keep`."""
+        self._begin_again(keep)
         self.errors.clear()
 
     def copy(self) -> Self:
@@ -119,27 +151,44 @@ class NoProgress:
         self.taken = {key: taken for key, taken in self.taken.items() if taken.turn == keep}
         self.repeats = 0
 
-    def _count_error(self, step: Step, error: str) -> Loop | None:
-        key = f"{step.scope}/{error}"
+    def _count_error(self, step: Step, error: str, is_retry: bool) -> Loop | None:
+        key = f"{step.conversation}/{error}"
         count, turn = self.errors.get(key, (0, 0))
         count += turn != step.turn
         remember(self.errors, key, (count, step.turn), self.window)
         if count < 2 * self.limit:
             return None
-        return Loop(f"Tool {step.name!r} gave the same error {count} times, with no success between.", count)
-
-    def _describe(self, step: Taken) -> str:
-        if len({taken.turn for taken in self.taken.values()}) > 1:
-            return (
-                f"The run went round a cycle of {len(self.taken)} steps ({self._names()}): "
-                f"{self.repeats + 1} repeats with no new result."
+        if error == MISSING:
+            return Loop(
+                f"The model asked {count} times for a tool that it was not offered.", count, _IF_MISSING
             )
+        detail = f"Tool {step.name!r} gave the same error {count} times, with no success between."
+        if is_retry or count >= 4 * self.limit:
+            return Loop(detail, count, _IF_FAILING)
+        return Loop(detail, count, _IF_FAILING, is_suspected=True) if count == 2 * self.limit else None
+
+    def _describe(self, step: Taken) -> tuple[str, str]:
+        """What happened, and the advice that fits it."""
+        if len({taken.turn for taken in self.taken.values()}) > 1:
+            cycle = f"The run went round a cycle of {len(self.taken)} steps ({self._names()})"
+            failing = next((taken.name for taken in self.taken.values() if taken.error), None)
+            advice = (
+                f"Tool {failing!r} failed in it. {_IF_FAILING}" if failing else f"{_IF_CYCLE} {_IF_UNCHANGED}"
+            )
+            return f"{cycle}: {self.repeats + 1} repeats with no new result.", advice
         if not step.name:
-            return f"The model gave the same reply {step.times + 1} times."
+            return f"The model gave the same reply {step.times + 1} times.", _IF_SAME_REPLY
+        if step.error == MISSING:
+            ending, advice = "no such tool was offered", _IF_MISSING
+        elif step.error:
+            ending, advice = "failed with the same error each time", _IF_FAILING
+        elif step.answered:
+            ending, advice = "the result did not change", _IF_UNCHANGED
+        else:
+            ending, advice = "no result came back", _IF_UNANSWERED
         tools = "Tool {} was" if len(self.taken) == 1 else "Tools {} were"
-        ending = "the result did not change" if step.answered else "no result came back"
         asked = f"asked for {step.times + 1} times with the same arguments"
-        return f"{tools.format(self._names())} {asked}, and {ending}."
+        return f"{tools.format(self._names())} {asked}, and {ending}.", advice
 
     def _names(self) -> str:
         names = [repr(taken.name) if taken.name else "a reply" for taken in self.taken.values()]
@@ -160,7 +209,8 @@ class SameCall:
             if count > self.limit:
                 what = f"Tool {step.name!r} was asked for with the same arguments"
                 what = what if step.name else "The model gave the same reply"
-                return Loop(f"{what} {count} times within {self.window} steps.", count)
+                advice = _IF_UNCHANGED if step.name else _IF_SAME_REPLY
+                return Loop(f"{what} {count} times within {self.window} steps.", count, advice)
         return None
 
     def record(self, step: Step, result: Result) -> tuple[bool, Loop | None]:

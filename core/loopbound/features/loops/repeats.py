@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import TypeAdapter
+from pydantic import AliasChoices, Field, TypeAdapter
 
 from loopbound.features.loops.conversations import Conversations
+from loopbound.features.loops.news import News
 from loopbound.features.loops.progress import Loop, NoProgress, Result, SameCall, Step, remember
 from loopbound.features.loops.results import returned, shown
 from loopbound.features.loops.wordings import Wordings
@@ -20,6 +21,8 @@ __all__ = ["Detector", "Loop"]
 
 _MOST_OPEN = 256
 _STATES_KEPT = 16
+_SAMPLES = 16
+"""How many samples may bring nothing new, for each repeat that `limit` allows."""
 
 
 @dataclass(slots=True)
@@ -30,8 +33,8 @@ class _Memory:
     default: NoProgress
     plain: SameCall
     turn: int = 0
-    scope: str = ""
-    """The conversation of the latest reply; empty until there is one."""
+    conversation: Annotated[str, Field(validation_alias=AliasChoices("conversation", "scope"))] = ""
+    """That of the latest reply; empty until there is one. Runs that are stored may call it `scope`."""
     size: int = 0
     """How many tool calls the latest turn has."""
     started: int = 0
@@ -62,10 +65,12 @@ class Detector:
     def __init__(self, repeats: Repeats, polling: Callable[[str], bool]) -> None:
         self._settings = repeats
         self._volatile = frozenset(repeats.volatile)
-        self._polling = polling
+        self._polling, self._heeds_results = polling, not repeats.ignore_results
         self._running: list[tuple[str, Step]] = []
         self._key = Wordings(repeats).key
         self._conversations = Conversations()
+        self._news = News()
+        self._samples = 0
         self._before_aside: NoProgress | None = None
         """What the rules knew before replies that may turn out to be a summary."""
         limit, window = repeats.limit, repeats.window
@@ -76,46 +81,54 @@ class Detector:
         return bool(self._memory.loop or self._before_aside) or self._settings.state is not None
 
     def before_model(
-        self, results: Sequence[ToolResult], state: object, prompt: Prompt | None = None, thread: int = 0
+        self,
+        results: Sequence[ToolResult],
+        state: object,
+        prompt: Prompt | None = None,
+        conversation: int = 0,
     ) -> Loop | None:
         """Take in what a request shows. Calling this again for one request changes nothing."""
-        if self._before_aside and prompt and self._conversations.goes_on_from_summary(thread, prompt):
-            self._forget_summary(self._before_aside)
+        if self._before_aside and prompt and self._conversations.goes_on_from_summary(conversation, prompt):
+            self._forget_summary(self._before_aside, prompt)
         self._see_state(state)
         if results and self._memory.waiting:
             self._see_results(results, prompt)
+        if self._memory.loop and prompt and not self._conversations.is_aside(prompt):
+            return None if self._heeds_results and self._news.is_in(prompt.shows) else self._memory.loop
         return self._memory.loop
 
     def after_model(
         self,
         reply: Reply,
-        thread: int,
+        conversation: int,
         solo: bool,
         results: Sequence[ToolResult] = (),
         prompt: Prompt | None = None,
     ) -> None:
         """Take in a reply. `results` and `prompt` are those of its request, if that was on the wire."""
-        is_aside = not self._running and self._conversations.is_aside(reply, prompt)
-        thread = self._conversations.follow(thread, reply, results, is_aside)
-        memory = self._memory
+        if reply.goes_on and not reply.calls:  # one part of a long answer is no step
+            return
+        memory, conversations = self._memory, self._conversations
+        is_aside = not (self._running or reply.calls) and conversations.is_aside(prompt)
+        asks_again = conversations.asks_again(conversation, prompt)
         memory.turn += 1
-        if not solo:
-            # Overlapping calls are branches, and one branch does not repeat another.
-            scope = f"~{memory.turn}"
-        elif self._running:
-            # The sub-agents of one batch are branches too, also when they run one by one.
-            scope = f"{thread:x}.{self._running[-1][1].place}"
-        else:
-            scope = f"{thread:x}"
-        self._give_up_on(scope, is_aside)
+        branch = self._branch(conversations.follow(conversation, reply, results, is_aside), solo)
+        self._give_up_on(branch, is_aside)
         self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
+        shows = prompt.shows if prompt and self._heeds_results else ()
+        if shows_news := self._news.add(shows):
+            memory.default.progress(keep=memory.turn - 1)
         steps: list[Step] = []
         for call in reply.calls:
-            steps.append(self._step(call.name, call.arguments, scope, len(steps), call.id))
+            steps.append(self._step(call.name, call.arguments, branch, len(steps), call.id))
             steps[-1].offered = prompt and prompt.setup
         if not steps and (reply.text or _is_empty(reply)):
-            steps.append(self._step("", reply.text.strip(), scope, 0))
-        memory.scope, memory.size = scope, len(reply.calls)
+            step = self._step("", reply.text.strip(), branch, 0)
+            # A router's retry opens a conversation of its own each time, and yet brings the run nothing.
+            step.is_stale = bool(shows) and not (self._news.add([reply.text]) or shows_news)
+            if not self._is_sample(step, asks_again):
+                steps.append(step)
+        memory.conversation, memory.size = branch, len(reply.calls)
         memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]
         memory.loop = self._judge(steps)
 
@@ -183,18 +196,34 @@ class Detector:
 
     def _adopt(self, memory: _Memory) -> None:
         self._memory = memory
-        self._rules = memory.plain if self._settings.ignore_results else memory.default
+        self._rules = memory.default if self._heeds_results else memory.plain
 
-    def _forget_summary(self, before: NoProgress) -> None:
-        """A summary says again what the run knew, so it is no progress."""
+    def _branch(self, conversation: int, solo: bool) -> str:
+        """A reply's conversation, or its branch of that. One branch does not repeat another."""
+        if not solo:  # it overlapped another call
+            return f"~{self._memory.turn}"
+        # The sub-agents of one batch are branches too, also when they run one by one.
+        return f"{conversation:x}.{self._running[-1][1].place}" if self._running else f"{conversation:x}"
+
+    def _is_sample(self, step: Step, asks_again: bool) -> bool:
+        """Whether a known reply to an equal request may be one vote of many, and so is no step."""
+        if not (asks_again and step.key in self._memory.default.results):
+            self._samples = 0
+            return False
+        self._samples += 1
+        return self._samples <= _SAMPLES * self._settings.limit
+
+    def _forget_summary(self, before: NoProgress, prompt: Prompt) -> None:
+        """A summary says again what the run knew, so it is no progress, nor is the request that shows it."""
+        self._news.add(prompt.shows)
         memory = self._memory
         memory.default, self._before_aside = before, None
         memory.waiting = [step for step in memory.waiting if step.name]
         self._adopt(memory)
 
-    def _step(self, name: str, arguments: object, scope: str, place: int, id: str = "") -> Step:
-        key = f"{scope}/{self._key(name, arguments)}"
-        return Step(name, key, scope, self._memory.turn, place, id, "", arguments if id else None)
+    def _step(self, name: str, arguments: object, conversation: str, place: int, id: str = "") -> Step:
+        key = f"{conversation}/{self._key(name, arguments)}"
+        return Step(name, key, self._memory.turn, place, id, "", arguments if id else None)
 
     def _asked(self, name: str, call: str) -> Step | None:
         """Find the request for a tool that is about to run. Its arguments may have been filled in since."""
@@ -208,12 +237,12 @@ class Detector:
         It belongs to the latest reply. With no model, each tool is a turn, unless it overlaps another.
         """
         memory = self._memory
-        if not memory.scope and not self._running and memory.started == memory.turn:
+        if not memory.conversation and not self._running and memory.started == memory.turn:
             memory.turn += 1
             memory.size = 0
             if memory.loop:
                 return self._step(name, arguments, "", 0)
-        step = self._step(name, arguments, memory.scope, memory.size)
+        step = self._step(name, arguments, memory.conversation, memory.size)
         if not memory.size:
             # The reply's text was only a way to ask for this tool.
             memory.waiting = [waiting for waiting in memory.waiting if waiting.name]
@@ -235,14 +264,13 @@ class Detector:
                 continue
             if step.id not in read:
                 read[step.id] = shown(step, by_id[step.id], prompt, self._volatile)
-            told = read[step.id]
-            self._record(step, Result((*told.forms, step.returned)) if step.returned else told)
+            self._record(step, read[step.id])
 
-    def _give_up_on(self, scope: str, is_aside: bool) -> None:
+    def _give_up_on(self, conversation: str, is_aside: bool) -> None:
         """Close the steps that a new reply has overtaken: plain replies, and calls with no result shown."""
         waiting, self._memory.waiting = self._memory.waiting, []
         for step in waiting:
-            if step.scope == scope or not step.name or (step.returned and not is_aside):
+            if step.conversation == conversation or not step.name or (step.returned and not is_aside):
                 self._record(step, Result((step.returned,) if step.returned else ()))
             else:
                 self._memory.waiting.append(step)

@@ -3,36 +3,49 @@
 from collections.abc import Collection, Sequence
 
 from loopbound.calls.tool_errors import is_error, is_missing_tool, reads_as_error
-from loopbound.features.loops.progress import Result, Step
-from loopbound.values.fingerprints import fingerprint, without_echo
+from loopbound.features.loops.progress import MISSING, Result, Step
+from loopbound.features.loops.volatile import steady
+from loopbound.values.fingerprints import fingerprint, parsed, without_echo
 from loopbound.values.prompt import Prompt, ToolResult
 
 _TEXT_BLOCKS = ("text", "input_text")
+_TARGET_WORDS = 4
+"""An argument of up to this many words may only name a target, as "aws s3 ls payroll" does."""
 
 
 def returned(name: str, arguments: object, value: object, failed: bool, volatile: Collection[str]) -> Result:
-    value = _without_block_ids(value)
     failed = failed or reads_as_error(_text(value))
-    error = f"{name}/{without_echo(value, arguments, volatile)}" if failed else ""
-    return Result((fingerprint("", value, volatile),), error)
+    value = steady(_without_block_ids(value))
+    forms = (fingerprint("", value, volatile),)
+    return _failure(forms, name, arguments, value, volatile) if failed else Result(forms)
 
 
 def shown(
     step: Step, results: Sequence[ToolResult], prompt: Prompt | None, volatile: Collection[str]
 ) -> Result:
-    contents = [_without_block_ids(result.content) for result in results]
+    contents = [steady(_without_block_ids(result.content)) for result in results]
     value = contents[0] if len(contents) == 1 else contents
     forms = (fingerprint("", value, volatile),)
     if step.returned:  # the tool ran, and did not fail
-        return Result(forms)
+        # The user's volatile fields may be lost in the text that a framework makes of a result.
+        return Result((*forms, step.returned)) if volatile else Result(forms, returned=step.returned)
     offered = step.offered or (prompt and prompt.setup)
-    if prompt and prompt.offers_tools and is_missing_tool(step.name, _text(contents[0]), offered):
-        return Result(forms, "missing")
+    if prompt and prompt.offers_tools and is_missing_tool(step.name, _text(results[0].content), offered):
+        return Result(forms, MISSING)
     if all(
         each.is_error or is_error(each.content) or reads_as_error(_text(each.content)) for each in results
     ):
-        return Result(forms, f"{step.name}/{without_echo(value, step.arguments, volatile)}")
+        return _failure(forms, step.name, step.arguments, value, volatile)
     return Result(forms)
+
+
+def _failure(
+    forms: tuple[str, ...], name: str, arguments: object, value: object, volatile: Collection[str]
+) -> Result:
+    given = parsed(arguments)
+    fields = given.values() if isinstance(given, dict) else [given]
+    is_attempt = any(isinstance(text, str) and text.count(" ") >= _TARGET_WORDS for text in fields)
+    return Result(forms, f"{name}/{without_echo(value, given, volatile)}", is_attempt)
 
 
 def _is_text_block(value: object) -> bool:

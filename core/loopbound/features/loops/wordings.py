@@ -1,6 +1,7 @@
 """Tell when a call or a reply only rewords earlier ones."""
 
 import re
+from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
@@ -11,6 +12,15 @@ from loopbound.values.repeats import Repeats
 _LEAST_WORDS = 4
 _LONGEST_MESSAGE = 2000
 _WORD = re.compile(r"\w+")
+_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
+"""A word with a capital that opens no sentence."""
+_FILLERS = frozenset(
+    _WORD.findall(
+        "a again also an and another be but first i just ll let m me more must need next now ok okay once "
+        "please s should so still the then time to try us we will"
+    )
+)
+"""Words that come and go in a rewording, and tell nothing."""
 _EXACT = re.compile(r"\d+|[^\w\s.,;:!?'\"()\u2010-\u2027-]")
 """Numbers and symbols, which no rewording changes."""
 
@@ -19,6 +29,7 @@ class _Message(NamedTuple):
     frame: str
     """A hash of all that has to stay the same: the tool, its other arguments, numbers and symbols."""
     words: tuple[str, ...]
+    names: list[str]
     key: str
 
 
@@ -56,9 +67,9 @@ class Wordings:
         text = " ".join(text for field, text in texts.items() if field not in self._volatile)
         unchanging = (fields | dict.fromkeys(texts), " ".join(_EXACT.findall(text)))
         frame = fingerprint(name, unchanging, self._volatile)
-        ours = tuple(_WORD.findall(text.casefold()))
+        ours = _Message(frame, tuple(_WORD.findall(text.casefold())), _NAME.findall(text), exact)
         earlier = [message for message in self._messages.values() if message.frame == frame]
-        return _Message(frame, ours, _reworded(ours, earlier) or exact)
+        return ours._replace(key=earlier[-1].key) if earlier and _rewords(ours, earlier) else ours
 
     def _similar_to(self, name: str, arguments: object, key: str, share: float) -> str:
         if not (ours := words(arguments, self._volatile)):
@@ -71,15 +82,16 @@ class Wordings:
         return key
 
 
-def _reworded(ours: tuple[str, ...], earlier: list[_Message]) -> str | None:
-    """The key of the latest message, if this one has no new word and is not a form filled in anew."""
-    if not earlier or set(ours).difference(*[message.words for message in earlier]):
-        return None
-    if any(_is_same_form(ours, message.words) for message in earlier):
-        return None
-    return earlier[-1].key
+def _rewords(ours: _Message, earlier: list[_Message]) -> bool:
+    """Whether a message has no new word, and is not the one before it with a blank filled in anew."""
+    if set(ours.words).difference(_FILLERS, *[message.words for message in earlier]):
+        return False
+    return ours.names == earlier[-1].names and not _differs_in_one_place(ours.words, earlier[-1].words)
 
 
-def _is_same_form(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
-    """Whether most words stand where they stood, with other words in the remaining places."""
-    return len(ours) == len(theirs) <= 2 * sum(map(eq, ours, theirs)) and set(ours) != set(theirs)
+def _differs_in_one_place(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Whether one stretch of words was swapped for other words, and most of the message stayed."""
+    start = sum(takewhile(bool, map(eq, ours, theirs)))
+    end = sum(takewhile(bool, map(eq, reversed(ours[start:]), reversed(theirs[start:]))))
+    put, taken = (set(each[start : len(each) - end]) - _FILLERS for each in (ours, theirs))
+    return bool(put and taken) and put.isdisjoint(taken) and 2 * (start + end) >= len(ours)

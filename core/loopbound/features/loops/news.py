@@ -1,0 +1,44 @@
+"""Tell whether a text has a line that the run has not seen, in a request or in a reply."""
+
+from collections.abc import Iterable
+
+from loopbound.features.loops.progress import remember
+from loopbound.features.loops.volatile import steady_text
+
+_TEXTS_KEPT, _LINES_KEPT = 64, 4096
+_LONGEST_CHANGE = 4000
+"""More new characters than this are news, whatever timestamps or ids they hold."""
+
+
+class News:
+    """It goes by lines, since a router's prompt holds the whole history in one text. It is not saved."""
+
+    def __init__(self) -> None:
+        self._texts: dict[int, None] = {}
+        self._lines: set[int] = set()
+
+    def is_in(self, texts: Iterable[str]) -> bool:
+        """Look, and remember nothing."""
+        return any(self._unseen(text)[0] for text in texts)
+
+    def add(self, texts: Iterable[str]) -> bool:
+        """Remember these, and return whether they held news."""
+        found = False
+        for text in texts:
+            is_new, lines = self._unseen(text)
+            found |= is_new
+            remember(self._texts, hash(text), None, _TEXTS_KEPT)
+            if lines and len(self._lines) > _LINES_KEPT:
+                self._lines = set(map(hash, text.splitlines()))
+            self._lines.update(map(hash, lines))
+        return found
+
+    def _unseen(self, text: str) -> tuple[bool, list[str]]:
+        """Whether the text has news, and its lines to remember."""
+        if hash(text) in self._texts:
+            return False, []
+        lines = [line for line in text.splitlines() if hash(line) not in self._lines]
+        if sum(map(len, lines)) > _LONGEST_CHANGE:
+            return True, lines
+        steadied = [line for line in map(steady_text, lines) if hash(line) not in self._lines]
+        return bool(steadied), lines + steadied
