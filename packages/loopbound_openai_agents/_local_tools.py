@@ -33,7 +33,7 @@ _ARGUMENTS = ("action", "actions", "operation", "operations", "input")
 
 def install() -> None:
     for name, (parameter, kind, field) in _KINDS.items():
-        require_parameters(getattr(tool_actions, name).execute, "agent", "context_wrapper", parameter)
+        require_parameters(getattr(tool_actions, name), "execute", "agent", "context_wrapper", parameter)
         require_fields(getattr(run_steps, kind), field, "tool_call")
         patch(getattr(tool_actions, name), "execute", in_a_run(_execute))
 

@@ -4,12 +4,12 @@ The hooks say whose call it is, but cannot admit it. The SDK may call `on_llm_st
 model, and does so before a stream's input is in the session. No hook hears of an attempt that fails.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Self, cast
 
-from agents import ModelResponse, ModelRetryAdvice, ModelRetryNormalizedError
+from agents import ModelRetryAdvice, ModelRetryNormalizedError
 from agents.run_internal import run_loop
 
 from loopbound.adapter import ModelStep, in_a_run, is_refusal, labelled, patch, require_parameters
@@ -20,23 +20,21 @@ Advise = Callable[[Any], ModelRetryAdvice | None]
 
 
 def install() -> None:
-    require_parameters(run_loop.get_response_with_retry, "get_response", "get_retry_advice")
-    require_parameters(run_loop.stream_response_with_retry, "get_stream", "get_retry_advice")
+    require_parameters(run_loop, "get_response_with_retry", "get_response", "get_retry_advice")
+    require_parameters(run_loop, "stream_response_with_retry", "get_stream", "get_retry_advice")
     patch(run_loop, "get_response_with_retry", in_a_run(_get))
     patch(run_loop, "stream_response_with_retry", in_a_run(_stream))
 
 
-def _get(original: Any, *, get_response: Any, get_retry_advice: Advise, **options: Any) -> Awaitable[Any]:
-    async def attempt() -> ModelResponse:
+def _get(original: Any, *, get_response: Any, get_retry_advice: Advise, **options: Any) -> Any:
+    async def attempt() -> Any:
         with refusals_for_the_runner():
             return await _step(get_retry_advice).acall(get_response)
 
     return original(get_response=attempt, get_retry_advice=partial(_advise, get_retry_advice), **options)
 
 
-def _stream(
-    original: Any, *, get_stream: Any, get_retry_advice: Advise, **options: Any
-) -> AsyncIterator[Any]:
+def _stream(original: Any, *, get_stream: Any, get_retry_advice: Advise, **options: Any) -> Any:
     def attempt() -> _Events:
         return _Events(get_stream, _step(get_retry_advice))
 

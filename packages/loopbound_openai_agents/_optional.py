@@ -26,6 +26,9 @@ HOOKS = [
     _part("_tools", "A hung sync tool keeps the event loop from closing", "install_threads"),
     _part("_models", "Usage is not split by agent, and a model off the wire is not counted", hard=False),
     _part("_max_turns", "The SDK's default of max_turns stays in force"),
+    _part(
+        "_release", "A tool's timeout, hung thread or nested approval may be missed", "require_newer_names"
+    ),
     STREAMS,
     _part("_streams", "A stream may raise its stop before its last events", "require_details"),
 ]

@@ -2,27 +2,27 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agents import AgentsException, RunState, ToolApprovalItem, __version__
+from agents import AgentsException, RunState, ToolApprovalItem
 
 from loopbound import Decision, current_run
 from loopbound.adapter import HookMissing, decision_from, patch, require, require_fields, require_parameters
+from loopbound_openai_agents._release import RELEASE
 
 
 def install() -> None:
     from agents.run_internal import run_steps, tool_execution, turn_resolution
 
-    if tuple(map(int, re.findall(r"\d+", __version__))) < (0, 19, 3):
+    if RELEASE < (0, 19, 3):
         raise HookMissing("before 0.19.3 the Agents SDK pauses again on any call that it has no answer for.")
     require(tool_execution, "function_needs_approval")
     require_fields(run_steps.ToolRunFunction, "function_tool", "tool_call")
-    select = turn_resolution._select_function_tool_runs_for_resume
-    require_parameters(select, "needs_approval_checker", "context_wrapper")
-    patch(turn_resolution, "_select_function_tool_runs_for_resume", _select)
+    select = "_select_function_tool_runs_for_resume"
+    require_parameters(turn_resolution, select, "needs_approval_checker", "context_wrapper")
+    patch(turn_resolution, select, _select)
 
 
 def require_answers() -> None:

@@ -16,8 +16,7 @@ from loopbound_openai_agents._frame import FRAME, Frame
 
 
 def install() -> None:
-    require(agents.run, "start_streaming")
-    require_parameters(agents.run.start_streaming, "streamed_result", "max_turns")
+    require_parameters(agents.run, "start_streaming", "streamed_result", "max_turns")
     patch(agents.run, "start_streaming", _start_streaming)
 
 

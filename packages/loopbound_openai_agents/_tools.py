@@ -66,7 +66,7 @@ def install() -> None:
     require_fields(batch, "public_agent", "tool_state_scope_id")
     require_fields(tool_execution._FunctionToolTaskState, "tool_run")
     require_fields(ToolRunFunction, "tool_call")
-    require_parameters(batch._execute_single_tool_body, "func_tool", "tool_context", "task_state")
+    require_parameters(batch, "_execute_single_tool_body", "func_tool", "tool_context", "task_state")
     patch(batch, "_execute_single_tool_body", in_a_run(_execute))
 
 
@@ -77,12 +77,12 @@ def require_rejections() -> None:
 def install_errors() -> None:
     when_imported("agents.mcp.server", _install_mcp)
     require_parameters(
-        agents.tool.maybe_invoke_function_tool_failure_error_function, "function_tool", "error"
+        agents.tool, "maybe_invoke_function_tool_failure_error_function", "function_tool", "error"
     )
     for module in (agents.tool, tool_execution):
         patch(module, "maybe_invoke_function_tool_failure_error_function", _note_error)
     if hasattr(batch := tool_execution._FunctionToolBatchExecutor, "_output_item"):
-        require_parameters(batch._output_item, "bypass_output_schema")
+        require_parameters(batch, "_output_item", "bypass_output_schema")
         patch(batch, "_output_item", _note_message)
 
 

@@ -13,6 +13,7 @@ from loopbound.adapter import HookMissing
 from loopbound.testing import finishes, never_finishes
 from loopbound_openai_agents import BudgetHooks
 from loopbound_openai_agents._optional import RESUMES
+from loopbound_openai_agents._release import RELEASE
 from tests.openai_agents.kit import agent_on, run
 from tests.renamed import run_with_renamed
 
@@ -95,7 +96,7 @@ print(json.dumps([Runner.run_sync(agent, state, hooks=hooks).final_output, hooks
             "_original_input",
             "shell_tool",
         ],
-        ["task_state", "streamed_result"],
+        ["task_state", "streamed_result", "run_sync_tool"],
     ],
     ids=["tools are counted", "tools are not"],
 )
@@ -103,7 +104,8 @@ def test_each_renamed_field_or_parameter_costs_a_warning_and_not_the_run(provide
     provider.script = finishes(after=1)
     answer, warnings = json.loads(run_with_renamed("agents", names, HEALTHY, tmp_path).stdout)
     assert (answer, provider.bill.calls) == ("Done.", 2)
-    assert {text.rstrip(".").split()[-1] for text in warnings} == set(names)
+    unused = set() if RELEASE >= (0, 30) else {"needs_approval_checker", "run_sync_tool"}
+    assert set(re.findall(r"\w+", " ".join(warnings))) >= set(names) - unused
 
 
 @pytest.mark.filterwarnings("ignore:.*A hook is missing")

@@ -1,10 +1,10 @@
 """Check, before any call needs them, the names that `hasattr` cannot see: fields and parameters."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
-from loopbound.patching.registry import HookMissing
+from loopbound.patching.registry import HookMissing, require
 
 
 def require_fields(kind: type, *names: str) -> None:
@@ -16,8 +16,10 @@ def require_fields(kind: type, *names: str) -> None:
     _require_among(known, kind, names)
 
 
-def require_parameters(function: Callable[..., Any], *names: str) -> None:
-    """Raise `HookMissing` unless the function has a parameter of each name."""
+def require_parameters(owner: object, method: str, *names: str) -> None:
+    """Raise `HookMissing` unless a class or a module has that function, with a parameter of each name."""
+    require(owner, method)
+    function = getattr(owner, method)
     _require_among(inspect.signature(function).parameters, function, names)
 
 
