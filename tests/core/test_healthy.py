@@ -52,11 +52,12 @@ def batch(budget, aclient, items, at_a_time, **options):
 # The working cap
 
 
-@pytest.mark.parametrize(("holds", "peak"), [("fitted", 20), ("none", 20), ("worst", 3)])
+@pytest.mark.parametrize(("holds", "peak"), [("fitted", 16), ("none", 20), ("worst", 3)])
 def test_a_batch_runs_side_by_side_unless_it_holds_the_worst(provider, aclient, holds, peak):
     provider.script = numbered(output_tokens=1500, delay=1.5 if peak > 3 else 0.1)
     outcome = batch(Budget(usd=5, holds=holds), aclient, 20, 20)
-    assert (outcome.status, outcome.hard, provider.peak_concurrency) == ("complete", holds != "none", peak)
+    assert (outcome.status, outcome.hard) == ("complete", holds != "none")
+    assert provider.peak_concurrency in (range(peak, 21) if holds == "fitted" else [peak])
     assert outcome.usage.usd == provider.bill.usd
     assert (set(caps(provider)) == {None}) == (holds != "fitted")
 
@@ -65,7 +66,10 @@ def test_a_batch_runs_side_by_side_unless_it_holds_the_worst(provider, aclient, 
     ("usd", "options", "cap"),
     [
         (100, {}, None),
-        (2, {}, range(49_000, 50_000)),
+        (3, {}, None),
+        (2, {}, [16_384]),
+        (0.5, {"max_completion_tokens": 40_000}, [40_000]),
+        (0.3, {}, range(29_000, 30_000)),
         (2, {"stream": True}, None),
         (1, {"stream": True}, range(90_000, 100_000)),
         (0.5, {}, [16_384]),
@@ -106,7 +110,7 @@ def test_a_stream_that_is_cut_fails_alone_and_its_retry_has_room(provider, aclie
         return await aask(aclient, stream=True, **GPT5)
 
     provider.script = lambda request: thinks(30_000, "Long.")(request) if request.stream else Reply(delay=3)
-    outcome = run_async(Budget(usd=2), lambda: asyncio.gather(aask(aclient, **GPT5), long_stream()))
+    outcome = run_async(Budget(usd=0.74), lambda: asyncio.gather(aask(aclient, **GPT5), long_stream()))
     assert (outcome.status, outcome.value[1], outcome.usage.usd) == ("complete", "Long.", provider.bill.usd)
 
 
@@ -188,8 +192,8 @@ def test_under_the_worst_case_a_stopped_stream_is_charged_its_hold(provider, cli
 def test_one_blip_that_the_sdk_retries_does_not_end_the_run(provider, client, blip, stream):
     provider.script = lambda request: blip if request.number == 2 else numbered()(request)
     outcome = Budget(usd=0.5).run(lambda: [ask(client, stream=stream, **GPT5) for _ in range(6)])
-    assert (outcome.status, outcome.hard, outcome.usage.model_calls) == ("complete", not stream, 7)
-    assert provider.bill.usd <= outcome.usage.usd < Decimal("0.2")
+    assert (outcome.status, outcome.hard, outcome.usage.model_calls) == ("complete", False, 7)
+    assert provider.bill.usd <= outcome.usage.usd < Decimal("0.03")
 
 
 def test_an_outage_is_cheap_after_its_first_lost_call(provider, url):

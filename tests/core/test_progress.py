@@ -10,9 +10,8 @@ import pytest
 
 from loopbound import Budget, BudgetExceeded, ToolRule, bounded_tool
 from loopbound.adapter import ModelStep
+from loopbound.calls.call import Call
 from loopbound.calls.hold import Hold
-from loopbound.calls.model_call import ModelCall
-from loopbound.calls.tool_call import ToolCall
 from loopbound.state.effects import Wait
 from loopbound.testing import never_finishes, repeats, verbose
 from tests.core.agents import HI, schema, search
@@ -45,7 +44,7 @@ def rounds(monkeypatch):
 
         return count
 
-    for owner, name in ((ModelCall, "attempt"), (ToolCall, "attempt"), (Hold, "take")):
+    for owner, name in ((Call, "raise_if_stopped"), (Hold, "take")):
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
     wait = Wait.ado
     monkeypatch.setattr(Wait, "ado", lambda self: counts.clear() or wait(self))

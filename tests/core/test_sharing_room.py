@@ -30,9 +30,15 @@ def chats_at_once(provider, aclient, budget, people, tokens):
     return asyncio.run(main())
 
 
-def test_the_last_of_thirty_streams_has_room_for_a_long_reply(provider, aclient, tmp_path):
+def test_each_of_thirty_streams_has_room_for_a_long_reply(provider, aclient, tmp_path):
     budget = Budget(tenant_usd=10, store=f"sqlite:///{tmp_path}/runs.db")
-    assert chats_at_once(provider, aclient, budget, 30, 20_000) == ["Whole."] * 30
+    provider.script = Reply("Whole.", reasoning_tokens=20_000, delay=0.2)
+
+    async def main():
+        runs = (budget.arun(lambda: question(aclient, "Hi", stream=True), tenant="acme") for _ in range(30))
+        return [outcome.value for outcome in await asyncio.gather(*runs)]
+
+    assert asyncio.run(main()) == ["Whole."] * 30
 
 
 def test_a_runs_own_bound_is_not_shared_with_its_tenants_other_runs(provider, aclient, tmp_path):

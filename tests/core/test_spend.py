@@ -142,15 +142,16 @@ class TestNothingWaitsForItself:
 
     def test_not_for_its_own_unread_stream(self, provider, client):
         def agent():
-            with client.chat.completions.create(model="gpt-4o", messages=HI, stream=True):
-                ask(client)
+            with client.chat.completions.create(model="gpt-4o", messages=HI, stream=True) as stream:
+                return ask(client), "".join(chunk.choices[0].delta.content or "" for chunk in stream)
 
-        assert "cannot wait for" in self.budget.run(agent).stop.detail
+        assert self.budget.run(agent).value == ("Done.", "Done.")
 
     def test_not_for_streams_that_are_all_opened_before_any_is_read(self, provider, aclient):
         create = aclient.chat.completions.create
         opened = lambda: asyncio.gather(*(create(model="gpt-4o", messages=HI, stream=True) for _ in "ab"))  # noqa: E731
-        assert run_async(self.budget, opened).stop.bound == "tokens"
+        assert run_async(self.budget, opened).status == "complete"
+        assert provider.bill.calls == 2
 
     def test_not_on_an_event_loop(self, provider, client, aclient):
         async def agent():

@@ -25,7 +25,7 @@ def gate(model):
     model.script = script
     yield gate
     gate.set()
-    assert not wait_queue.waiting
+    assert not wait_queue.queues
 
 
 async def queue_up(url, model, texts, cents=60):
@@ -42,7 +42,7 @@ async def queue_up(url, model, texts, cents=60):
                 plan.arun(lambda o=options: client.chat.completions.create(**o), tenant="acme")
             )
         )
-        while model.bill.calls + sum(map(len, list(wait_queue.waiting.values()))) < len(tasks):
+        while model.bill.calls + sum(map(len, list(wait_queue.queues.values()))) < len(tasks):
             await asyncio.sleep(0.002)
     return tasks
 
@@ -84,7 +84,7 @@ def test_room_that_another_process_frees_is_found(url, model, gate):
     plan = budget(url, tenant_usd=1)
     with worker(lambda: plan.run(lambda: asker(model)(60, "first"), tenant="acme").status):
         until(lambda: model.bill.calls)
-        threading.Thread(target=lambda: until(lambda: wait_queue.waiting) and gate.set()).start()
+        threading.Thread(target=lambda: until(lambda: wait_queue.queues) and gate.set()).start()
         assert plan.run(lambda: asker(model)(60), tenant="acme").status == "complete"
 
 

@@ -171,7 +171,7 @@ def test_a_field_that_the_server_does_not_know_is_named(message, fields, field):
 @pytest.mark.parametrize(
     ("status", "message", "fields"),
     [
-        (429, "Rate limit reached on tokens per min (TPM): Limit 90000, Used 80000, Requested 32000", {}),
+        (429, "Rate limit reached on tokens per min (TPM): Limit 90000, Used 89500, Requested 32000", {}),
         (429, "Would exceed the rate limit of 8,000 output tokens per minute. Reduce max_tokens.", {}),
         (429, "Request too large on tokens per min (TPM): Limit 30000, Requested 90000", {}),
         (402, "You requested up to 32000 tokens, but can only afford 0", {}),

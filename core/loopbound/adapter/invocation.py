@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict
 from loopbound.api.budget import Budget
 from loopbound.api.runner import Runner
 from loopbound.calls.actions import store_failed
-from loopbound.features.wrap_up.last_call import is_top
+from loopbound.calls.call import is_top
 from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state.effects import Routine, StoreCall, adrive, in_store

@@ -4,13 +4,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from types import CoroutineType
 from typing import Any, TypeVar, cast
 
-from loopbound.calls.off_wire_call import OffWireCall
+from loopbound.calls import off_wire
+from loopbound.calls.carry_out import admit_model
+from loopbound.calls.model_call import ModelCall
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.interrupt import abandonable, cancellable
 from loopbound.state.refusal import Refused, exceeded, is_refusal
 from loopbound.state.scope import Within, call_within, current
 from loopbound.transports import strict
+from loopbound.values.prompt import Prompt
 
 T = TypeVar("T")
 _END: Any = object()
@@ -61,7 +64,7 @@ class ModelStep:
         if scope is None and strict.on:
             raise RuntimeError(strict.DETAIL)
         self._prompt, self._read = prompt, read
-        self._call = OffWireCall(scope, model, offers_tools=offers_tools) if scope else None
+        self._call = ModelCall(scope, Prompt(model, b"", offers_tools=offers_tools)) if scope else None
         if self._call:
             self._call.reads_usage = reads_usage
         self._scope = scope._replace(model_call=self._call) if scope else None
@@ -69,7 +72,7 @@ class ModelStep:
     @property
     def wrapping_up(self) -> bool:
         """This is the run's last call. On the wire its tools are switched off for you."""
-        return bool(self._call and self._call.wraps_up)
+        return bool(self._call and self._call.last_of)
 
     def active(self) -> Within:
         return Within(self._scope)
@@ -77,7 +80,7 @@ class ModelStep:
     def _admit(self, *, is_async: bool) -> Routine[None]:
         if call := self._call:
             try:
-                yield from call.begin(is_async=is_async)
+                yield from admit_model(call, off_wire.hold_call, is_async=is_async)
             except Refused as refusal:
                 raise exceeded(call.run, refusal.stopped) from None
 
@@ -86,13 +89,13 @@ class ModelStep:
             return
         if error:
             never_left = is_refusal(error) and not call.run.is_aborted()
-            yield from call.settle(None) if never_left else call.failed(error)
+            yield from call.settle(None) if never_left else off_wire.settle_failed(call, error)
         elif cached or (self._read and (reply := self._read(reply)) is None):
-            yield from call.cached()
+            yield from off_wire.settle_cached(call)
         else:
             from loopbound.dialects import read_value
 
-            yield from call.finish(read_value(reply), self._prompt)
+            yield from off_wire.settle_reply(call, read_value(reply), self._prompt)
 
     def admit(self) -> None:
         drive(self._admit(is_async=False))
@@ -132,7 +135,7 @@ class ModelStep:
         await self.aadmit()
         return await self._run(call, body)
 
-    async def _run(self, call: OffWireCall, body: Callable[[], Awaitable[T]]) -> T:
+    async def _run(self, call: ModelCall, body: Callable[[], Awaitable[T]]) -> T:
         try:
             with self.active():
                 reply = await cancellable(call.run, body())

@@ -68,7 +68,7 @@ class Run:
     def wrapping_up(self) -> bool:
         """The `bounded_model` call that the caller is in is the run's last, and should give an answer."""
         scope = current()
-        return bool(scope and isinstance(scope.model_call, ModelCall) and scope.model_call.wraps_up)
+        return bool(scope and isinstance(scope.model_call, ModelCall) and scope.model_call.last_of)
 
     @property
     def outcome(self) -> Outcome:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any, TypeVar, cast
 
+from loopbound.calls.carry_out import admit
 from loopbound.calls.tool_call import ToolCall, explain
-from loopbound.features.wrap_up.last_call import pending
 from loopbound.state import events
 from loopbound.state.effects import Routine, adrive, drive, on_thread
 from loopbound.state.interrupt import abandonable, cancellable, left_behind
@@ -79,10 +79,13 @@ class ToolStep:
         if not (call := self._call):
             return None
         try:
-            yield from call.admit()
+            yield from admit(call, ToolCall.take_hold)
         except Refused as refusal:
             return self._refusal(refusal.stopped)
-        return Refusal(call.skipped) if call.skipped else None
+        if not call.skipped:
+            return None
+        yield from call.skip()
+        return Refusal(call.skipped)
 
     def _finish(self, result: object, error: BaseException | None) -> Routine[Refusal | None]:
         if not (call := self._call):
@@ -90,14 +93,12 @@ class ToolStep:
         if self._read and not error:
             result = self._read(result)
         try:
-            yield from call.paused() if isinstance(error, self._pauses) else call.finish(result, error)
+            yield from call.pause() if isinstance(error, self._pauses) else call.finish(result, error)
         except Refused:  # the verifier was interrupted
             return None
         if not (isinstance(error, Exception | Halt) and is_refusal(error)):
             return None
-        stopped = call.run.stopped() or next(
-            (pending(run) for run in call.run.chain if run.wrap_up.due), None
-        )
+        stopped = call.run.stopped() or next(filter(None, (run.due_stop() for run in call.run.chain)), None)
         return self._refusal(stopped) if stopped else None
 
     def admit(self) -> Refusal | None:
@@ -156,13 +157,17 @@ class ToolStep:
 
     def wait_for(self, fn: Callable[[], T]) -> T:
         """Call `fn`, the tool's blocking work. A set deadline frees this thread and leaves `fn` behind."""
-        if not (call := self._call) or call.inline:
+        if not (call := self._call) or any(rule.inline for rule in call.rules):
             return fn()
         return abandonable(call.run, f'Tool "{self._name}"', lambda: self._work(call, fn))
 
     async def to_thread(self, fn: Callable[[], T]) -> T:
         """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
-        if not (call := self._call) or call.inline or not call.run.has_set_deadline():
+        if (
+            not (call := self._call)
+            or any(rule.inline for rule in call.rules)
+            or not call.run.has_set_deadline()
+        ):
             return await asyncio.to_thread(fn)
         return await asyncio.wrap_future(on_thread(lambda: self._work(call, fn)))
 

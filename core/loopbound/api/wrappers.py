@@ -120,7 +120,8 @@ class _Tool:
         if (scope := current()) is None:
             return None
         if isinstance(outer := scope.tool_call, ToolCall) and outer.name == self._name and not outer.wrapped:
-            outer.wrapped, outer.is_error = True, self._is_error or outer.is_error
+            outer.wrapped = True
+            outer.error_tests.append(self._is_error)
             return None
         step = ToolStep(self._name, self._arguments(args, kwargs), is_error=self._is_error)
         assert step._call
@@ -150,7 +151,9 @@ class _Tool:
         return asyncio.sleep(0, result) if is_awaited else result
 
     def shown(self, result: Any, failed: bool | None = None) -> Any:
-        if self._marks and ((self._is_error or tool_errors.is_error)(result) if failed is None else failed):
+        if self._marks and failed is None:
+            failed = tool_errors.is_error(result) or bool(self._is_error and self._is_error(result))
+        if self._marks and failed:
             return tool_errors.marked(result)
         return result
 

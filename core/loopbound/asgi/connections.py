@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from loopbound.asgi.answers import STATUS_HEADER, Message, codes, refusal, with_marks
-from loopbound.calls.traffic import Traffic
 from loopbound.features.escalation import clocks_stopped
-from loopbound.features.wrap_up.last_call import pending
 from loopbound.state import report
 from loopbound.state.run import RunState
 from loopbound.values.outcome import BudgetExceeded, Outcome
@@ -104,14 +102,14 @@ class Http(Connection):
     def _stop_waiting(self) -> None:
         run = self._run
         is_starting = run.postponed and run.clock.elapsed() > 0
-        if is_starting or (not any(run.tally.spent) and run.chain[-1].attached(Traffic).side_by_side()):
+        if is_starting or (not any(run.tally.spent) and run.tree.in_flight.count):
             self._set_timer()
         else:
             self._late_head = asyncio.ensure_future(self._begin(self._stop_so_far()))
 
     def _stop_so_far(self) -> Outcome | None:
         run = self._run
-        stopped = run.stopped() or (pending(run) if run.wrap_up.due else None)
+        stopped = run.stopped() or run.due_stop()
         return report.stopped_outcome(run, stopped) if stopped else None
 
     async def _begin(self, stopped: Outcome | None) -> None:
@@ -130,7 +128,11 @@ class Http(Connection):
     def _may_stand(self, head: Message) -> bool:
         """Whether the response is a wrap-up's answer, or shows that the application knows of the stop."""
         is_marked = any(name.lower() == STATUS_HEADER for name, _ in head.get("headers", ()))
-        return is_marked or head["status"] in (402, 429) or (self._run.wrap_up.begun and head["status"] < 400)
+        return (
+            is_marked
+            or head["status"] in (402, 429)
+            or (self._run.stopping.has_last_call and head["status"] < 400)
+        )
 
     async def _pass_on(self, message: Message) -> None:
         is_last = message["type"] in _CONTENT and not message.get("more_body")

@@ -6,7 +6,6 @@ from typing import Self
 from weakref import WeakSet
 
 from loopbound.api.runner import Runner
-from loopbound.calls.hold import open_holds
 from loopbound.lifecycle.ending import close_run
 from loopbound.lifecycle.postponed import Postponed
 from loopbound.state.breach import fault
@@ -76,7 +75,7 @@ class RequestRun(Runner):
         """A framework drops the response's generator unclosed, and with it the model's stream."""
         run = self.state
         with run.tree.lock:
-            holds = [hold for hold in run.chain[-1].attached(open_holds) if run in hold.run.chain]
+            holds = [*run.tally.holds]
         if any(hold.kind == "tool" or hold.is_waitable(_NOBODY) for hold in holds):
             asyncio.get_running_loop().call_later(_LOOK_AGAIN, self._end_unread_streams)
         elif run.tally.holds:

@@ -6,9 +6,11 @@ from loopbound.state.bounds import as_figure
 from loopbound.state.breach import Breach, share, used_up
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Account, Balance, Mode
-from loopbound.values.amounts import ZERO, Amounts, Limits, to_units
+from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts, Limits, to_units
 from loopbound.values.outcome import Stop
 from loopbound.values.periods import local_time, period_words
+
+_STRICTNESS = ("none", "fitted", "worst")
 
 
 class RunAccount(NamedTuple):
@@ -18,18 +20,16 @@ class RunAccount(NamedTuple):
     account: Account
     bound: str = ""
     """Empty for a run's total, where each field is its own bound."""
+    is_default: bool = False
+    """Its limits are the defaults for tokens and money, which are only backstops."""
 
-    def bound_of(self, field: str) -> str:
-        return self.bound or field
+    @property
+    def is_in_force(self) -> bool:
+        """Whether its limits are a user's own, and not in shadow mode."""
+        return self.account.mode != "warn" and not self.is_default
 
-    def keeping(self, room: Amounts) -> "RunAccount":
-        """The same account, leaving `room` for a wrap-up in each field whose action is to wrap up."""
-        action = self.run.bounds.action
-        keep = (
-            n if n and action(self.bound_of(f)) == "wrap_up" else 0
-            for f, n in zip(room._fields, room, strict=True)
-        )
-        return self._replace(account=self.account._replace(keep=self.account.keep.plus(Amounts._make(keep))))
+    def changed(self, **fields: object) -> "RunAccount":
+        return self._replace(account=self.account._replace(**fields))  # type: ignore[arg-type]
 
     def breach(self, field: str, balance: Balance, why: str = "") -> Breach:
         run, key = self.run, self.account.key
@@ -37,7 +37,7 @@ class RunAccount(NamedTuple):
         if field in ("model_calls", "tool_calls"):
             used += getattr(balance.held, field)
         if not self.bound:
-            return used_up(run, field, used, why)
+            return used_up(run, field, used + self.is_default * getattr(self.account.keep, field), why)
         grant, amount = f"{field}@{key}", limit
         if self.bound == "checkpoint_every":
             grant, amount = self.bound, run.bounds.base[self.bound]
@@ -55,21 +55,82 @@ class RunAccount(NamedTuple):
         resets_at = (
             local_time(self.account.period, balance.resets_at) if balance.resets_at and limit else None
         )
-        stop = Stop(
-            bound=self.bound,
-            limit=as_figure(field, limit),
-            used=as_figure(field, used),
-            detail=detail,
-            resets_at=resets_at,
+        figures = {"limit": as_figure(field, limit), "used": as_figure(field, used)}
+        return Breach(
+            run, Stop(bound=self.bound, detail=detail, resets_at=resets_at, **figures), grant, amount
         )
-        return Breach(run, stop, grant, amount)
 
 
-def totals(run: RunState) -> list[RunAccount]:
-    """Each run's total and each shared cap, from `run` upwards."""
+class RunAccounts:
+    """What all of a run's calls draw on. It is worked out again only when a limit moves."""
+
+    def __init__(self, run: RunState) -> None:
+        self.version = run.tree.limits_version
+        totals = [account for each in run.chain for account in _own(each)] + _shared(run)
+        # An operator can put a limit on a shared account at any time.
+        at_stake = [each for each in totals if each.is_in_force and (each.bound or _limits_spend(each))]
+        self.may_limit_spend = bool(at_stake)
+        self.may_limit_input = bool(at_stake) or any(
+            "context_tokens" in each.bounds.base for each in run.chain
+        )
+        # One hold serves every run above the call, so the strictest of those with something at stake decides.
+        have_a_say = {each.run for each in at_stake}
+        asked = [r.budget.holds for r in run.chain if r in have_a_say or "holds" in r.budget.model_fields_set]
+        self.holding = max(asked, key=_STRICTNESS.index, default="fitted")
+        if self.holding == "none":
+            totals = [each.changed(mode="backstop") if each.is_in_force else each for each in totals]
+        self.totals = totals
+        self.thinking: dict[tuple[str, int], int] = {}
+        """What the thinking budget of a model has been lowered to, as this run neared its end."""
+
+
+def accounts_of(run: RunState) -> RunAccounts:
+    accounts: RunAccounts | None = run.accounts
+    if accounts is None or accounts.version != run.tree.limits_version:
+        accounts = run.accounts = RunAccounts(run)
+    return accounts
+
+
+def part_of(run: RunState, key: str, limits: Limits, bound: str) -> RunAccount:
+    """An account that counts only some of a run's calls."""
+    return RunAccount(run, Account(run.id, key, limits, mode=_mode(run, bound)), bound)
+
+
+def tool_caps(run: RunState, tool: str) -> list[RunAccount]:
+    key = f"tool:{tool}"
+    return [
+        part_of(each, key, Limits(tool_calls=calls + each.bounds.grants.get(f"tool_calls@{key}", 0)), "tools")
+        for each in run.chain
+        if (calls := each.bounds.tool_rule(tool).calls) is not None
+    ]
+
+
+def _mode(run: RunState, bound: str) -> Mode:
+    return "warn" if run.bounds.action(bound) == "warn" else "enforce"
+
+
+def _limits_spend(each: RunAccount) -> bool:
+    return any(limit is not None for limit in each.account.limits[FIRST_SPEND_FIELD:])
+
+
+def _own(run: RunState) -> list[RunAccount]:
+    """The run's total, once for each mode that some bound of it has."""
+    by_mode: dict[Mode, dict[str, int]] = {"enforce": {}}
+    for field in Amounts._fields:
+        if (limit := run.bounds.limit.get(field)) is not None:
+            by_mode.setdefault(run.bounds.mode(field), {})[field] = limit
+    # A default counts a fair guess for lost usage, where the charge was the worst case.
+    fair, accounts = ZERO.minus(run.tally.padding), []
+    for mode, limits in by_mode.items():
+        is_default = mode == "backstop"
+        account = Account(run.id, "", Limits(**limits), keep=fair if is_default else ZERO, mode=mode)
+        accounts.append(RunAccount(run, account, is_default=is_default))
+    return accounts
+
+
+def _shared(run: RunState) -> list[RunAccount]:
     accounts: dict[object, RunAccount] = {}
     for each in run.chain:
-        accounts[each] = RunAccount(each, Account(each.id, "", each.bounds.held))
         for bound, cap in each.caps:
             usd = None if cap.usd is None else to_units(cap.usd)
             limits = Limits(model_calls=cap.model_calls, tokens=cap.tokens, usd=usd)
@@ -77,8 +138,9 @@ def totals(run: RunState) -> list[RunAccount]:
             # An operator can replace the limit, so take a grant off the spend instead.
             if grants := each.bounds.grants:
                 keep = Amounts._make(-grants.get(f"{field}@{cap.key}", 0) for field in Amounts._fields)
-            shadow: Mode = "warn" if each.bounds.action(bound) == "warn" else "enforce"
-            named = RunAccount(each, Account(None, cap.key, limits, cap.schedule, keep, shadow), bound)
+            named = RunAccount(
+                each, Account(None, cap.key, limits, cap.schedule, keep, _mode(each, bound)), bound
+            )
             same = accounts.get((cap.key, cap.schedule))
             accounts[cap.key, cap.schedule] = _stricter(same, named) if same else named
     return list(accounts.values())
@@ -89,30 +151,4 @@ def _stricter(inner: RunAccount, outer: RunAccount) -> RunAccount:
     if inner.account.mode != outer.account.mode:
         return inner if outer.account.mode == "warn" else outer
     limits = inner.account.limits.lower(outer.account.limits)
-    owner = outer if limits == outer.account.limits else inner
-    return owner._replace(account=owner.account._replace(limits=limits))
-
-
-def checkpoints(run: RunState) -> list[RunAccount]:
-    return [
-        _part(each, "checkpoint", Limits(model_calls=limit), "checkpoint_every")
-        for each in run.chain
-        if (limit := each.bounds.limit.get("checkpoint_every")) is not None
-    ]
-
-
-def tool_caps(run: RunState, tool: str) -> list[RunAccount]:
-    key = f"tool:{tool}"
-    return [
-        _part(each, key, Limits(tool_calls=calls + each.bounds.grants.get(f"tool_calls@{key}", 0)), "tools")
-        for each in run.chain
-        if (calls := each.bounds.tool_rule(tool).calls) is not None
-    ]
-
-
-def _part(run: RunState, key: str, limits: Limits, bound: str) -> RunAccount:
-    return RunAccount(
-        run,
-        Account(run.id, key, limits, mode="warn" if run.bounds.action(bound) == "warn" else "enforce"),
-        bound,
-    )
+    return (outer if limits == outer.account.limits else inner).changed(limits=limits)

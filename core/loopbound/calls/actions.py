@@ -1,9 +1,7 @@
 """Take the action that a budget names for a bound."""
 
-from loopbound.features.escalation import escalate
 from loopbound.state import events
 from loopbound.state.breach import Breach, fault, killed
-from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Kill, StoreError
 from loopbound.values.outcome import Stop
@@ -23,6 +21,13 @@ def stop_or_warn(run: RunState, stop: Stop) -> bool:
     run.stop(stop)
     events.announce_stop(run)
     return True
+
+
+def raise_or_warn(breach: Breach) -> None:
+    """For a plug-in that finds a bound in a call's way."""
+    if breach.run.bounds.action(breach.stop.bound) != "warn":
+        raise breach
+    warn_instead(breach.run, breach.stop)
 
 
 def _store_stop(error: StoreError) -> Stop:
@@ -45,18 +50,3 @@ def fail_closed(run: RunState, what: str, error: Exception) -> None:
 def apply_kill(run: RunState, kill: Kill) -> None:
     if run.id == kill.run_id or any(cap.key == kill.key for _, cap in run.caps):
         run.abort(killed(kill))
-
-
-def resolve(
-    breach: Breach, since: int, *, tool: tuple[str, object] | None = None, verifying: bool = False
-) -> Routine[None]:
-    """Afterwards the run is stopped, is due to wrap up, or may try again."""
-    run, stop = breach.run, breach.stop
-    match run.bounds.action(stop.bound):
-        case "escalate" if not run.stopping.reason:
-            yield from escalate(breach, since, tool, verifying)
-        case "wrap_up":
-            run.wrap_up.make_due(stop)
-        case _:
-            stop_or_warn(run, stop)
-    events.announce_stop(run)

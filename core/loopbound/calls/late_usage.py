@@ -15,22 +15,23 @@ from loopbound.values.prompt import Reply
 class Estimated:
     """A charge that the real figures can replace."""
 
-    def __init__(self, hold: Hold, step: CallRecord, likely: Amounts) -> None:
+    def __init__(self, hold: Hold, record: CallRecord, likely: Amounts) -> None:
         self._run, self._id, self._label = hold.run, hold.id, hold.label
-        self.step, self.likely = step, likely
+        self.record, self.likely = record, likely
 
-    def replace(self, step: CallRecord) -> Routine[None]:
-        run, ledger, before = self._run, self._run.ledger, self.step.amounts
+    def replace(self, record: CallRecord) -> Routine[None]:
+        """`record` has the real figures, or a better estimate."""
+        run, ledger, before = self._run, self._run.ledger, self.record.amounts
         with run.tree.lock:
             for each in run.chain:
-                each.tally.release(self._id, step.amounts.minus(before), self._label)
-                each.tally.count_estimate(self.likely.minus(before), -1)
+                each.tally.charge(record.amounts.minus(before), self._label)
+                each.tally.count_estimate(self.likely.minus(before), record.estimated - 1)
         try:
-            is_revised = yield in_store(run, ledger.revise, self._id, step)
+            is_revised = yield in_store(run, ledger.revise, self._id, record)
         except StoreError:
             is_revised = False
         if not is_revised:  # the estimate itself may still be on its way to the store
-            retry_queue.retry(ledger, partial(ledger.revise, self._id, step))
+            retry_queue.retry(ledger, partial(ledger.revise, self._id, record))
         run.tree.changed.fire()
 
 
@@ -42,7 +43,7 @@ def expect(reply_id: str, estimated: Estimated, price: Callable[[Reply], CallRec
     expected.put(reply_id, (estimated, price))
 
 
-def take_in(reply_id: str, reply: Reply) -> Routine[None]:
+def settle_fetched(reply_id: str, reply: Reply) -> Routine[None]:
     """The program has fetched a background reply, in its run or outside it."""
     if reply.tokens and not reply.pending and (found := expected.pop(reply_id, None)):
         estimated, price = found

@@ -1,30 +1,54 @@
-"""Calls that go ahead while the store is down, under `on_limit={"store": "warn"}`."""
+"""Calls that go ahead while the store is down, under `on_limit={"store": "warn"}`.
+
+Each run's own bounds are then kept from what this process knows, also once the store is back but behind.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 
 from loopbound.calls import retry_queue
 from loopbound.calls.accounts import RunAccount
-from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger, Verdict
+from loopbound.state.open_hold import OpenHold
+from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger
 from loopbound.values.amounts import ZERO, Amounts
 
 
-def check_without_store(hold: HoldRequest, accounts: Sequence[RunAccount]) -> Verdict:
-    """Keep each run's own bounds from what this process knows. The caller has the tree's lock."""
-    balances = tuple(Balance(*_spent_and_held(hold, each), each.account.limits) for each in accounts)
-    return Verdict(hold.judge(balances) is not None, balances)
+def known_balances(hold: OpenHold, accounts: Sequence[RunAccount]) -> tuple[Balance, ...]:
+    return tuple(Balance(*_spent_and_held(hold, each), each.account.limits) for each in accounts)
 
 
-def _spent_and_held(hold: HoldRequest, each: RunAccount) -> tuple[Amounts, Amounts]:
+def _spent_and_held(hold: OpenHold, each: RunAccount) -> tuple[Amounts, Amounts]:
     tally = each.run.tally
     if each.account.run_id is None:
         return ZERO, ZERO
     if each.bound == "tools":
-        return Amounts(tool_calls=tally.calls_of(hold.name, besides=hold.id)), ZERO
-    return tally.spent, tally.held(besides=hold.id)
+        return Amounts(tool_calls=tally.calls_of(hold.name, besides=hold)), ZERO
+    return tally.spent, tally.held(besides=hold)
 
 
-def charge_late(ledger: Ledger, hold: HoldRequest, step: CallRecord) -> None:
-    ledger.hold(hold._replace(late=True))
-    # A job of its own, so that a failure to settle does not take the hold a second time.
-    retry_queue.retry(ledger, partial(ledger.settle, hold.id, step))
+def the_fuller(stored: tuple[Balance, ...], known: tuple[Balance, ...]) -> tuple[Balance, ...]:
+    return tuple(
+        one._replace(
+            spent=Amounts._make(map(max, one.spent, other.spent)),
+            held=Amounts._make(map(max, one.held, other.held)),
+        )
+        for one, other in zip(stored, known, strict=True)
+    )
+
+
+def fits_what_is_known(
+    hold: OpenHold, accounts: Sequence[RunAccount], asked: HoldRequest, amounts: Amounts
+) -> bool:
+    """The caller has the tree's lock."""
+    return asked._replace(amounts=amounts, choose=None).judge(known_balances(hold, accounts)) is not None
+
+
+def settle_late(ledger: Ledger, hold: HoldRequest, record: CallRecord | None) -> None:
+    """Settle a hold that the store never got, once it is back."""
+    settle = partial(ledger.settle, hold.id, record)
+
+    def charge() -> None:
+        ledger.hold(hold._replace(late=True))
+        retry_queue.retry(ledger, settle)  # a job of its own, so that its failure does not repeat the hold
+
+    retry_queue.retry(ledger, charge if record else settle)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from loopbound.calls.accounts import RunAccount, totals
+from loopbound.calls.accounts import RunAccount, accounts_of
 from loopbound.state import report
 from loopbound.state.effects import Routine, StoreCall, on_thread
 from loopbound.state.run import RunState
@@ -20,7 +20,7 @@ _next_try: dict[Ledger, float] = {}
 
 
 def remaining(run: RunState) -> Routine[Remaining]:
-    shared = [each for each in totals(run) if each.account.run_id is None]
+    shared = [each for each in accounts_of(run).totals if each.account.run_id is None]
     last_read, ledger = run.attached(_LastRead), run.ledger
     if shared and time.monotonic() >= _next_try.get(ledger, 0):
         try:
@@ -31,10 +31,9 @@ def remaining(run: RunState) -> Routine[Remaining]:
     for each in shared:
         balance = last_read.balance(each)
         calls_in_flight = Amounts(balance.held.model_calls, balance.held.tool_calls)
-        used = balance.spent.plus(calls_in_flight).plus(each.account.keep)
-        for field, limit, taken in zip(Amounts._fields, balance.limits, used, strict=True):
-            if limit is not None:
-                left[field] = max(0, min(limit - taken, left.get(field, limit - taken)))
+        for index, room in balance.room(each.account._replace(mode="enforce"), calls_in_flight).items():
+            field = Amounts._fields[index]
+            left[field] = max(0, min(room, left.get(field, room)))
     return report.remaining(run, left)
 
 

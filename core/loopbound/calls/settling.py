@@ -1,124 +1,81 @@
-"""Settle a request on its reply: to the reported usage, to nothing, or to an estimate."""
+"""Settle a request on a reply that came to its end."""
 
 import time
 from functools import partial
 from itertools import compress
 from operator import gt
 
-from loopbound.calls import late_usage
+from loopbound.calls import late_usage, lost_usage
+from loopbound.calls.accounts import accounts_of
+from loopbound.calls.charges import charge_for
 from loopbound.calls.late_usage import Estimated
-from loopbound.calls.sizing import recent
+from loopbound.calls.model_call import ModelCall
 from loopbound.calls.sizing.output_cap import Cut
-from loopbound.calls.wire_call import WireCall
 from loopbound.state import events
 from loopbound.state.effects import Routine
 from loopbound.state.refusal import refused
 from loopbound.stores.ledger import CallRecord
-from loopbound.values.amounts import Amounts, to_units
+from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import ReplyCut, Stop
-from loopbound.values.prompt import Reply, Tokens
+from loopbound.values.prompt import Reply
 
-_LEAST_OUTPUT = 2_000
-"""The least that a stream which ends early is taken to have produced, unseen reasoning included."""
-_TOKENS_PER_SECOND = 250
-_BYTES_PER_TOKEN = 3
-_LONG_REPLY = 4_096
 _CAP_SLACK = 16
 
 
-def rejected(call: WireCall, error: str) -> Routine[None]:
-    """The provider turned it down or never got it: a call, and no money."""
-    return call.settle(call.step(Amounts(call.hold.amounts.model_calls), error=error))
+def finish(call: ModelCall, reply: Reply, estimated: Estimated | None = None) -> Routine[bool]:
+    """Charge the reported usage, in place of any earlier estimate.
+
+    Returns whether to ask again, because loopbound's cap cut the reply. Where that cannot help, it raises.
+    """
+    if not (call.hold.is_open or estimated):
+        return False
+    tokens, charge, cap, learned = reply.tokens, call.hold.amounts, call.output.written, call.run.tree.learned
+    output = tokens.output // call.prompt.choices if tokens else 0
+    is_cut = cap is not None and _was_cut_by(cap, reply, output)
+    call.input.learn(tokens.input if tokens and not (call.added_turn or call.closing_turn) else None)
+    call.output.was_answered(0 if is_cut else output)
+    cut = call.output.note_cut() if is_cut else None
+    if cut in (None, Cut.PROVIDER) or call.last_of:
+        call.on_reply(reply, output)
+    else:
+        call.note_work(model=call.name, text=reply.text, cut=True)
+    if reply.tier:
+        learned.tiers[call.name] = reply.tier
+    if tokens is None:
+        yield from _without_usage(call, reply)
+    elif estimated:
+        charge = (record := reported(call, reply)).amounts
+        yield from estimated.replace(record)
+    else:
+        record = reported(call, reply)
+        if any(over := [*map(gt, record.amounts, charge)]):
+            _warn_if_bounded(call, over)
+        charge = record.amounts
+        yield from call.settle(record)
+        if learned.unanswered and not cut:
+            yield from lost_usage.amend_earlier_tries(call, tokens)
+    return _after_cut(call, cut, charge) if cut else False
 
 
-def lost(call: WireCall, error: str | None, reply: Reply | None = None) -> Routine[None]:
-    """No usage was reported."""
-    if call.hold.is_open:
-        estimated = estimate(call, error, reply or Reply())
-        yield from call.settle(estimated.step, estimated.likely)
-        if reply and reply.pending and reply.id:
-            late_usage.expect(reply.id, estimated, partial(reported_step, call))
-
-
-def estimate(call: WireCall, error: str | None, reply: Reply) -> Estimated:
-    """The charge for lost usage: the hold, or less where the hold may be far too much."""
-    held, holding = call.hold.amounts, call.plan.holding
-    said = max(reply.seen_bytes, len(reply.text)) // _BYTES_PER_TOKEN
-    seen = reply.seen or Tokens(call.input.estimate.tokens - call.input.doubt, 0)
-    said = max(said, seen.output)
-    charge, likely = held, call.charge(Reply(), seen._replace(output=said), call.own_rates)
-    # Most providers stop generating when a stream is closed, but not for a background reply.
-    if holding == "none" or (holding == "fitted" and call.request.streamed and not reply.pending):
-        by_time = round((time.monotonic() - call.began) * _TOKENS_PER_SECOND)
-        output = min(max(_LEAST_OUTPUT, by_time), call.output.longest) * call.prompt.choices
-        charge = call.worst_case(seen.input, max(said, output) // call.prompt.choices)
-        if reply.seen:  # it says how much of the input was cached
-            charge = call.charge(Reply(), seen._replace(output=charge.output_tokens), call.own_rates)
-        if holding == "fitted":
-            charge = Amounts._make(map(min, charge, held))
-    elif error:
-        recent.note_loss(call.hold.accounts)
-        call.plan.traffic.had_ample_room.clear()
-    if reply.usd is not None:
-        charge = charge._replace(usd=to_units(reply.usd))
-    elif any(map(gt, held, charge)):
-        text = "A stream ended without its usage, and was charged an estimate. The real charge may be higher."
-        events.warn(call.run, "hard:estimate", text, hard=False)
-    step = call.step(charge, estimated=True, error=error)
-    return Estimated(call.hold, step, Amounts._make(map(min, likely, charge)))
-
-
-def reported_step(call: WireCall, reply: Reply) -> CallRecord:
+def reported(call: ModelCall, reply: Reply) -> CallRecord:
     assert reply.tokens
     reply.tier = reply.tier or call.prompt.tier
     # The reply names the model that served it, but a price that the user gave comes first.
     is_same = reply.model == call.name or call.name in call.run.bounds.prices
-    rates = call.own_rates if is_same else call.rates(reply.model) or call.own_rates
-    charge = call.charge(reply, reply.tokens, rates)
+    rates = call.rates if is_same else call.rates_of(reply.model) or call.rates
+    charge = charge_for(call, reply, reply.tokens, rates)
     return CallRecord(charge, time.monotonic() - call.began, cached=reply.tokens.cache_read)
 
 
-def finish(call: WireCall, reply: Reply, estimated: Estimated | None = None) -> Routine[bool]:
-    """Settle on a reply that came to its end, in place of any earlier estimate.
-
-    Returns whether to ask again, because loopbound's cap cut it. Where that cannot help, it raises instead.
-    """
-    if not (call.hold.is_open or estimated):
-        return False
-    tokens, held, cap = reply.tokens, call.hold.amounts, call.output.written
-    output = tokens.output // call.prompt.choices if tokens else 0
-    call.input.learn(tokens.input if tokens and not call.said else None)
-    call.output.was_accepted()
-    cut = call.output.note_cut() if cap is not None and _was_cut_by(cap, reply, output) else None
-    if cut in (None, Cut.PROVIDER) or call.wraps_up:
-        call.take_in(reply, output)
-    else:
-        call.record(model=call.name, text=reply.text, cut=True)
-    if output >= _LONG_REPLY and not cut:
-        recent.note_long_reply(call.hold.accounts, output)
-    if reply.tier:
-        call.plan.traffic.tiers[call.name] = reply.tier
-    if tokens is None:
-        _warn_if_foreign(call, reply)
-        yield from lost(call, None, reply)
-    elif estimated:
-        held = (step := reported_step(call, reply)).amounts
-        yield from estimated.replace(step)
-    else:
-        step = reported_step(call, reply)
-        if any(over := [*map(gt, step.amounts, held)]):
-            _warn_if_bounded(call, over)
-        held = step.amounts
-        yield from call.settle(step)
-    return _after_cut(call, cut, held) if cut else False
-
-
-def _warn_if_foreign(call: WireCall, reply: Reply) -> None:
-    """A server that has only the path of an API, as an application's own may, need not heed its cap."""
-    if reply == Reply(tier=reply.tier, usd=reply.usd) and not call.request.streamed:
+def _without_usage(call: ModelCall, reply: Reply) -> Routine[None]:
+    # A server that has only the path of an API, as an application's own may, need not heed its cap.
+    if reply == Reply(tier=reply.tier, usd=reply.usd, size=reply.size) and not call.request.streamed:
         api = call.prompt.api
         text = f"A request had no true upper bound, because its reply was not in the form of the {api} API."
         events.warn(call.run, f"hard:foreign:{api}", text, hard=False)
+    estimated = yield from lost_usage.settle_lost(call, None, reply)
+    if estimated and reply.pending and reply.id:
+        late_usage.expect(reply.id, estimated, partial(reported, call))
 
 
 def _was_cut_by(cap: int, reply: Reply, output: int) -> bool:
@@ -128,45 +85,35 @@ def _was_cut_by(cap: int, reply: Reply, output: int) -> bool:
     return cap <= output <= cap + _CAP_SLACK
 
 
-def _warn_if_bounded(call: WireCall, fields: list[bool]) -> None:
-    limits = [limit for each in call.hold.balances for limit in compress(each.limits, fields)]
-    if call.plan.holding != "none" and any(limit is not None for limit in limits):
+def _warn_if_bounded(call: ModelCall, over: list[bool]) -> None:
+    if accounts_of(call.run).holding != "none" and call.hold.limited_in(*compress(Amounts._fields, over)):
         text = f'A call to "{call.name}" was billed more than was held for it.'
         events.warn(call.run, "hard:over", text, hard=False)
 
 
-def _after_cut(call: WireCall, cut: Cut, charge: Amounts) -> bool:
-    cap, run = call.output.written or 0, call.run
+def _after_cut(call: ModelCall, cut: Cut, charge: Amounts) -> bool:
+    cap, run, streamed = call.output.written or 0, call.run, call.request.streamed
     what = f"a reply was cut short at {cap:,} tokens"
     advice = "Set Budget(reply_tokens=...) to the longest reply that the task needs."
-    if call.wraps_up:
-        events.warn(call.wraps_up, "wrap_up:cut", f"The wrap-up is not whole: {what}.")
+    call.taken_over = False  # another try is a call of its own
+    if call.last_of:
+        events.warn(call.last_of, "wrap_up:cut", f"The wrap-up is not whole: {what}.")
         return False
     if cut is Cut.PROVIDER:
         events.warn(run, "cut:provider", f"The provider accepts no higher output cap, so {what}.")
         return False
-    if cut is Cut.WORKING_CAP and not call.request.streamed:
-        call.output.grow()
-        call.taken_over = False  # the next try is a call of its own
+    if cut is Cut.WORKING_CAP and not streamed:
         return True
     if cut is Cut.WORKING_CAP:
-        recent.note_long_reply(call.hold.accounts, 2 * cap, times=2)  # a retry then waits for a higher cap
         text = f"A stream was cut short at loopbound's working cap of {cap:,} tokens. Try it again. {advice}"
         events.warn(run, "cut:stream", text)
         raise ReplyCut(text)
     if (end := call.output.lowered_by) and end.account and end.balance:
-        run = end.account.run
-        spent = end.balance.spent.plus(charge) if end.account.bound else run.tally.spent
-        stop = end.account.breach(end.field, end.balance._replace(spent=spent), f": {what} to fit").stop
-        action = run.bounds.action(stop.bound)
-        if action in ("wrap_up", "escalate") and call.prompt.repeatable and not call.request.streamed:
-            if action == "wrap_up":
-                run.wrap_up.make_due(stop)  # room was kept for it, so the request goes again as the last
-            else:
-                call.output.needs_more()  # that does not fit, so a person is asked before it goes again
-            call.taken_over = False
+        spent = end.balance.spent.plus(charge) if end.account.bound else end.account.run.tally.spent
+        breach = end.account.breach(end.field, end.balance._replace(spent=spent), f": {what} to fit")
+        if call.prompt.repeatable and not streamed and any(each.on_cut(breach) for each in call.hooks):
             return True
-        run.stop(stop)
+        breach.run.stop(breach.stop)
     else:
         run = min(run.chain, key=lambda each: each.bounds.reply_tokens or 10**18)
         run.stop(Stop(bound="reply_tokens", limit=cap, used=cap, detail=f"Stopped: {what}. {advice}"))

@@ -7,28 +7,28 @@ from collections.abc import Iterable
 from loopbound.calls.accounts import RunAccount
 from loopbound.state.signal import Signal
 
-waiting: "dict[object, dict[Place, None]]" = {}
-"""Each account's line. An empty one is removed."""
+queues: "dict[object, dict[Waiter, None]]" = {}
+"""Each account's queue. An empty one is removed."""
 
 
-def line_of(each: RunAccount) -> object:
+def queue_of(each: RunAccount) -> object:
     return each.run.ledger, each.account.run_id, each.account.key, each.account.period
 
 
-class Place:
-    """A call's place in a line, which it keeps from one try to the next. `signal` wakes the call."""
+class Waiter:
+    """A call's place in a queue, which it keeps from one try to the next. `signal` wakes the call."""
 
-    def __init__(self, line: object, signal: Signal) -> None:
-        self.line, self._signal, self._is_called = line, signal, False
+    def __init__(self, queue: object, signal: Signal) -> None:
+        self.queue, self._signal, self._is_called = queue, signal, False
         with _lock:
-            self._others = waiting.setdefault(line, {})
+            self._others = queues.setdefault(queue, {})
             self._others[self] = None
 
     def is_first(self) -> bool:
         with _lock:
             return next(iter(self._others), None) is self
 
-    def line_length(self) -> int:
+    def queue_length(self) -> int:
         return len(self._others)
 
     def take_turn(self) -> bool:
@@ -41,20 +41,20 @@ class Place:
         with _lock:
             was_first = self.is_first()
             self._others.pop(self, None)
-            if not self._others and waiting.get(self.line) is self._others:
-                del waiting[self.line]
+            if not self._others and queues.get(self.queue) is self._others:
+                del queues[self.queue]
         if was_first:  # there may be room for the next one too
-            _call_first(self.line)
+            _call_first(self.queue)
 
 
 def room_was_freed(accounts: Iterable[RunAccount]) -> None:
     for each in accounts:
-        _call_first(line_of(each))
+        _call_first(queue_of(each))
 
 
-def _call_first(line: object) -> None:
+def _call_first(queue: object) -> None:
     with _lock:
-        if not (first := next(iter(waiting.get(line, ())), None)):
+        if not (first := next(iter(queues.get(queue, ())), None)):
             return
         first._is_called = True
     first._signal.fire()
@@ -62,8 +62,8 @@ def _call_first(line: object) -> None:
 
 def _reset() -> None:
     global _lock
-    _lock = threading.RLock()  # the garbage collector can end a call, and so leave a line, at any moment
-    waiting.clear()
+    _lock = threading.RLock()  # the garbage collector can end a call, and so leave a queue, at any moment
+    queues.clear()
 
 
 _lock: threading.RLock

@@ -5,11 +5,11 @@ import time
 
 from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
-from loopbound.calls.wait_queue import Place, line_of
+from loopbound.calls.wait_queue import Waiter, queue_of
 from loopbound.state.effects import Routine, Wait
 
 _POLL = 0.1
-"""How often a line asks the store, since other processes cannot signal this one."""
+"""How often a queue asks the store, since other processes cannot signal this one."""
 _jitter = random.SystemRandom().uniform
 
 
@@ -18,15 +18,15 @@ def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
 
     `version` is that of the tree's signal before the hold was tried, so that no change since is missed.
     """
-    tree, line = call.run.tree, line_of(full)
-    if not (call.place and call.place.line == line):
-        call.leave_line()
-        call.place = Place(line, tree.changed)
-    place, grants = call.place, tree.grants
+    tree, queue = call.run.tree, queue_of(full)
+    if not (call.waiter and call.waiter.queue == queue):
+        call.leave_queue()
+        call.waiter = Waiter(queue, tree.changed)
+    waiter, grants = call.waiter, tree.grants
     # Calls further back retry now and then: the first may need more room than they do, or wait for them.
-    seconds = _POLL if place.is_first() else _POLL * max(10, place.line_length())
+    seconds = _POLL if waiter.is_first() else _POLL * max(10, waiter.queue_length())
     until = time.monotonic() + seconds * _jitter(0.5, 1.5)
-    while not place.take_turn() and (left := until - time.monotonic()) > 0:
+    while not waiter.take_turn() and (left := until - time.monotonic()) > 0:
         if not (yield Wait(tree.changed, version, left)):
             return False
         version = tree.changed.version

@@ -50,7 +50,7 @@ def supervise(
             lifetime.close(error=error)
             raise
         with suppress(BudgetExceeded):
-            failed = status and not (run.stopped() or run.wrap_up.due)
+            failed = status and not (run.stopped() or run.stopping.due)
             lifetime.close(error=ChildProcessError(f"The program's status is {status}.") if failed else None)
     outcome, relay = lifetime.run.outcome, gateway.relay
     lines = _FIELD.sub(lambda field: f"--{field[1].replace('_', '-')}", outcome.summary()).splitlines()

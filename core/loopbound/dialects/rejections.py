@@ -22,6 +22,7 @@ _REJECTED = re.compile(
 )
 _AFFORDS = re.compile(r"afford (\d{1,9})")
 _RATE = re.compile(r"request too large.{0,300}?limit:? (\d{1,9}), requested:? (\d{1,9})")
+_MINUTE = re.compile(r"tokens per min.{0,40}?limit:? (\d{1,9}), used:? (\d{1,9}), requested:? (\d{1,9})")
 _WINDOW = re.compile(
     r"context (?:length|window|limit|size)(?:: \d+ \+ \d+ >|\D{0,20}) ?(\d{1,9})"
     r"|new_tokens` must be <= (\d{1,9})"
@@ -36,6 +37,8 @@ class Rejection(NamedTuple):
     """The cap is too high, and this one may pass. None means that the field must be left out."""
     depends_on_prompt: bool = False
     """`lower_cap` is what this prompt leaves of the context window, so it says little about the next."""
+    this_minute: bool = False
+    """`lower_cap` is what is left of the tokens a minute, against which OpenAI counts the cap."""
 
 
 def rejection(request: ModelRequest, cap: int | None, status: int, content: bytes) -> Rejection | None:
@@ -63,6 +66,9 @@ def _too_high(field: str, cap: int, status: int, text: str) -> Rejection | None:
     if rate := _RATE.search(text):
         room = cap - (int(rate[2]) - int(rate[1]))
         return Rejection(field, room // 2)  # all of it would leave nothing of the minute for the next call
+    if (minute := _MINUTE.search(text)) and int(minute[3]) >= cap:
+        room = min(cap // 4, int(minute[1]) - int(minute[2]) - (int(minute[3]) - cap))
+        return Rejection(field, room, this_minute=True) if room >= _LEAST_MAXIMUM else None
     if status in (402, 429):
         return None
     figures = [int(figure) for figure in _FIGURE.findall(text)]

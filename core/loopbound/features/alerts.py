@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopbound.calls.accounts import RunAccount
-from loopbound.calls.actions import warn_instead
+from loopbound.calls.call import Call
+from loopbound.calls.hooks import Hooks
+from loopbound.calls.plugin import Plugin
 from loopbound.state import events
 from loopbound.state.breach import share
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
-from loopbound.stores.ledger import Balance, CallRecord, Ledger, StoreError
+from loopbound.stores.ledger import CallRecord, Ledger, StoreError
 from loopbound.values.amounts import Amounts
 from loopbound.values.outcome import Usage
 from loopbound.values.periods import period_words
@@ -28,24 +30,38 @@ class Alert(NamedTuple):
     key: str = ""
 
 
-def after_hold(accounts: Sequence[RunAccount], balances: Sequence[Balance], held: Amounts) -> None:
-    """Warn of a call that goes past the limit of an account in shadow mode."""
-    for each, balance in zip(accounts, balances, strict=True):
-        if each.account.mode == "warn":
-            for field, limit, used, more in zip(
-                Amounts._fields, balance.limits, balance.spent, held, strict=True
-            ):
-                if more and limit is not None and used >= limit:
-                    warn_instead(each.run, each.breach(field, balance).stop)
+class Alerts(Plugin):
+    replaces_outer = True
+
+    @staticmethod
+    def is_wanted(run: RunState) -> bool:
+        return events.has_listeners(run)
+
+    def for_model(self, call: Call) -> Hooks[Call]:
+        return _Tell(call)
+
+    for_tool = for_model
 
 
-def tell_of_call(run: RunState, kind: str, step: CallRecord, **about: str) -> None:
-    usage = Usage._of(step.amounts, step.seconds, step.estimated)
-    fields = {"detail": step.error or "", "usage": usage, "cached_tokens": step.cached, **about}
-    events.emit(run, "tool_call" if kind == "tool" else "model_call", **fields)
+class _Tell(Hooks[Call]):
+    def after(self, record: CallRecord | None) -> Routine[None]:
+        if not record:
+            return
+        hold, usage = self.call.hold, Usage._of(record.amounts, record.seconds, record.estimated)
+        events.emit(
+            hold.run,
+            "tool_call" if hold.kind == "tool" else "model_call",
+            subject=hold.name,
+            label=hold.label,
+            host=hold.host,
+            detail=record.error or "",
+            usage=usage,
+            cached_tokens=record.cached,
+        )
+        yield from _after_charge(hold.run, hold.accounts, record.amounts)
 
 
-def after_charge(run: RunState, accounts: Sequence[RunAccount], charge: Amounts) -> Routine[None]:
+def _after_charge(run: RunState, accounts: Sequence[RunAccount], charge: Amounts) -> Routine[None]:
     """Tell of each threshold that the accounts of a settled call have now reached."""
     for above in run.chain:
         for field, used in zip(Amounts._fields, above.tally.spent, strict=True):

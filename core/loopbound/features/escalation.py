@@ -7,6 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from loopbound.calls.accounts import RunAccount, accounts_of, part_of
+from loopbound.calls.call import Call
+from loopbound.calls.grants import grant
+from loopbound.calls.hooks import Hooks, StartOver
+from loopbound.calls.plugin import Plugin
+from loopbound.calls.tool_call import ToolCall
+from loopbound.features.notes.plugin import tell
 from loopbound.features.verify import verify
 from loopbound.state import events, report
 from loopbound.state.bounds import in_units
@@ -16,6 +23,7 @@ from loopbound.state.interrupt import UserCall
 from loopbound.state.refusal import Refused
 from loopbound.state.run import RunState
 from loopbound.stores.approvals import PREFIX, Pending
+from loopbound.values.amounts import Limits
 from loopbound.values.decision import Decision, Grant, as_decision
 from loopbound.values.outcome import ApprovalRequest, Status, Stop
 from loopbound.values.text import described
@@ -33,7 +41,66 @@ class AnswerInStore:
         raise TypeError("Pass wait_for_answer(...) as Budget(approver=...); it is not called directly.")
 
 
-def escalate(breach: Breach, since: int, tool: tuple[str, object] | None, verifying: bool) -> Routine[None]:
+class Escalation(Plugin):
+    replaces_outer = True
+
+    @staticmethod
+    def is_wanted(run: RunState) -> bool:
+        has_approvals = any(rule.approve for rule in run.budget.tools.values())
+        return "escalate" in run.bounds.actions or "checkpoint_every" in run.bounds.base or has_approvals
+
+    def for_model(self, call: Call) -> Hooks[Call]:
+        return _MayAsk(call)
+
+    for_tool = for_model
+
+
+class _MayAsk(Hooks[Call]):
+    def __init__(self, call: Call) -> None:
+        self.call, self._since = call, call.run.tree.answers
+
+    def before(self) -> Routine[None]:
+        """While a person is being asked, new calls wait."""
+        call, tree, began = self.call, self.call.run.tree, time.monotonic()
+        version, self._since = tree.changed.version, tree.answers
+        call.accounts = accounts_of(call.run).totals  # as they are after those answers
+        if call.scope.verifying:
+            return
+        if tree.asking and (yield Wait(tree.changed, version)):
+            call.leave_queue()
+            call.hold.waited_for_person += time.monotonic() - began
+            raise StartOver
+        if call.kind == "model" and not call.last_of:
+            call.accounts = [*call.accounts, *_checkpoints(call.run)]
+
+    def resolve(self, breach: Breach) -> Routine[None]:
+        call, run, began = self.call, breach.run, time.monotonic()
+        if run.stopping.reason or run.bounds.action(breach.stop.bound) != "escalate":
+            return
+        tool = (call.name, call.arguments) if isinstance(call, ToolCall) else None
+        yield from escalate(breach, self._since, tool, call.scope.verifying)
+        events.announce_stop(run)
+        if self._since != run.tree.answers:
+            self._since = run.tree.answers
+            call.hold.waited_for_person += time.monotonic() - began
+        raise StartOver
+
+    def on_cut(self, breach: Breach) -> bool:
+        """A longer reply does not fit, so a person is asked before the request goes again."""
+        return breach.run.bounds.action(breach.stop.bound) == "escalate"
+
+
+def _checkpoints(run: RunState) -> list[RunAccount]:
+    return [
+        part_of(each, "checkpoint", Limits(model_calls=limit), "checkpoint_every")
+        for each in run.chain
+        if (limit := each.bounds.limit.get("checkpoint_every")) is not None and not each.stopping.due
+    ]
+
+
+def escalate(
+    breach: Breach, since: int, tool: tuple[str, object] | None = None, verifying: bool = False
+) -> Routine[None]:
     """One question at a time: a caller that finds one open waits, then looks at the bound again.
 
     `since` is the count of answers from before the breach was found. A later one may have cleared it.
@@ -174,24 +241,14 @@ def apply(run: RunState, pending: Pending, decision: Decision) -> Routine[None]:
             _decline(run, request, f"The decision granted no more {field}.")
             return
     elif denies_a_tool:
-        run.messages.deny(pending.grant, decision.text)
+        run.bounds.denials[pending.grant] = decision.text
     else:
         more[pending.grant] = pending.amount
     yield from grant(run, more)
-    if request.bound == "repeats" and run.detector:
-        with run.tree.lock:
-            run.detector.forgive()
     if decision.kind == "redirect" and not denies_a_tool:
-        run.messages.set_notice(decision.text)
-        run.tree.note_added_turn()
+        tell(run, decision.text)
 
 
 def _decline(run: RunState, request: ApprovalRequest, why: str) -> None:
     stop = Stop.model_validate(dict(request) | {"detail": f"{request.detail} {why}"})
     run.stop(stop, Status.INCOMPLETE)
-
-
-def grant(run: RunState, more: dict[str, int]) -> Routine[None]:
-    if more:
-        totals = yield in_store(run, run.ledger.adjust, run.id, more)
-        run.grant(totals)

@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import ClientSession, web
 from yarl import URL
 
-from loopbound.calls import gateway_caps
+from loopbound.features import gateway_caps
 from loopbound.gateway.replies import problem, write
 from loopbound.gateway.routes import Routes
 from loopbound.gateway.upstream import GatewayCaught, Outgoing, Relayed, passed_on

@@ -9,8 +9,8 @@ from concurrent.futures import Future
 
 from aiohttp import web
 
-from loopbound.calls import gateway_caps
-from loopbound.calls.plan import Plan
+from loopbound.calls.accounts import accounts_of
+from loopbound.features import gateway_caps
 from loopbound.gateway.environment import LOOPBACK, base_urls, no_proxy_for_loopback
 from loopbound.gateway.relay import MAX_BODY, Relay
 from loopbound.gateway.routes import Routes
@@ -46,7 +46,7 @@ class Gateway:
 
     def environ(self) -> dict[str, str]:
         env = {**os.environ, **self._routes.variables(self.relay.port), **no_proxy_for_loopback(os.environ)}
-        caps = gateway_caps.listed(self._run.attached(Plan).totals)
+        caps = gateway_caps.listed(accounts_of(self._run).totals)
         return env | {gateway_caps.VARIABLE: caps} if caps else env
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """Send a program's request on to its upstream: as an exchange if it is a model call, or else as it is."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import NamedTuple
 
 from aiohttp import (
@@ -16,11 +15,10 @@ from aiohttp import (
 from multidict import CIMultiDict
 from yarl import URL
 
-from loopbound.calls import gateway_caps
 from loopbound.dialects import Dialect
+from loopbound.features import gateway_caps
 from loopbound.gateway.routes import Upstream
 from loopbound.state import events
-from loopbound.state.effects import Routine
 from loopbound.state.refusal import Refused
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
@@ -127,11 +125,10 @@ class GatewayExchange(Exchange):
         super().__init__(scope, dialect, outgoing.neutral(), is_async=True)
         self._outgoing, self._charged = outgoing, charged
 
-    def _admitted(self) -> Routine[Attempt]:
-        if self._charged:
-            plan = self.call.plan = copy(self.call.plan)
-            plan.totals = gateway_caps.not_yet_charged(plan.totals, self._charged)
-        return super()._admitted()
+    def read_request(self) -> bool:
+        if (is_call := super().read_request()) and self._charged:
+            self.call.hooks.append(gateway_caps.NotChargedTwice(self.call, self._charged))
+        return is_call
 
     async def asend(self, attempt: Attempt) -> Answer:
         url, headers = self._outgoing.url, self._outgoing.headers.copy()

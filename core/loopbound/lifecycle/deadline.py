@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from loopbound.calls.actions import fail_closed, resolve
+from loopbound.calls.actions import fail_closed
 from loopbound.features import alerts
+from loopbound.features.escalation import escalate
 from loopbound.state import events
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine, drive
@@ -35,7 +36,8 @@ def ask_for_time(run: RunState) -> Routine[None]:
             since = run.tree.answers
             if run.seconds_left() > 0:
                 return
-            yield from resolve(out_of_time(run), since)
+            yield from escalate(out_of_time(run), since)
+            events.announce_stop(run)
     except Refused:
         pass
     except Exception as error:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from loopbound.calls.actions import stop_or_warn, warn_instead
+from loopbound.calls.actions import stop_or_warn
 from loopbound.calls.call import drain
 from loopbound.features.verify import verify
 from loopbound.lifecycle.deadline import ask_for_time
 from loopbound.lifecycle.record import Record
 from loopbound.state import events, report
-from loopbound.state.breach import out_of_time, used_up
+from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine, StoreCall
 from loopbound.state.interrupt import UserCall
 from loopbound.state.refusal import Halt, causes, is_refusal
@@ -52,9 +52,12 @@ def close_run(
         error = late
         _stop_if_due(run, error)
     error = (yield from _close_what_it_opened(run)) or error
+    for plugin in run.plugins:
+        if plugin.run is run:
+            plugin.on_end()
     stopped = run.stopped()
     is_stop = bool(stopped and error and _is_stop(run, error))
-    if run.wrap_up.begun and isinstance(error, Exception) and not is_refusal(error):
+    if run.stopping.has_last_call and isinstance(error, Exception) and not is_refusal(error):
         # The wrap-up was rejected, or the code could not use a reply without tools. Either is our doing.
         events.warn(run, "wrap_up:failed", f"The wrap-up ended in {described(error)}.")
         is_stop = True
@@ -94,34 +97,24 @@ def _may_ask_for_time(run: RunState, error: BaseException | None) -> bool:
 
 
 def _stop_if_due(run: RunState, error: BaseException | None) -> None:
-    if run.wrap_up.due:
-        run.stop(run.wrap_up.due, Status.INCOMPLETE)
+    if run.stopping.due:
+        run.stop(run.stopping.due, Status.INCOMPLETE)
     if error and not isinstance(error, Exception | Halt | BaseExceptionGroup):
         if not run.is_aborted():
             run.abort(CANCELLED, Status.CANCELLED)
     elif isinstance(error, BudgetExceeded) and error.outcome.stop and not run.stopped():
         inner = error.outcome  # a run inside this one stopped, and nothing handled it
         assert inner.stop
-        run.wrap_up.keep_answer(inner.answer)
+        run.work.answer = inner.answer
         run.stop(inner.stop, inner.status, inner.request)
     elif error and is_refusal(error) and not run.stopped():
-        above = next((each for each in run.chain if each.wrap_up.due), None)
-        if above and above.wrap_up.due:  # refused, to keep the last call for a run above
-            run.stop(above.wrap_up.due, Status.INCOMPLETE)
+        above = next((each for each in run.chain if each.stopping.due), None)
+        if above and above.stopping.due:  # refused, to keep the last call for a run above
+            run.stop(above.stopping.due, Status.INCOMPLETE)
     if run.seconds_left() <= 0 and not _may_ask_for_time(run, error):
         run.abort(
             out_of_time(run).stop, Status.INCOMPLETE if run.bounds.action("seconds") != "fail" else None
         )
-    _note_shadows(run)
-
-
-def _note_shadows(run: RunState) -> None:
-    """Warn of a shadow bound that the last call passed. Otherwise the next call would have noticed."""
-    if run.budget.on_limit != "stop":
-        used = {**run.tally.spent._asdict(), "seconds": round(run.clock.elapsed() * 1000)}
-        for field in used.keys() & run.bounds.limit.keys():
-            if run.bounds.action(field) == "warn" and used[field] > run.bounds.limit[field]:
-                warn_instead(run, used_up(run, field, used[field]).stop)
 
 
 def _verify(run: RunState, value: Any) -> Routine[bool]:

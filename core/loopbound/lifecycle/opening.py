@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from loopbound.calls.actions import fail_closed
 from loopbound.features import escalation
+from loopbound.lifecycle.plugins import plugins_for
 from loopbound.lifecycle.record import Record
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events
@@ -66,6 +67,7 @@ def new_run(
     shared = _shared_accounts(budget, parent, tenant, caps)
     tree = parent.tree if parent else Tree(ledger_of(budget, None, caps))
     run = RunState(budget, run_id, parent, tree, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
+    run.plugins = plugins_for(run)
     if not tree.ledger.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
         text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
         events.warn(run, "store:memory", text, aloud=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 from loopbound.calls.actions import apply_kill
-from loopbound.calls.hold import open_holds
 from loopbound.lifecycle import deadline
 from loopbound.state import events
 from loopbound.state.run import RunState
@@ -107,8 +106,8 @@ def _look_at(run: RunState) -> float:
 
 
 def _give_up_on_unread_streams(run: RunState) -> None:
-    for hold in run.chain[-1].attached(open_holds).copy():
-        if hold.run is run and (job := hold.on_unread) and hold.is_idle():
+    for hold in run.tally.holds.copy():
+        if (job := hold.on_unread) and hold.is_idle():
             hold.on_unread = None
             spawn(job, "cleanup")
 

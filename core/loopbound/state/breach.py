@@ -1,7 +1,5 @@
 """A bound that a call would pass, and the words for it."""
 
-from typing import NamedTuple
-
 from loopbound.state.bounds import as_figure
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Kill
@@ -12,13 +10,14 @@ from loopbound.values.text import described
 _NOUNS = {"usd": "", "seconds": " s"}
 
 
-class Breach(NamedTuple):
-    run: RunState
-    stop: Stop
-    grant: str = ""
-    """The grant that would clear it: a field of `Grant`, "field@account", or the name of a go-ahead."""
-    amount: int = 1
-    """What a plain yes adds to that grant."""
+class Breach(Exception):
+    """`grant` names what would clear it: a field of `Grant`, "field@account", or a go-ahead.
+
+    `amount` is what a plain yes adds to that grant.
+    """
+
+    def __init__(self, run: RunState, stop: Stop, grant: str = "", amount: int = 1) -> None:
+        self.run, self.stop, self.grant, self.amount = run, stop, grant, amount
 
 
 def _number(field: str, units: int) -> str:

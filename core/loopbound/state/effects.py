@@ -5,6 +5,7 @@ and `adrive` by awaiting.
 """
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Callable, Generator
@@ -56,6 +57,22 @@ async def adrive(routine: Routine[T]) -> T:
             raise
         except BaseException as error:
             resume, answer = routine.throw, error
+
+
+class Do(NamedTuple):
+    """An effect that is just a function, in its sync and its async form."""
+
+    do: Callable[[], Any]
+    ado: Callable[[], Any]
+
+
+def calling(fn: Callable[[], Any]) -> Do:
+    """The effect of calling a function. Async code awaits its result, if that is awaitable."""
+
+    async def ado() -> Any:
+        return await result if inspect.isawaitable(result := fn()) else result
+
+    return Do(fn, ado)
 
 
 def on_thread(fn: Callable[[], T]) -> Future[T]:

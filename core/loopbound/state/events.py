@@ -53,9 +53,9 @@ def warn(run: RunState, key: str, text: str, *, hard: bool = True, aloud: bool =
         if key in run.tally.warnings:
             return
         for each in run.chain:
-            each.tally.warn(key, text)
+            each.tally.warnings.setdefault(key, text)
             if not hard:
-                each.tally.clear_hard()
+                each.tally.hard = False
     log.warning("%s", plain(text), extra={"run_id": run.id})
     emit(run, "warning", subject=key.partition(":")[0], detail=text)
     run.note_late_change()

@@ -5,7 +5,7 @@ from typing import Any
 
 from loopbound.state.bounds import as_figure
 from loopbound.state.run import RunState, Stopped
-from loopbound.values.amounts import Amounts
+from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.outcome import Outcome, Remaining, Status, Usage
 
 
@@ -18,15 +18,20 @@ def usage(run: RunState, *, final: bool = False) -> Usage:
     return Usage._of(spent.plus(held), run.clock.elapsed(), bool(run.tally.estimates or held.tokens))
 
 
+def used(run: RunState, *, in_flight: bool = True) -> dict[str, int]:
+    """How much of each of its own numeric bounds a run has used. Calls `in_flight` count as made."""
+    held = run.tally.held() if in_flight else ZERO
+    used = run.tally.spent.plus(Amounts(held.model_calls, held.tool_calls))._asdict()
+    used["seconds"] = round(run.clock.elapsed() * 1000)
+    return {field: units for field, units in used.items() if field in run.bounds.limit}
+
+
 def remaining(run: RunState, shared: Mapping[str, int] | None = None) -> Remaining:
     """What the budgets of a run and those above it allow, and at most `shared` of each field."""
     left = dict(shared or {})
     for each in run.chain:
-        held = each.tally.held()
-        used = each.tally.spent.plus(Amounts(held.model_calls, held.tool_calls))._asdict()
-        used["seconds"] = round(each.clock.elapsed() * 1000)
-        for field in used.keys() & each.bounds.limit.keys():
-            room = max(0, each.bounds.limit[field] - used[field])
+        for field, taken in used(each).items():
+            room = max(0, each.bounds.limit[field] - taken)
             left[field] = min(room, left.get(field, room))
     return Remaining.model_validate({field: as_figure(field, units) for field, units in left.items()})
 
@@ -52,7 +57,7 @@ def outcome(run: RunState, status: Status, **fields: Any) -> Outcome:
 def stopped_outcome(run: RunState, stopped: Stopped) -> Outcome:
     """A run that fails on a bound hands back no work."""
     partial = None if stopped.status is Status.FAILED else run.work.so_far()
-    answer = stopped.run.wrap_up.answer
+    answer = stopped.run.work.answer
     return outcome(
         run, stopped.status, stop=stopped.stop, request=stopped.request, answer=answer, partial=partial
     )

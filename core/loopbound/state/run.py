@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from loopbound.features.loops.repeats import Detector
-from loopbound.features.wrap_up.state import WrapUp
 from loopbound.state.bounds import Bounds
 from loopbound.state.clock import Clock
-from loopbound.state.stopping import Reason, Stopping
+from loopbound.state.stopping import StopState
 from loopbound.state.tally import Tally
 from loopbound.state.threads import caller, running_loop
 from loopbound.state.tree import Tree
-from loopbound.state.work import Messages, Work
+from loopbound.state.work import Work
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.events import Event
@@ -57,18 +55,18 @@ class RunState:
 
         self.bounds: Bounds = Bounds(budget, parent.bounds if parent else None)
         self.clock = Clock()
-        self.detector = Detector(self.bounds.repeats, self._is_polling) if self.bounds.repeats else None
-        self.stopping, self.wrap_up, self.tally = Stopping(tree), WrapUp(tree), Tally(tree)
-        self.work, self.messages = Work(), Messages()
+        self.stopping: StopState[Stopped] = StopState(tree)
+        self.tally, self.work = Tally(tree), Work()
+        self.plugins: tuple[Any, ...] = ()
+        """Each `Plugin` that sees its calls: its own, and those of the runs above it."""
+        self.accounts: Any = None
+        """Its `RunAccounts`, which `accounts_of` keeps up to date."""
         self.outcome: Outcome | None = None
         self.postponed: Callable[[], Generator[Any, Any, None]] | None = None
         """If the run has yet to start, the routine that starts it. Its first call or inner run does that."""
         self._on_late_change: Callable[[], None] | None = None
         self._attached: dict[object, Any] = {}
         self._seen: set[str] = set()
-
-    def _is_polling(self, tool: str) -> bool:
-        return any(run.bounds.tool_rule(tool).polling for run in self.chain)
 
     def attached(self, make: "Callable[[RunState], T]") -> T:
         """What a layer above keeps for this run. `make(run)` is called the first time."""
@@ -91,7 +89,8 @@ class RunState:
     def grant(self, totals: Mapping[str, int]) -> None:
         """Put in force all that has been granted on top of the budget."""
         self.bounds.regrant(dict(totals))
-        self.tree.count_grant()
+        self.tree.grants += 1
+        self.tree.limits_version += 1
 
     def seconds_left(self) -> float:
         """Until this run's own deadline, which a shadow bound does not have."""
@@ -111,21 +110,22 @@ class RunState:
         """Stop the run. Returns whether this was its first stop. It calls no listener."""
         if status is None:
             status = Status.FAILED if self.bounds.action(stop.bound) == "fail" else Status.INCOMPLETE
-        if status is Status.INCOMPLETE and self.wrap_up.due:
-            stop = self.wrap_up.due  # that bound was reached first
-        return self.stopping.set(Reason(stop, status, request))
+        if status is Status.INCOMPLETE and self.stopping.due:
+            stop = self.stopping.due  # that bound was reached first
+        return self.stopping.set(Stopped(self, stop, status, request))
 
     def abort(self, stop: Stop, status: Status | None = None) -> None:
         """Stop the run and interrupt its work."""
         self.stop(stop, status)
         self.stopping.abort()
 
-    def own_stop(self) -> Stopped | None:
-        return Stopped(self, *reason) if (reason := self.stopping.reason) else None
+    def due_stop(self) -> Stopped | None:
+        """The stop that follows the run's last call. Until then, it refuses other calls."""
+        return Stopped(self, due, Status.INCOMPLETE) if (due := self.stopping.due) else None
 
     def stopped(self) -> Stopped | None:
         """The stop of this run, or else of the nearest run above it."""
-        return next((run.own_stop() for run in self.chain if run.stopping.reason), None)
+        return next((run.stopping.reason for run in self.chain if run.stopping.reason), None)
 
     def is_aborted(self) -> bool:
         return self.stopping.aborted or (self.parent is not None and self.parent.is_aborted())

@@ -1,22 +1,19 @@
-"""What a run saves so that it can be resumed: its loop detector's memory, and the turns that it has added."""
+"""What a run's plug-ins save so that it can be resumed, as one JSON object."""
 
 import json
 
-from loopbound.features.notes.additions import Addition
 from loopbound.state.run import RunState
 
 
 def dump(run: RunState) -> str | None:
-    detector = run.detector.dump() if run.detector else None
-    if not (added := run.messages.additions.kept):
-        return detector
-    return json.dumps(json.loads(detector or "{}") | {"additions": added})
+    parts = [text for each in run.plugins if each.run is run and (text := each.save())]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return json.dumps({key: value for part in parts for key, value in json.loads(part).items()})
 
 
 def load(run: RunState, text: str) -> None:
     saved = json.loads(text)
-    if run.detector and "version" in saved:
-        run.detector.load(text)
-    if added := saved.get("additions"):
-        run.messages.additions.kept = [Addition(*each) for each in added]
-        run.tree.note_added_turn()
+    for each in run.plugins:
+        if each.run is run:
+            each.load(saved)

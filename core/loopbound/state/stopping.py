@@ -4,19 +4,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from loopbound.state.threads import Caller
 from loopbound.state.tree import Tree
-from loopbound.values.outcome import ApprovalRequest, Status, Stop
+from loopbound.values.outcome import Stop
 
 MOST_CALLERS = 2000
-
-
-class Reason(NamedTuple):
-    stop: Stop
-    status: Status
-    request: ApprovalRequest | None
 
 
 class Refusals(NamedTuple):
@@ -27,10 +21,18 @@ class Refusals(NamedTuple):
     seconds: float
 
 
-class Stopping:
+S = TypeVar("S")
+
+
+class StopState(Generic[S]):
+    due: Stop | None = None
+    """A bound has been reached, and the run stops once it has made one last call."""
+    has_last_call = False
+    """That call has been chosen."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.reason: Reason | None = None
+        self.reason: S | None = None
         """Why the run stopped. The first reason stays."""
         self.aborted = False
         """Work in flight is being interrupted."""
@@ -38,7 +40,7 @@ class Stopping:
         self._refusals: Counter[Caller] = Counter()
         self._first_refusal = math.inf
 
-    def set(self, reason: Reason) -> bool:
+    def set(self, reason: S) -> bool:
         """Returns whether this was the first."""
         with self._tree.lock:
             if self.reason:
@@ -46,6 +48,10 @@ class Stopping:
             self.reason = reason
         self._tree.changed.fire()
         return True
+
+    def make_due(self, stop: Stop) -> None:
+        with self._tree.lock:
+            self.due = self.due or stop
 
     def abort(self) -> None:
         self.aborted = True

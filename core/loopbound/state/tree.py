@@ -2,6 +2,8 @@
 
 import threading
 
+from loopbound.state.in_flight import CallsInFlight
+from loopbound.state.learned import Learned
 from loopbound.state.signal import Signal
 from loopbound.stores.ledger import Ledger
 
@@ -14,18 +16,16 @@ class Tree:
         """Fires when a call settles, a run stops, or a person has answered."""
         self.asking = False
         """A person is being asked, so new calls wait."""
-        self.short_of_room: set[object] = set()
-        """The calls that wait for others to settle."""
+        self.short_of_room: dict[object, int] = {}
+        """The calls that wait for others to settle, each with the cap that is being kept free for it."""
         self.answers = 0
         self.grants = 0
         """How often a run in the tree has been granted more."""
-        self.adds_turns = False
-        """A run in the tree has a turn for its model, now or from before a pause."""
+        self.limits_version = 0
+        """Goes up with anything that moves the limits of a run in the tree."""
+        self.in_flight, self.learned = CallsInFlight(self.lock), Learned()
         self.missed_store = False
         """A call went ahead while the store was down, so the store may not have counted it yet."""
-
-    def note_added_turn(self) -> None:
-        self.adds_turns = True
 
     def waiting_for(self) -> str | None:
         return "a person" if self.asking else "room" if self.short_of_room else None
@@ -40,9 +40,3 @@ class Tree:
         self.answers += answered
         self.asking = False
         self.changed.fire()
-
-    def count_grant(self) -> None:
-        self.grants += 1
-
-    def note_missed_store(self) -> None:
-        self.missed_store = True

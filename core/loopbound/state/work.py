@@ -1,10 +1,9 @@
-"""What a run has got done, and what it has yet to tell its model."""
+"""What a run has got done."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from loopbound.features.notes.additions import Additions
 from loopbound.values.outcome import Outcome, Status
 
 JOURNAL_STEPS = 1000
@@ -14,6 +13,8 @@ _UNSET: Any = object()
 class Work:
     def __init__(self) -> None:
         self.value: Any = None
+        self.answer: str | None = None
+        """What the model said in the last call of a stopped run."""
         self.inner: Outcome | None = None
         """How an adapter's run directly inside this one stopped, if no model has been called since."""
         self._journal: deque[dict[str, Any]] = deque(maxlen=JOURNAL_STEPS)
@@ -63,22 +64,3 @@ class Work:
     def take_closers(self) -> tuple[Callable[[], None], ...]:
         closers, self._closers = self._closers, None
         return closers or ()
-
-
-class Messages:
-    """Texts that wait for the model's next request, or for the tool call that they deny."""
-
-    def __init__(self) -> None:
-        self.notice: str | None = None
-        self.additions = Additions()
-        """What has been sent, kept by the outermost run for all below it."""
-        self._denials: dict[str, str] = {}
-
-    def set_notice(self, text: str | None) -> None:
-        self.notice = text
-
-    def deny(self, key: str, text: str) -> None:
-        self._denials[key] = text
-
-    def take_denial(self, key: str) -> str | None:
-        return self._denials.pop(key, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
@@ -96,7 +97,7 @@ class _Caught(Caught):
         return Answer(response.status, response.headers.copy(), None, response)
 
     def tapped(self, response: ClientResponse, tap: Tap) -> ClientResponse:
-        response.content = _WatchedContent(response.content, tap)
+        response.content = _WatchedContent(response, tap)
         return response
 
 
@@ -135,7 +136,7 @@ class _Exchange(Exchange):
             response.close()
 
         stream.disconnect_on_abort(aclose)
-        response.content = _WatchedContent(response.content, stream)
+        response.content = _WatchedContent(response, stream)
         return response
 
     def made_up(self, reply: MadeUpReply) -> ClientResponse:
@@ -171,7 +172,8 @@ class _Content(StreamReader):
 
 
 class _WatchedContent(_Content):
-    def __init__(self, source: StreamReader, stream: Watcher) -> None:
+    def __init__(self, response: ClientResponse, stream: Watcher) -> None:
+        source, self._response = response.content, weakref.ref(response)
         super().__init__(source.get_read_buffer_limits()[0])
         self._source, self._stream = source, stream
         self._chunks = stream.awatch(source.iter_any())
@@ -186,9 +188,17 @@ class _WatchedContent(_Content):
     def set_exception(self, *args: Any, **options: Any) -> None:
         """The response calls this when it is closed or released."""
         super().set_exception(*args, **options)
-        self._source.set_exception(*args, **options)
+        response = self._response()
+        if connection := response and response.connection:
+            response._connection = None  # the stream closes it, perhaps later
+
+        def release() -> None:
+            self._source.set_exception(*args, **options)
+            if connection:
+                connection.release()  # one whose reply is unfinished is closed
+
         with suppress(BudgetExceeded):  # the run is stopped, and closing must not fail
-            drive(self._stream.close())
+            drive(self._stream.close(release))
 
 
 def _made_up(request: ClientRequest, reply: MadeUpReply) -> ClientResponse:

@@ -137,12 +137,10 @@ class _Exchange(Exchange):
 
 def _watched(response: Any, watcher: Watcher, is_async: bool) -> Any:
     def release(body_consumed: bool) -> None:
-        with response:
-            drive(watcher.close())
+        drive(watcher.close(response.close))
 
     async def arelease(body_consumed: bool) -> None:
-        async with response:
-            await adrive(watcher.close())
+        await adrive(watcher.close(response.aclose))
 
     head = response.status, response.reason, response.headers
     if is_async:

@@ -13,30 +13,31 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from loopbound.calls import gateway_caps, settling
+from loopbound.calls import lost_usage, settling
 from loopbound.calls.actions import fail_closed
 from loopbound.calls.call import Call
+from loopbound.calls.carry_out import admit_model, carry_out
 from loopbound.calls.late_usage import Estimated
-from loopbound.calls.wire_call import WireCall
+from loopbound.calls.model_call import ModelCall
+from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
 from loopbound.dialects.base import ModelRequest
+from loopbound.features import gateway_caps
 from loopbound.state import events
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import Cancellable
+from loopbound.state.open_hold import OpenHold
 from loopbound.state.refusal import Refused, count_refusal, refused
 from loopbound.state.scope import Scope
 from loopbound.transports import behind_gateway, retries, signing
-from loopbound.transports.messages import Answer, Failure, Request, is_redirect
+from loopbound.transports.messages import Answer, Failure, Request
 from loopbound.transports.refusal import MadeUpReply, refusal
-from loopbound.values.amounts import ZERO
 from loopbound.values.prompt import Reply
 
 SENDING: "ContextVar[Exchange | None]" = ContextVar("loopbound_sending", default=None)
 """The exchange whose request is on its way down through the layers of one or more clients."""
 
-_MAY_BE_BILLED = (504, 524)
-"""A gateway gave up waiting, while the model behind it may have gone on."""
 _COUNT_SECONDS = 10
 _GEMINI_STREAM = "alt=sse"
 _OF_RAW_BODY = ("content-length", "content-encoding")
@@ -83,7 +84,7 @@ class Attempt(NamedTuple):
 
 
 class Exchange(ABC):
-    call: WireCall
+    call: ModelCall
     connection: socket.socket | None = None
     """Shutting this down ends a sync read that blocks."""
     block: Cancellable
@@ -91,6 +92,8 @@ class Exchange(ABC):
     _signer: signing.Signer | None = None
     on_idle_abort: Callable[[], object] | None = None
     _estimated: Estimated | None = None  # what an unread stream has been charged for now
+    _unread: OpenHold | None = None  # stands in for its hold, so that its deadline is still watched
+    _shown: bytes | None = None  # of a stream that was read whole
 
     def __init__(self, scope: Scope, dialect: Dialect, request: Request, *, is_async: bool) -> None:
         self.scope, self.run, self.request, self.is_async = scope, scope.run, request, is_async
@@ -125,7 +128,7 @@ class Exchange(ABC):
     def headers_for(self, attempt: Attempt) -> dict[str, str]:
         """The headers to set on the caller's, by lower-case names. None are needed for its own body."""
         signer = self._signer
-        charged = self._to_gateway and gateway_caps.listed(self.call.plan.totals)
+        charged = self._to_gateway and gateway_caps.listed(self.call.accounts)
         changes = {gateway_caps.HEADER: charged} if charged else {}
         if attempt.body is self.request.body and not (changes or (signer and signer.is_stale())):
             return {}
@@ -144,49 +147,66 @@ class Exchange(ABC):
     def carry_out(self) -> Routine[Any]:
         """The caller's response, which may be a refusal. None if this is no model request after all."""
         try:
-            attempt = yield from self.admit()
-            while attempt:
-                try:
-                    answer: Answer = yield attempt
-                except GeneratorExit:
-                    raise
-                except BaseException as error:
-                    yield from self.failed(error)
-                    raise
-                if answer.content is None:
-                    return self.watched(answer)
-                if not 200 <= answer.status < 300:
-                    again = yield from self._turned_down(answer, answer.content)
-                elif self.call.request.streamed:
-                    return (yield from self._stream_read_already(answer, answer.content))
-                else:
-                    again = yield from self.finished(answer.headers, self.call.request.read(answer.content))
-                if not again:
-                    return answer.response
-                attempt = yield from self._admitted()
-            return None
+            if not self.read_request():
+                return None
+            answer, is_success = yield from carry_out(self.call, self)
+            if not is_success:
+                retries.after_status(self.run, self.request.headers, answer.status, answer.headers)
         except Refused as error:
             return self.refusal(error)
+        if answer.content is None:
+            return self.watched(answer)
+        if self._shown is None or self._shown == answer.content:
+            return answer.response
+        headers = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_RAW_BODY}
+        return self.made_up(MadeUpReply(answer.status, "OK", headers, self._shown))
 
-    def admit(self) -> Routine[Attempt | None]:
-        """Begin a model call: the first, or a retry by a layer below the client."""
+    def read_request(self) -> bool:
+        """Make `call`. Returns False if this is no model request, or if an adapter has counted it."""
         request = self.request
         if self._to_gateway and request.path.startswith(tuple(self.run.attached(behind_gateway.own_paths))):
-            return None
+            return False
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
-                return None
+                return False
             if parsed.prompt.unknown_api and self._is_left_to_the_framework(parsed):
-                return None
+                return False
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
-            make: Callable[..., WireCall] = WireCall
-            if self.run.bounds.edits_requests or self.run.tree.adds_turns:
-                from loopbound.features.edited_call import call_for as make
-            self.call = make(self.scope, parsed, request.body, f"{request.host}:{request.port}", self._ask)
+            self.call = ModelCall(self.scope, parsed.prompt, parsed)
+            self.call.put_on_wire(request.body, f"{request.host}:{request.port}", self._ask)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
             raise refused(self.run) from error
-        return (yield from self._admitted())
+        return True
+
+    def send_once(self) -> Routine[Answer]:
+        attempt = yield from self._attempt()
+        try:
+            answer: Answer = yield attempt
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            yield from self.failed(error)
+            raise
+        if answer.content is not None:
+            self._let_go()
+        return answer
+
+    def read(self, answer: Answer) -> Routine[Reply]:
+        request, content = self.call.request, answer.content or b""
+        if request.streamed:  # a mock or a hook of the client's has read the stream
+            reader = request.reader()
+            self._shown = reader.feed(content) + reader.flush()
+            return self._completed(reader.reply(), answer.headers)
+        reply = request.read(content)
+        reply.size = len(content)
+        return self._completed(reply, answer.headers)
+
+    def admit_retry(self) -> Routine[Attempt]:
+        """A layer below the client is sending the request again, which is a call of its own."""
+        self.call.last_of, self.call.taken_over = None, False
+        yield from admit_model(self.call, hold_request, is_async=self.is_async)
+        return (yield from self._attempt())
 
     def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
         """For a request with no dialect: whether an adapter has counted it, and will read the reply too."""
@@ -196,18 +216,18 @@ class Exchange(ABC):
         events.warn(self.run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
         return isinstance(outer, Call) and outer.hold.is_open
 
-    def _admitted(self) -> Routine[Attempt]:
+    def _attempt(self) -> Routine[Attempt]:
         call, run = self.call, self.run
-        yield from call.begin(is_async=self.is_async)
         try:
-            body = call.body() or self.request.body
+            body = body_to_send(call)
         except Exception as error:
             yield from call.settle(None)
             fail_closed(run, "a model request could not be rewritten", error)
             raise refused(run) from error
         self.bodies.append(body)
         run.on_abort(self._interrupt)
-        return Attempt(self, body, self._timeout(), None, call.path)
+        has_moved = call.given and call.prompt.path != call.given.prompt.path
+        return Attempt(self, body, self._timeout(), None, call.prompt.path if has_moved else None)
 
     def _timeout(self) -> float:
         # The clock stops while a person decides, so with an approver the deadline is not known yet.
@@ -238,9 +258,9 @@ class Exchange(ABC):
     def _let_go(self) -> None:
         self.connection = None  # it goes back to its pool
         self.run.on_abort(self._interrupt, wanted=False)
-        if self._estimated:
+        if self._unread:
             with self.run.tree.lock:
-                self.run.tally.release(f"unread {id(self)}")
+                self.run.tally.holds.discard(self._unread)
 
     def raise_if_aborted(self) -> None:
         for run in self.run.chain:
@@ -253,35 +273,26 @@ class Exchange(ABC):
         count_refusal(error.stopped)
         return self.made_up(refusal(error.stopped.stop.bound, error.stopped.stop.detail))
 
-    def _turned_down(self, answer: Answer, content: bytes) -> Routine[bool]:
-        """Settle on a status that is no success. Returns whether to send the request again."""
-        if self.call.heed(answer.status, content):
-            self._let_go()
-            return True
-        yield from self.attempt_failed(answer.status)
-        retries.after_status(self.run, self.request.headers, answer.status, answer.headers)
-        return False
-
-    def _stream_read_already(self, answer: Answer, content: bytes) -> Routine[Any]:
-        """A mock or a hook of the client's has read the stream."""
-        reader = self.call.request.reader()
-        shown = reader.feed(content) + reader.flush()
-        yield from self.finished(answer.headers, reader.reply())
-        if shown == content:
-            return answer.response
-        headers = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_RAW_BODY}
-        return self.made_up(MadeUpReply(answer.status, "OK", headers, shown))
-
-    def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[bool]:
-        """Settle on a reply that came to its end. Returns whether to ask for it again."""
+    def finished(self, headers: Mapping[str, str], reply: Reply) -> Routine[object]:
+        """Settle on a stream that came to its end."""
         self._let_go()
+        return (
+            yield from settling.finish(
+                self.call, (yield from self._completed(reply, headers)), self._estimated
+            )
+        )
+
+    def _completed(self, reply: Reply, headers: Mapping[str, str]) -> Routine[Reply]:
+        """The reply, with what the headers say of its usage."""
+        if self.call.output.written:
+            self.call.output.note_headers(headers)
         reply.tokens = reply.tokens or stated_tokens(headers)
         if reply.tokens is None and self.run.is_aborted():  # a shut socket can look like the reply's end
-            yield from settling.lost(self.call, "interrupted", reply)
+            yield from lost_usage.settle_lost(self.call, "interrupted", reply)
             raise refused(self.run)
         if reply.usd is None:
             reply.usd = stated_cost(headers)
-        return (yield from settling.finish(self.call, reply, self._estimated))
+        return reply
 
     def failed(self, error: BaseException, reply: Reply | None = None) -> Routine[None]:
         """Settle after an error. Raises `Refused` in its place if the run's end was the cause."""
@@ -294,29 +305,28 @@ class Exchange(ABC):
     def attempt_failed(self, cause: int | BaseException, reply: Reply | None = None) -> Routine[object]:
         """Settle one try that ended in a status or an error. Unlike `failed`, it never raises a refusal."""
         self._let_go()
+        if reply:  # part of a stream has come
+            return lost_usage.settle_lost(self.call, type(cause).__name__, reply)
         sent, _, status = Failure(status=cause) if isinstance(cause, int) else self.failure(cause)
         if status is None:
-            what = type(cause).__name__
-        elif is_redirect(status):  # the request that follows it is the call
-            return self.call.settle(None)
-        else:
-            what, sent = f"HTTP {status}", status in _MAY_BE_BILLED or status < 300
-        return settling.lost(self.call, what, reply) if sent else settling.rejected(self.call, what)
+            return lost_usage.after_error(self.call, type(cause).__name__, was_sent=sent)
+        return lost_usage.after_status(self.call, status)
 
     def left_early(self, reply: Reply) -> Routine[object]:
         """The caller left a stream before its end."""
         self._let_go()
         if reply.tokens or reply.cut:  # an SDK that parses the reply leaves at the chunk that says it was cut
             return settling.finish(self.call, reply, self._estimated)
-        return settling.lost(self.call, "closed early", reply)
+        return lost_usage.settle_lost(self.call, "closed early", reply)
 
     def charge_for_now(self, reply: Reply) -> Routine[None]:
         """Settle a stream that nobody is reading on an estimate, which its usage replaces if it is read."""
         hold = self.call.hold
-        estimated = settling.estimate(self.call, "unread", reply)
+        estimated = lost_usage.estimate(self.call, "unread", reply)
         with self.run.tree.lock:
             if not (hold.is_open and hold.is_idle()):
                 return
-            self._estimated = estimated
-            self.run.tally.hold(f"unread {id(self)}", ZERO, None)  # so that its deadline is still watched
-        yield from self.call.settle(estimated.step, estimated.likely)
+            self._estimated, self._unread = estimated, OpenHold(hold.kind, hold.name)
+            self._unread.idle_since = hold.idle_since
+            self.run.tally.holds.add(self._unread)
+        yield from self.call.settle(estimated.record, estimated.likely)

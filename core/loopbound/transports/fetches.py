@@ -6,7 +6,7 @@ from functools import partial
 from loopbound.calls import late_usage
 from loopbound.dialects import fetched
 from loopbound.dialects.base import StreamReader
-from loopbound.state.effects import Routine, adrive, drive
+from loopbound.state.effects import Routine, adrive, calling, drive
 from loopbound.values.prompt import Reply
 
 expected = late_usage.expected
@@ -40,9 +40,10 @@ class Tap:
             yield chunk
         await adrive(self.read_whole(b""))
 
-    def close(self) -> Routine[None]:
+    def close(self, release: Callable[[], object] | None = None) -> Routine[None]:
         """A reply that is left unread settles nothing."""
-        yield from ()
+        if release:
+            yield calling(release)
 
 
 def tap_for(path: str) -> Tap | None:
@@ -50,4 +51,4 @@ def tap_for(path: str) -> Tap | None:
     if not (found := fetched(path)) or found[0] not in expected:
         return None
     reply_id, reader = found
-    return Tap(reader, partial(late_usage.take_in, reply_id))
+    return Tap(reader, partial(late_usage.settle_fetched, reply_id))

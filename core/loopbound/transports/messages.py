@@ -1,6 +1,14 @@
 """A request, its answer and its failure, in no HTTP client's own types."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+)
 from typing import Any, NamedTuple, Protocol
 
 from loopbound.state.effects import Routine
@@ -31,7 +39,7 @@ class Watcher(Protocol):
 
     def watch(self, chunks: Iterable[bytes], /) -> Iterator[bytes]: ...
     def awatch(self, chunks: AsyncIterable[bytes], /) -> AsyncIterator[bytes]: ...
-    def close(self) -> Routine[None]: ...
+    def close(self, release: Callable[[], object] | None = None) -> Routine[None]: ...
 
 
 class Failure(NamedTuple):

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from http.client import HTTPResponse
 from itertools import chain
 from types import SimpleNamespace
@@ -45,8 +44,7 @@ def streamed(response: Any, stream: Watcher, chunks: Iterable[bytes]) -> HTTPRes
     """`chunks` is the decoded body of `response`, which is urllib's or urllib3's."""
 
     def close() -> None:
-        with closing(response):
-            drive(stream.close())
+        drive(stream.close(response.close))
 
     head = _head(response.status, response.reason, response.headers, "transfer-encoding: chunked")
     framed = (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in stream.watch(chunks))

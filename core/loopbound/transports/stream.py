@@ -1,20 +1,28 @@
 """Watch a streamed reply on its way to the caller, whichever client reads it."""
 
 import asyncio
+import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 
+from loopbound.calls.lost_usage import is_billed_whole
 from loopbound.dialects.base import StreamReader
-from loopbound.features.loops.stream_watch import CHECK_EVERY, PassageWatch
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.state.effects import Routine, adrive, drive
-from loopbound.state.refusal import Refused, exceeded, refused
-from loopbound.state.threads import caller
+from loopbound.state.effects import Do, Routine, adrive, calling, drive, on_thread
+from loopbound.state.refusal import Halt, Refused, exceeded, refused
+from loopbound.state.threads import caller, running_loop, spawn
 from loopbound.transports.exchange import Exchange
 from loopbound.values.outcome import ReplyCut
+
+_LOOK_EVERY = 16 * 1024
+"""Bytes of a stream between two looks at its text. A short stream is never looked at."""
+_NOBODY = 0, 0
+_reading_on: set[asyncio.Task[None]] = set()
 
 
 def _abandon(exchange: Exchange, reader: StreamReader) -> None:
@@ -26,27 +34,48 @@ def _free_the_room(exchange: Exchange, reader: StreamReader) -> None:
     drive(exchange.charge_for_now(reader.reply()))
 
 
+def _if_alive(stream: "weakref.ref[Stream]") -> Do | None:
+    return Do(found._read_ahead, found._aread_ahead) if (found := stream()) else None
+
+
+def _read_to_its_usage(stream: "weakref.ref[Stream]") -> None:
+    if (found := stream()) and found._achunks and found._loop.is_running():
+        asyncio.run_coroutine_threadsafe(found._aread_ahead(), found._loop)
+    elif found:
+        found._read_ahead()
+
+
 class Stream:
-    """Pass the decoded chunks through `watch` or `awatch`, and `close` when the caller does.
+    """Give the decoded chunks to `watch` or `awatch` at once, and `close` it when the caller does.
 
     The reply has begun, so a stop is raised as `BudgetExceeded`. One that is dropped unclosed is settled too.
     """
 
-    _passages: PassageWatch | None = None
+    _chunks: Iterator[bytes] | None = None
+    _achunks: AsyncIterator[bytes] | None = None
+    _is_open = True
+    """It has not been settled."""
+    _is_at_end = _is_left = False
+    _unseen_bytes = 0
 
     def __init__(self, exchange: Exchange, headers: Mapping[str, str]) -> None:
         self._exchange, self._headers, self._hold = exchange, headers, exchange.call.hold
         self._reader = exchange.call.request.reader()
-        self._is_open = True
+        self._ahead: deque[bytes | Exception] = deque()
+        """What has been read before the caller asked for it."""
         self._hold.idle_since = time.monotonic()
+        # Others refer to it weakly, or a stream that its reader has dropped would never be collected.
+        self._hold.read_ahead = partial(_if_alive, weakref.ref(self))
         exchange.on_idle_abort = partial(watchdog.jobs.append, partial(_abandon, exchange, self._reader))
         self._finalizer = weakref.finalize(self, exchange.on_idle_abort)
-        if any(each.bound in ("tenant_usd", "caps") for each in self._hold.accounts):  # other runs may wait
+        self._is_billed_whole = is_billed_whole(exchange.call)
+        if self._is_billed_whole:
+            self._hold.on_unread = partial(_read_to_its_usage, weakref.ref(self))
+        elif any(each.account.run_id is None for each in self._hold.accounts):  # other runs may wait
             self._hold.on_unread = partial(_free_the_room, exchange, self._reader)
 
     def disconnect_on_abort(self, aclose: Callable[[], Awaitable[object]]) -> None:
         """An abort that finds nobody reading has no task to cancel, and the provider would write on."""
-        # Held weakly, or a stream that its reader has dropped would never be collected.
         loop, stream, settle = asyncio.get_running_loop(), weakref.ref(self), self._exchange.on_idle_abort
         self._aclose = aclose
 
@@ -62,8 +91,30 @@ class Stream:
 
         self._exchange.on_idle_abort = abandon
 
-    def close(self) -> Routine[None]:
-        return self._end(early=True)
+    def close(self, release: Callable[[], object] | None = None) -> Routine[None]:
+        """`release` closes the connection, and may be async. With it, the stream can be read on first."""
+        if self._is_left:
+            return
+        self._is_left = True
+        if release and self._should_read_on():
+            self._hold.owner, self._hold.idle_since = _NOBODY, None
+            if self._chunks:
+                spawn(partial(self._read_on, release), "stream")
+            else:
+                _reading_on.add(task := self._loop.create_task(self._aread_on(release), context=Context()))
+                task.add_done_callback(_reading_on.discard)
+            return
+        try:
+            yield from self._end(early=True)
+        finally:
+            if release:
+                yield calling(release)
+
+    def _should_read_on(self) -> bool:
+        """Where the seller bills the whole reply anyway, its usage is worth having."""
+        can_read = self._chunks or (self._achunks and running_loop() is self._loop)
+        is_unfinished = self._is_open and not self._exchange.interrupted
+        return bool(can_read and is_unfinished and self._is_billed_whole)
 
     def _end(self, error: BaseException | None = None, *, early: bool = False) -> Routine[None]:
         if not self._is_open:
@@ -75,77 +126,151 @@ class Stream:
         try:
             if error:
                 yield from exchange.failed(error, reply)
-            elif early:
+            elif early or (self._is_left and not reply.tokens):
                 yield from exchange.left_early(reply)
             else:
                 yield from exchange.finished(self._headers, reply)
         except Refused as refusal:
             raise exceeded(exchange.run, refusal.stopped) from None
 
-    def _end_if_looping(self) -> Routine[None]:
-        run = self._exchange.run
-        self._passages = self._passages or PassageWatch(run, self._reader)
-        if self._is_open and self._passages.stops_a_run():
-            yield from self.close()
+    def _feed(self, chunk: bytes | None) -> tuple[bytes, Routine[None] | None]:
+        """What to show of a chunk (None is the end), and what must be done first."""
+        if chunk is None:
+            self._is_at_end = True
+            return self._reader.flush(), self._end()
+        shown, has_looked_lately = self._reader.feed(chunk), self._unseen_bytes <= _LOOK_EVERY
+        self._unseen_bytes = has_looked_lately * self._unseen_bytes + len(chunk)
+        if self._reader.done:
+            return shown, self._end()
+        if self._exchange.interrupted:
+            self._exchange.raise_if_aborted()
+        return shown, None if has_looked_lately or self._is_left else self._show_plugins()
+
+    def _show_plugins(self) -> Routine[None]:
+        run, text = self._exchange.run, self._reader.new_text()
+        if text and self._is_open and any(each.should_end(text) for each in self._exchange.call.hooks):
+            yield from self._end(early=True)
             raise exceeded(run, refused(run).stopped)
 
+    def _take_ahead(self) -> bytes:
+        if isinstance(item := self._ahead.popleft(), Exception):
+            raise item
+        return item
+
+    def _keep_error(self, error: BaseException) -> None:
+        """An error while reading ahead is for the stream's own reader."""
+        if isinstance(error, Exception):
+            self._ahead.append(error)
+        else:
+            self._ahead.append(ReplyCut("A stream was cut short, because another call was cancelled."))
+            raise error
+
+    # With a sync client.
+
     def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        hold, reader, exchange, now = self._hold, self._reader, self._exchange, time.monotonic
-        hold.owner, hold.idle_since = caller(), None
-        unchecked = 0
+        if not self._chunks:
+            self._chunks, self._lock = iter(chunks), threading.Lock()
+        return self._watch()
+
+    def _watch(self) -> Iterator[bytes]:
+        hold = self._hold
+        hold.owner = caller()
         try:
-            for chunk in chunks:
-                shown = reader.feed(chunk)
-                if reader.done:
-                    drive(self._end())
-                elif exchange.interrupted:
-                    exchange.raise_if_aborted()
+            while self._ahead or not self._is_at_end:
+                hold.idle_since = None
+                with self._lock:
+                    shown = self._take_ahead() if self._ahead else self._read()
                 if shown:
-                    hold.idle_since = now()
+                    hold.idle_since = time.monotonic()
                     yield shown
-                    hold.idle_since = None
-                if (unchecked := unchecked + len(chunk)) > CHECK_EVERY:
-                    unchecked = 0
-                    drive(self._end_if_looping())
-        except GeneratorExit:
-            raise
+        finally:
+            if (close := getattr(self._chunks, "close", None)) and not self._should_read_on():
+                with suppress(ValueError):  # another thread is reading ahead
+                    close()
+
+    def _read(self) -> bytes:
+        assert self._chunks
+        try:
+            shown, first = self._feed(next(self._chunks, None))
+            if first:
+                drive(first)
         except BaseException as error:
+            self._is_at_end = True
             drive(self._end(error))
             raise
-        rest = reader.flush()
-        drive(self._end())
-        if rest:
-            yield rest
+        return shown
 
-    async def awatch(self, source: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        hold, reader, block, now = self._hold, self._reader, self._exchange.block, time.monotonic
-        hold.owner, hold.idle_since = caller(), None
-        chunks, unchecked = aiter(source), 0
+    def _read_ahead(self) -> bool:
+        if not (self._chunks and self._is_open):
+            return False
+        with self._lock:
+            try:
+                while self._is_open and not self._is_at_end:
+                    self._ahead.append(self._read())
+            except BaseException as error:
+                self._keep_error(error)
+        return True
+
+    def _read_on(self, release: Callable[[], object]) -> None:
+        with suppress(Halt):
+            self._read_ahead()
+        release()
+
+    # With an async client.
+
+    def awatch(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        if not self._achunks:
+            self._achunks, self._alock, self._loop = aiter(chunks), asyncio.Lock(), asyncio.get_running_loop()
+        return self._awatch()
+
+    async def _awatch(self) -> AsyncIterator[bytes]:
+        hold = self._hold
+        hold.owner = caller()
         try:
-            while True:
-                with block:
-                    chunk = await anext(chunks, None)
-                if chunk is None:
-                    break
-                shown = reader.feed(chunk)
-                if reader.done:
-                    await adrive(self._end())
+            while self._ahead or not self._is_at_end:
+                hold.idle_since = None
+                async with self._alock:
+                    shown = self._take_ahead() if self._ahead else await self._aread()
                 if shown:
-                    hold.idle_since = now()
+                    hold.idle_since = time.monotonic()
                     yield shown
-                    hold.idle_since = None
-                if (unchecked := unchecked + len(chunk)) > CHECK_EVERY:
-                    unchecked = 0
-                    await adrive(self._end_if_looping())
+        finally:
+            aclose = getattr(self._achunks, "aclose", None)
+            if aclose and not (self._alock.locked() or self._should_read_on()):
+                await aclose()
+
+    async def _aread(self) -> bytes:
+        assert self._achunks
+        try:
+            with self._exchange.block:
+                chunk = await anext(self._achunks, None)
+            shown, first = self._feed(chunk)
+            if first:
+                await adrive(first)
         except GeneratorExit:
             raise
         except BaseException as error:
+            self._is_at_end = True
             await adrive(self._end(error))
             raise
+        return shown
+
+    async def _aread_ahead(self) -> bool:
+        if self._chunks:
+            return await asyncio.wrap_future(on_thread(self._read_ahead))
+        if not (self._achunks and self._is_open and running_loop() is self._loop):
+            return False
+        async with self._alock:
+            try:
+                while self._is_open and not self._is_at_end:
+                    self._ahead.append(await self._aread())
+            except BaseException as error:
+                self._keep_error(error)
+        return True
+
+    async def _aread_on(self, release: Callable[[], object]) -> None:
+        try:
+            with suppress(Halt):
+                await self._aread_ahead()
         finally:
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
-        rest = reader.flush()
-        await adrive(self._end())
-        if rest:
-            yield rest
+            await calling(release).ado()

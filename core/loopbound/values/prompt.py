@@ -124,6 +124,8 @@ class Reply:
     """The model is still at work in the background, and its usage comes with a later fetch."""
     seen: Tokens | None = None
     """The usage that a stream had reported when it ended without its final usage."""
+    size: int = 0
+    """The bytes of a reply that was not streamed."""
     seen_bytes: int = 0
     """The size of all that a stream showed of the model's output, reasoning and tool calls included."""
     media: bool = False

@@ -1,14 +1,11 @@
 """An upper bound on one request's input tokens, made tighter when a loose one would be in the way."""
 
-import json
 from collections.abc import Callable
 
-from loopbound.calls.plan import Plan
 from loopbound.calls.sizing import known_prompts, server_limits
 from loopbound.dialects.base import ModelRequest
 from loopbound.state.effects import Routine
-from loopbound.state.interrupt import UserCall
-from loopbound.state.prompt_memory import SEAM
+from loopbound.state.prompt_memory import SEAM, PromptMemory
 
 Ask = Callable[[str, bytes], Routine[tuple[int, bytes] | None]]
 """Posts a body to a path of the request's own server. Gives the status and the content, or None."""
@@ -22,13 +19,15 @@ _NO_SUCH_ENDPOINT = (404, 405, 501)
 class InputSize:
     _digest: known_prompts.Digest | None = None
     _may_ask = True
+    is_counted = False
 
-    def __init__(self, request: ModelRequest, plan: Plan) -> None:
+    def __init__(self, request: ModelRequest, memory: PromptMemory, *, is_limited: bool) -> None:
+        """`is_limited` says that some bound may depend on it."""
         prompt = request.prompt
-        self._request, self._memory = request, plan.traffic.prompts
+        self._request, self._memory = request, memory
         estimate = self._memory.estimate(prompt)
         is_long_news = estimate.loose and len(prompt.text) >= known_prompts.LEAST_BYTES
-        if is_long_news and plan.may_limit_input and not (prompt.embedding or prompt.unbounded):
+        if is_long_news and is_limited and not (prompt.embedding or prompt.unbounded):
             self._digest = known_prompts.digest(prompt)
             estimate = known_prompts.tighten(estimate, prompt, self._digest)
         self.estimate = estimate
@@ -37,13 +36,6 @@ class InputSize:
     def doubt(self) -> int:
         """By how much the bound is likely to be too high."""
         return (self.estimate.tokens - self.estimate.known) * (_BYTES_PER_TOKEN - 1) // _BYTES_PER_TOKEN
-
-    def count_with(self, counter: Callable[..., object], body: bytes) -> Routine[None]:
-        if self._may_ask:
-            count = yield UserCall("token_counter", counter, (json.loads(body),), None)
-            if isinstance(count, bool) or not isinstance(count, int) or count < 0:
-                raise TypeError(f"token_counter must return a count of tokens, not {count!r}")
-            self._know(count)
 
     def ask_provider(self, ask: Ask, server: str) -> Routine[bool]:
         """Use the provider's free counting endpoint, once. Returns whether the bound has become lower."""
@@ -59,11 +51,12 @@ class InputSize:
             server_limits.remember(server, request.prompt.model, known._replace(cannot_count=True))
         if count is None or count + 2 * SEAM >= self.estimate.tokens:
             return False
-        self._know(count + 2 * SEAM)  # Anthropic says that its count can be a little off
+        self.know(count + 2 * SEAM)  # Anthropic says that its count can be a little off
         return True
 
-    def _know(self, tokens: int) -> None:
+    def know(self, tokens: int) -> None:
         self.estimate, self._may_ask = self.estimate._replace(tokens=tokens, loose=False, known=tokens), False
+        self.is_counted = True
 
     def learn(self, reported: int | None) -> None:
         self._memory.learn(self._request.prompt, self.estimate, reported)

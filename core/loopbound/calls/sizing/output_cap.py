@@ -1,26 +1,22 @@
 """One request's output cap: the range that it may have, and what it means when a reply reaches it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from enum import Enum, auto
 
-from loopbound.calls.accounts import RunAccount
-from loopbound.calls.hold import Hold
-from loopbound.calls.plan import Plan
-from loopbound.calls.sizing import recent, server_limits
-from loopbound.calls.sizing.fit import Fit, Size
-from loopbound.calls.sizing.reserve import Need, Reserved
-from loopbound.calls.sizing.working_cap import LOWEST, is_within_share, working_cap
+from loopbound.calls.accounts import RunAccounts
+from loopbound.calls.sizing import lately, server_limits, working_cap
+from loopbound.calls.sizing.room import Fit, Need, Room, Size
 from loopbound.dialects.base import ModelRequest
 from loopbound.prices.reply_limits import reply_limit
-from loopbound.values.amounts import Amounts
+from loopbound.state.tree import Tree
 
-_MOST_COMPLAINTS = 4
+_MOST_REJECTIONS = 4
 _GROWTH = 4
-"""A reply that a working cap cut is asked for again with a cap this many times as high."""
+"""A reply that a working cap cut is asked for again once a cap this many times as high fits."""
 _LEAST_ANSWER = 1024
 """A thinking budget is lowered when the cap leaves less than this beside it."""
 _LEAST_THINKING = 1024
-_ANY = Amounts(1, 0, 1, 1, 1, 1)
+_PARTS_OF_A_MINUTE = 8
 
 
 class Cut(Enum):
@@ -37,80 +33,111 @@ class OutputCap:
     """The longest reply that is held for."""
     written: int | None = None
     """The cap that the request is sent with, if that is not its own."""
+    sent: int | None = None
+    """`written`, or the request's own cap where that had to be written again."""
     lowered_by: Fit | None = None
+    """Set if the cap takes all that an account has left, or nearly."""
     thinking: int | None = None
     """The thinking budget that it is sent with, if that is not its own."""
-    is_unenforced = False
-    """Less is held than the request allows, and its body cannot be changed."""
-    _kind: object = None
-    _at_least = 0
-    _too_low = 0  # a cap that the end of a budget set, and that cut the reply
-    _complaints = 0
-    _provider_most: int | None = None  # from a complaint about this very request
+    unenforced: str | None = None
+    """Why less is held than the request allows, as a clause."""
+    _cut_at = 0  # the cap that cut the last try
+    _too_low = 0  # the same, if the end of a budget had set it
+    _rejections = 0
+    _provider_most: int | None = None  # from the rejection of this very request
 
-    def __init__(self, request: ModelRequest, server: str, plan: Plan, ceiling: int | None) -> None:
+    def __init__(
+        self, request: ModelRequest, server: str, accounts: RunAccounts, ceiling: int | None
+    ) -> None:
         prompt = request.prompt
-        self._request, self._server, self._plan = request, server, plan
+        self._request, self._where, self._accounts = request, (server, prompt.model), accounts
         self._limit = reply_limit(prompt.model)
         self._own = 0 if prompt.embedding else self._limit.most if prompt.cap is None else prompt.cap
         self._ceiling = ceiling and max(ceiling, prompt.least_cap)
-        self.quirks = server_limits.of(server, prompt.model) if server_limits.known else server_limits.NONE
+        self.server_limits = server_limits.of(*self._where) if server_limits.known else server_limits.NONE
+        self.most = min(self._own, self._ceiling or self._own)
+        """The highest cap that it may have."""
 
-    def need(self, size: Size, accounts: Sequence[RunAccount], *, is_last: bool) -> Need:
-        prompt, plan = self._request.prompt, self._plan
-        most = min(self._own, self._ceiling or self._own)
-        self._can_write = not prompt.signed and (
-            not self.quirks.without or self._request.takes_cap(self.quirks.without)
+    def need(self, size: Size, least_reply: int, tree: Tree, *, is_last: bool) -> Need:
+        prompt, accounts, most, without = (
+            self._request.prompt,
+            self._accounts,
+            self.most,
+            self.server_limits.without,
         )
-        accepted = self._server_most() if self.quirks.most_cap else None
+        self._can_write = not prompt.signed and (not without or self._request.takes_cap(without))
+        accepted = self._server_most() if self.server_limits.most_cap else None
         if accepted and (most < self._own or (prompt.cap is not None and prompt.cap_ignored)):
             most = min(most, accepted)
-        least = min(max(prompt.least_cap, self._too_low + 1), most)
-        if plan.holding == "none":
-            return Need(lambda cap: Amounts._make(map(min, size(cap), _ANY)), most, most, nominal=True)
+        if accounts.holding == "none":
+            return Need(lambda cap: size(min(cap, 1)), most, most)
         if prompt.thinking:
-            self.thinking = plan.thinking.get((prompt.model, prompt.thinking))
-            least = min(max(least, (self.thinking or 0) + 16), most)
-        if not (plan.may_limit_spend and self._can_write and most > least):
-            return Need(size, least, most)
-        is_guess = not accepted and prompt.cap is None and most == self._own
-        self._kind = prompt.model, most
-        needs_no_share = most <= LOWEST or plan.traffic.had_ample_room.pop(self._kind, False)
-        if needs_no_share or plan.holding == "worst" or not prompt.repeatable or is_last or self._ceiling:
-            return Need(size, least, most, self._limit.accepted if is_guess else accepted)
-        lately = recent.lately(accounts)
-        if is_guess and max(lately.longest, self._at_least) < self._limit.accepted:
-            accepted = self._limit.accepted
-        at_least = max(
-            least, self._at_least, prompt.thinking and (self.thinking or prompt.thinking) + LOWEST // 2
+            self.thinking = accounts.thinking.get((prompt.model, prompt.thinking))
+        least_reply = min(least_reply, accepted or least_reply)
+        least = min(
+            max(
+                prompt.least_cap, 0 if is_last else self._too_low + 1, (self.thinking or 0) + 16, least_reply
+            ),
+            most,
         )
-        calls = plan.traffic.side_by_side()
-        working = working_cap(lately, at_least, calls, streamed=self._request.streamed)
-        if accepted and accepted < working.lowest:  # better to send the request as it is, if that fits
-            return Need(size, least, most, accepted)
-        self._situation = prompt.model, self._request.streamed, calls > 1
-        first = plan.traffic.last_caps.get(self._situation, working.usual) if plan.limits_spend else most
-        return Need(size, least, most, accepted, working, max(first, working.lowest))
+        if not (accounts.may_limit_spend and self._can_write and most > least):
+            return Need(size, least, most)
+        self._tree, self._lately = tree, lately.of(*self._where) if lately.known else lately.NOTHING
+        is_guess = not accepted and prompt.cap is None and most == self._own
+        if is_guess and max(self._lately.longest, self._cut_at) < self._limit.accepted:
+            accepted = self._limit.accepted
+        # Where the server takes only a low cap, it is better to send the request as it is, if that can fit.
+        takes_all = accounts.holding == "worst" or is_last or self._ceiling
+        is_low = accepted and accepted < working_cap.LOWEST
+        return Need(
+            size, least, most, None if takes_all or is_low else self._pick, accepted, self._cut_at * _GROWTH
+        )
 
-    def at_least(self, need: Need, tokens: int) -> Need:
-        """`need`, with room for a reply of this length, as far as the server accepts such a cap."""
-        return need._replace(least=max(need.least, min(tokens, self._server_most() or tokens)))
+    def _pick(self, room: Room) -> tuple[int, int]:
+        request, prompt, most = self._request, self._request.prompt, room.need.most
+        if self._cut_at:
+            return room.need.awaits, most
+        if room.is_last_call:  # no call would be left to ask again with
+            return most, most
+        at_least = prompt.thinking and (self.thinking or prompt.thinking) + working_cap.LOWEST // 2
+        about = room, self._lately, at_least, self._tree.in_flight.count
+        if request.streamed or not prompt.repeatable:
+            lowest, wanted = working_cap.for_a_stream(*about)
+        else:
+            lowest, wanted = working_cap.for_a_plain_request(*about, has_own_cap=prompt.cap is not None)
+        if (rate_cap := self._lately.rate_cap) and wanted < most and prompt.cap is None:
+            if room.now.cap == most:
+                return most, most
+            lowest, wanted = (min(cap, max(rate_cap, self._least_rate_cap)) for cap in (lowest, wanted))
+        if waiting := self._tree.short_of_room:  # or new calls would keep going ahead of a cut one's retry
+            awaited = max(waiting.copy().values(), default=0)
+            return lowest + awaited, max(lowest, min(wanted, (room.now.cap or 0) - awaited))
+        return lowest, wanted
+
+    @property
+    def _least_rate_cap(self) -> int:
+        return working_cap.LOWEST if self._request.streamed else _LEAST_ANSWER
+
+    def note_headers(self, headers: Mapping[str, str]) -> None:
+        """OpenAI counts a request's cap against the tokens a minute, so an added one must be small."""
+        if (left := headers.get("x-ratelimit-remaining-tokens", "")).isdecimal():
+            before, part = lately.of(*self._where), max(int(left[:12]) // _PARTS_OF_A_MINUTE, 1)
+            if before.rate_cap or part < (self.written or 0):
+                lately.note(*self._where, before._replace(rate_cap=part))
 
     def _server_most(self) -> int | None:
-        if self._provider_most or self._at_least:
+        if self._provider_most or self._cut_at:
             return self._provider_most
-        return self.quirks.cap_for(len(self._request.prompt.text))
+        return self.server_limits.cap_for(len(self._request.prompt.text))
 
-    def take(self, need: Need, reserved: Reserved, hold: Hold) -> None:
+    def take(self, room: Room) -> None:
         """Note the cap that a hold was granted for."""
-        prompt, traffic, cap = self._request.prompt, self._plan.traffic, reserved.cap
-        self.longest, self.lowered_by = cap, reserved.lowered_by
+        prompt, cap = self._request.prompt, room.cap or 0
+        self.longest, self.lowered_by = cap, room.end if room.is_at_end() else None
         self.written = cap if cap < self._own and self._can_write else None
-        self.is_unenforced = cap < self._own and not self._can_write
-        if self._kind and cap == need.most and is_within_share(hold.amounts, hold.balances):
-            traffic.had_ample_room[self._kind] = True
-        if need.working:
-            traffic.last_caps[self._situation] = cap
+        self.unenforced = 'holds is "none"' if self._accounts.holding == "none" else None
+        if cap < self._own and not self._can_write:
+            self.unenforced = "its body is signed" if prompt.signed else "its server takes no output cap"
         if (
             prompt.thinking
             and self.lowered_by
@@ -120,45 +147,59 @@ class OutputCap:
             # Each change drops the provider's cache, so choose one that will fit until little is left.
             # A power of two is likely to be the choice of a tenant's next run as well.
             lower = min(1 << (max(cap // 5, _LEAST_THINKING).bit_length() - 1), prompt.thinking)
-            self.thinking = self._plan.thinking.setdefault((prompt.model, prompt.thinking), lower)
+            self.thinking = self._accounts.thinking.setdefault((prompt.model, prompt.thinking), lower)
 
-    def heed(self, cap: int | None, status: int, content: bytes) -> bool:
+    def should_resend(self, status: int, content: bytes) -> bool:
         """Returns whether an error is about something that loopbound added, and the next try will differ."""
         from loopbound.dialects.rejections import rejection
 
-        found = rejection(self._request, cap, status, content)
-        if not found or self._complaints == _MOST_COMPLAINTS:
+        found, known = rejection(self._request, self.sent, status, content), self.server_limits
+        if not found or self._rejections == _MOST_REJECTIONS:
             return False
-        self._complaints += 1
+        if found.this_minute and (self._cut_at or (found.lower_cap or 0) < self._least_rate_cap):
+            return False
+        self._rejections += 1
         if found.lower_cap is None:
-            self.quirks = self.quirks._replace(without=self.quirks.without | {found.field})
+            self.server_limits = known._replace(without=known.without | {found.field})
+        elif found.this_minute:
+            lately.note(*self._where, lately.of(*self._where)._replace(rate_cap=found.lower_cap))
         else:
             self._provider_most, size = found.lower_cap, len(self._request.prompt.text)
-            self.quirks = self.quirks._replace(
+            self.server_limits = known._replace(
                 most_cap=found.lower_cap, prompt_bytes=size * found.depends_on_prompt
             )
         return True
 
-    def was_accepted(self) -> None:
-        """An error can name a field by chance, so what it taught is kept only once the request has worked."""
-        if self._complaints:
-            server_limits.remember(self._server, self._request.prompt.model, self.quirks)
+    def was_answered(self, whole_reply: int) -> None:
+        """`whole_reply` is its length in tokens, or 0 if it was cut."""
+        if (
+            self._rejections
+        ):  # an error can name a field by chance, so this waits until the request has worked
+            server_limits.remember(*self._where, self.server_limits)
+        if lately.known or whole_reply * 2 > working_cap.USUAL:
+            before = lately.of(*self._where)
+            if before.lost_a_call or whole_reply * 2 > max(working_cap.USUAL, before.longest * 2):
+                lately.note(
+                    *self._where, before._replace(lost_a_call=False, longest=max(before.longest, whole_reply))
+                )
+
+    def was_lost(self) -> None:
+        lately.note(*self._where, lately.of(*self._where)._replace(lost_a_call=True))
 
     def note_cut(self) -> Cut:
         """A reply has reached the cap that was written. Returns what had set that cap."""
+        self._cut_at = self.written or 0
         if self.lowered_by:
+            self._too_low = self._cut_at
             return Cut.BUDGET
         if self.written == self._provider_most:
             return Cut.PROVIDER
-        if self.quirks.most_cap:  # the server may take more by now, so the next request finds out
-            forgotten = self.quirks._replace(most_cap=None)
-            server_limits.remember(self._server, self._request.prompt.model, forgotten)
-        can_grow = self._plan.holding == "fitted" and self._request.prompt.repeatable
-        return Cut.WORKING_CAP if can_grow and self.written != self._ceiling else Cut.REPLY_TOKENS
-
-    def needs_more(self) -> None:
-        self._too_low = self.written or 0
-        self.grow()
-
-    def grow(self) -> None:
-        self._at_least = (self.written or 0) * _GROWTH
+        if self.server_limits.most_cap:  # the server may take more by now, so the next request finds out
+            server_limits.remember(*self._where, self.server_limits._replace(most_cap=None))
+        can_grow = self._accounts.holding == "fitted" and self._request.prompt.repeatable
+        if not can_grow or self.written == self._ceiling:
+            return Cut.REPLY_TOKENS
+        if self._request.streamed:  # the caller's retry then waits for a higher cap
+            longer = {"stream_cut_at": self._cut_at, "longest": self._cut_at, "rate_cap": 0}
+            lately.note(*self._where, lately.of(*self._where)._replace(**longer))  # type: ignore[arg-type]
+        return Cut.WORKING_CAP

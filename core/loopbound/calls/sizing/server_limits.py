@@ -31,9 +31,9 @@ known: Newest[tuple[str, str], tuple[ServerLimits, float]] = Newest(1024)
 
 
 def of(server: str, model: str) -> ServerLimits:
-    quirks, noted = known.get((server, model), (NONE, 0))
-    return quirks if time.monotonic() - noted < _SECONDS else NONE
+    limits, noted = known.get((server, model), (NONE, 0))
+    return limits if time.monotonic() - noted < _SECONDS else NONE
 
 
-def remember(server: str, model: str, quirks: ServerLimits) -> None:
-    known.put((server, model), (quirks, time.monotonic()))
+def remember(server: str, model: str, limits: ServerLimits) -> None:
+    known.put((server, model), (limits, time.monotonic()))

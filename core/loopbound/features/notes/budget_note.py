@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from loopbound.state import report
 from loopbound.state.breach import quantity
 from loopbound.state.run import RunState
 
@@ -44,7 +45,7 @@ def note_for(run: RunState) -> Note | None:
 
 
 def _uses(run: RunState) -> list[_Use]:
-    used = {**run.tally.spent._asdict(), "seconds": round(run.clock.elapsed() * 1000)}
+    used = report.used(run, in_flight=False)
     return [
         _Use(used[field] / limit, field, max(limit - used[field], 0), run)
         for field in _TOLD

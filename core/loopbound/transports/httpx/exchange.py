@@ -143,6 +143,5 @@ class HttpxExchange(Exchange):
         if isinstance(self.last_try, int) and is_redirect(self.last_try):
             return request
         yield from self.attempt_failed(self.last_try)
-        attempt = yield from self.admit()
-        assert attempt
+        attempt = yield from self.admit_retry()
         return self._outgoing(attempt, request)

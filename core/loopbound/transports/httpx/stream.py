@@ -21,25 +21,29 @@ class _Body:
 
 
 class _SyncBody(_Body):
+    def __init__(self, lib: Any, response: Any, watcher: Watcher) -> None:
+        super().__init__(lib, response, watcher)
+        self._chunks = iter(self._decoder.iter_bytes() if self._is_encoded else self._inner)
+        watcher.watch(self._chunks)  # so that it can be read ahead before the caller begins
+
     def __iter__(self) -> Iterator[bytes]:
-        return self._watcher.watch(self._decoder.iter_bytes() if self._is_encoded else self._inner)
+        return self._watcher.watch(self._chunks)
 
     def close(self) -> None:
-        try:
-            drive(self._watcher.close())
-        finally:
-            self._inner.close()
+        drive(self._watcher.close(self._inner.close))
 
 
 class _AsyncBody(_Body):
+    def __init__(self, lib: Any, response: Any, watcher: Watcher) -> None:
+        super().__init__(lib, response, watcher)
+        self._chunks = aiter(self._decoder.aiter_bytes() if self._is_encoded else self._inner)
+        watcher.awatch(self._chunks)
+
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._watcher.awatch(self._decoder.aiter_bytes() if self._is_encoded else self._inner)
+        return self._watcher.awatch(self._chunks)
 
     async def aclose(self) -> None:
-        try:
-            await adrive(self._watcher.close())
-        finally:
-            await self._inner.aclose()
+        await adrive(self._watcher.close(self._inner.aclose))
 
 
 @cache

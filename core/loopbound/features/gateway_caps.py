@@ -11,6 +11,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from loopbound.calls.accounts import RunAccount
+from loopbound.calls.call import Call
+from loopbound.calls.hooks import Hooks
+from loopbound.calls.plugin import Plugin
+from loopbound.state.run import RunState
 from loopbound.values.amounts import Limits
 
 VARIABLE = "LOOPBOUND_OUTER_CAPS"
@@ -23,24 +27,45 @@ def listed(accounts: Sequence[RunAccount]) -> str:
     return json.dumps(limits) if limits else ""
 
 
-def under_outer_limits(accounts: list[RunAccount]) -> list[RunAccount]:
-    """In the program."""
-    if not (text := os.environ.get(VARIABLE)):
-        return accounts
-    return [_lowered(each, _limits_in(text, each) or Limits()) for each in accounts]
+class GatewayCaps(Plugin):
+    """In the program: lower its shared accounts to the gateway's limits."""
+
+    @staticmethod
+    def is_wanted(run: RunState) -> bool:
+        return bool(run.caps) and VARIABLE in os.environ
+
+    def for_model(self, call: Call) -> Hooks[Call]:
+        return _UnderOuterLimits(call)
+
+    for_tool = for_model
 
 
-def not_yet_charged(accounts: Sequence[RunAccount], header: str) -> list[RunAccount]:
-    """In the gateway. An account is left out only if the program's limits on it are the lower."""
+class _UnderOuterLimits(Hooks[Call]):
+    def before(self) -> None:
+        text = os.environ.get(VARIABLE, "")
+        self.call.accounts = [
+            each.changed(limits=each.account.limits.lower(_limits_in(text, each) or Limits()))
+            for each in self.call.accounts
+        ]
+
+
+class NotChargedTwice(Hooks[Call]):
+    """In the gateway: leave out the accounts that the program's header lists."""
+
+    def __init__(self, call: Call, header: str) -> None:
+        self.call, self._header = call, header
+
+    def before(self) -> None:
+        self.call.accounts = _not_yet_charged(self.call.accounts, self._header)
+
+
+def _not_yet_charged(accounts: Sequence[RunAccount], header: str) -> list[RunAccount]:
+    """An account is left out only if the program's limits on it are the lower."""
     return [
         each
         for each in accounts
         if not ((theirs := _limits_in(header, each)) and theirs.lower(each.account.limits) == theirs)
     ]
-
-
-def _lowered(each: RunAccount, limits: Limits) -> RunAccount:
-    return each._replace(account=each.account._replace(limits=limits.lower(each.account.limits)))
 
 
 def _limits_in(text: str, each: RunAccount) -> Limits | None:

@@ -1,0 +1,54 @@
+"""Hold the worst case of a request, and write its body to match."""
+
+from functools import partial
+
+from loopbound.calls.accounts import accounts_of
+from loopbound.calls.charges import stops_if_unpriced
+from loopbound.calls.model_call import ModelCall
+from loopbound.calls.sizing.room import Fit
+from loopbound.calls.take_hold import take_hold
+from loopbound.state import events
+from loopbound.state.effects import Routine
+from loopbound.state.refusal import refused
+
+
+def hold_request(call: ModelCall) -> Routine[None]:
+    run, prompt, output = call.run, call.prompt, call.output
+    size = partial(call.worst_case, call.input_tokens())
+    need = output.need(size, call.least_reply, run.tree, is_last=bool(call.last_of))
+    output.take((yield from take_hold(call, need, partial(_recount, call), loose=call.input.estimate.loose)))
+    if not call.rates and prompt.needs_price and stops_if_unpriced(call, prompt.model):
+        raise refused(run)
+    if why := prompt.unbounded or output.unenforced:
+        events.warn(run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
+
+
+def _recount(call: ModelCall, tight: Fit) -> Routine[bool]:
+    """Ask the provider if the doubt about the input is a tenth of the hold, or if the call is refused."""
+    doubt = getattr(call.worst_case(call.input.doubt, 0), tight.field)
+    whole = getattr(call.worst_case(call.input.estimate.tokens, tight.cap or 0), tight.field)
+    if tight.field.endswith("_calls") or not doubt or (tight.cap is not None and doubt * 10 < whole):
+        return False
+    return (yield from call.input.ask_provider(call.ask, call.server))
+
+
+def body_to_send(call: ModelCall) -> bytes:
+    output, prompt = call.output, call.prompt
+    output.sent = output.written
+    if output.sent is None and prompt.cap_ignored and _is_cap_relied_on(call):
+        output.sent = prompt.cap  # written again, in the field that this server reads
+    rewritten = call.request.rewrite(
+        cap=output.sent,
+        say=call.appended or None,
+        tools_off=call.tools_off,
+        thinking=output.thinking,
+        without=output.server_limits.without,
+    )
+    return rewritten or call.body
+
+
+def _is_cap_relied_on(call: ModelCall) -> bool:
+    is_held = accounts_of(call.run).holding != "none" and call.hold.limited_in(
+        "output_tokens", "tokens", "usd"
+    )
+    return bool(call.run.bounds.reply_ceiling or is_held)

@@ -1,0 +1,114 @@
+"""Get a hold: whole, or with a lower output cap, or after a wait for the calls that are in the way."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from loopbound.calls.accounts import RunAccount
+from loopbound.calls.call import Call
+from loopbound.calls.hooks import StartOver
+from loopbound.calls.sizing.room import Fit, Need, Room
+from loopbound.calls.waiting import wait_for_room
+from loopbound.state import events
+from loopbound.state.breach import Breach, quantity
+from loopbound.state.effects import Routine
+from loopbound.state.open_hold import OpenHold
+from loopbound.state.threads import caller
+from loopbound.stores.ledger import Balance
+from loopbound.values.amounts import FIRST_SPEND_FIELD, Amounts
+
+Recount = Callable[[Fit], Routine[bool]]
+"""Given what is in a call's way, returns whether its input has turned out to be smaller."""
+
+
+def take_hold(
+    call: Call, need: Need, recount: Recount | None = None, *, loose: bool = False
+) -> Routine[Room]:
+    """Raises `Breach` if the call can never fit, and `StartOver` after a wait, as the run may have stopped.
+
+    `loose` says that the input was counted as a token a byte.
+    """
+    may_wait = True
+    while True:
+        version = call.run.tree.changed.version
+        stuck = _unwaitable(call) if len(call.run.chain[-1].tally.holds) > call.hold.is_open else []
+        room = Room(need, call.accounts, stuck if may_wait else None)
+        is_held = yield from call.hold.take(call.accounts, room.choose)
+        if is_held and not room.is_at_end():
+            return room
+        if not is_held and room.cap is not None:  # the balances changed under it
+            continue
+        if not is_held:
+            yield from _give_back_room(call)
+        if (yield from _read_ahead(stuck)) or (recount and (yield from recount(room.in_the_way()))):
+            raise StartOver
+        if is_held:
+            return room
+        if room.end.cap is None:
+            raise _breach(room, loose=loose)
+        if may_wait := (yield from _wait(call, room, version)):
+            raise StartOver
+
+
+def _unwaitable(call: Call) -> list[OpenHold]:
+    """The holds that will not be settled while this call waits, such as its caller's own unread stream."""
+    me = caller()
+    with call.run.tree.lock:
+        holds = call.run.chain[-1].tally.holds
+        return [
+            each for each in holds if not (each is call.hold or each.kind == "tool" or each.is_waitable(me))
+        ]
+
+
+def _read_ahead(stuck: Sequence[OpenHold]) -> Routine[bool]:
+    """Free the room of one unread stream, by reading it into a buffer. Returns whether there was one."""
+    for hold in stuck:
+        if hold.read_ahead and (effect := hold.read_ahead()) and (yield effect):
+            return True
+    return False
+
+
+def _give_back_room(call: Call) -> Routine[None]:
+    """Keep only the call's count. Two calls that waited while they held room could wait for each other."""
+    hold = call.hold
+    if any(hold.amounts[FIRST_SPEND_FIELD:]):
+        counts = Amounts(*hold.amounts[:FIRST_SPEND_FIELD])
+        yield from hold.take(hold.accounts, lambda _: counts)
+
+
+def _wait(call: Call, room: Room, version: int) -> Routine[bool]:
+    full = room.now
+    assert full.account and full.balance
+    call.run.tree.short_of_room[call] = room.need.awaits  # until it is admitted or refused
+    began = time.monotonic()
+    if waited := (yield from wait_for_room(call, full.account, version)):
+        call.hold.waited_for_room += time.monotonic() - began
+        _warn_of_wait(call, room, full.account, full.balance)
+    return waited
+
+
+def _breach(room: Room, *, loose: bool) -> Breach:
+    _, account, field, balance = room.end
+    assert account and balance
+    why, least = "", getattr(room.need.size(room.need.least), field)
+    if getattr(account.account.keep, field) > 0:
+        why = ", keeping the rest to wrap up"
+    elif least > 1 and account.account.mode == "enforce":
+        why = f": the next call could take {quantity(field, least)}"
+        if loose and field != "output_tokens":
+            why += " (its input counted as a token a byte; Budget(token_counter=...) can count it exactly)"
+        if held := getattr(room.stuck_in(account, balance), field):
+            why += f", and calls that it cannot wait for hold {quantity(field, held)}"
+    return account.breach(field, balance, why)
+
+
+def _warn_of_wait(call: Call, room: Room, account: RunAccount, balance: Balance) -> None:
+    if "waited" in call.run.tally.warnings or room.need.most == room.need.least:
+        return
+    calls = max(2, call.run.tree.in_flight.count, balance.held.model_calls + 1)
+    advice = (
+        f"Budget(reply_tokens={cap}) would let {calls} of them run side by side."
+        if (cap := room.cap_for_each_of(calls, account, balance))
+        else f"No reply_tokens would let {calls} of them run side by side; that takes a higher bound."
+    )
+    text = f"Calls took turns, because their worst cases do not fit the budget together. {advice}"
+    events.warn(call.run, "waited", text)
