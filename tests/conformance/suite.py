@@ -16,11 +16,22 @@ import pytest
 pytest.register_assert_rewrite(
     *(
         f"tests.conformance.{part}"
-        for part in ("bounds", "endings", "finishing", "healthy", "limits", "lives", "loops", "tools")
+        for part in (
+            "bounds",
+            "callers",
+            "endings",
+            "finishing",
+            "healthy",
+            "limits",
+            "lives",
+            "loops",
+            "tools",
+        )
     )
 )
 
 from tests.conformance.bounds import *  # noqa: E402, F403
+from tests.conformance.callers import *  # noqa: E402, F403
 from tests.conformance.endings import *  # noqa: E402, F403
 from tests.conformance.finishing import *  # noqa: E402, F403
 from tests.conformance.healthy import *  # noqa: E402, F403

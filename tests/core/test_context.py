@@ -220,6 +220,32 @@ def test_an_abandoned_async_generator_leaves_its_task_free(provider, aclient):
     assert asyncio.run(worker()) == (None, "Done.", "complete")
 
 
+def test_a_run_that_was_copied_out_of_its_async_fixture_captures_nothing(provider, client, aclient):
+    async def fixture():
+        async with Budget(model_calls=0).start():
+            yield
+
+    def the_next_test(runner):
+        for variable, value in copied.items():
+            variable.set(value)
+        return runner.run(aask(aclient), context=contextvars.copy_context()), THREE.run(
+            lambda: ask(client)
+        ).value
+
+    async def step():
+        await anext(steps)
+
+    steps, own = fixture(), contextvars.Context()
+    with asyncio.Runner() as runner:
+        runner.run(step(), context=own)
+        copied = own.copy()
+        with pytest.raises(openai.BadRequestError):
+            copied.run(ask, client)
+        with pytest.raises(BudgetExceeded):
+            runner.run(step(), context=own)
+        assert contextvars.Context().run(the_next_test, runner) == ("Done.", "Done.")
+
+
 def leftover(budget, work=lambda: None, **options):
     """A context as a worker keeps it that was first started inside a run."""
     kept = []

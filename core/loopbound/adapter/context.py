@@ -14,7 +14,7 @@ from loopbound.features.escalation import clocks_stopped
 from loopbound.state import report
 from loopbound.state.interrupt import abandonable
 from loopbound.state.refusal import Refused, exceeded
-from loopbound.state.scope import Within, call_within, current, current_if_deeper
+from loopbound.state.scope import Within, call_within, current, current_if_deeper, to_carry
 from loopbound.values.outcome import Remaining
 
 T = TypeVar("T")
@@ -78,8 +78,7 @@ def capture(*, or_deeper: bool = False) -> Callable[[], Within]:
 
     With `or_deeper`, code that is in an open run inside that one stays there, as under `budget.stream`.
     """
-    scope = current()
-    scope = scope and scope._replace(block=None)  # it must outlast the block
+    scope = to_carry()
     return lambda: Within(current_if_deeper(scope) if or_deeper else scope)
 
 

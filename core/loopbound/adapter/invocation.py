@@ -1,14 +1,16 @@
 """An adapter's runs: one for each invocation of the framework."""
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypedDict
 
+from loopbound import carrying
+from loopbound.adapter.last_run import LastRuns
 from loopbound.api.budget import Budget
 from loopbound.api.runner import Runner
 from loopbound.calls.actions import store_failed
 from loopbound.calls.call import is_top
-from loopbound.lifecycle.opening import answer_open_question, ledger_of, scope_to_nest_in
+from loopbound.lifecycle.nesting import scope_to_nest_in
+from loopbound.lifecycle.opening import answer_open_question, ledger_of
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state.effects import Routine, StoreCall, adrive, in_store
 from loopbound.state.framework_error import with_outcome
@@ -65,30 +67,13 @@ class Adapter:
         caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
         self._options["decision"] = decision
-        self._runs = _Runs()
+        self._runs = LastRuns()
+        carrying.install()  # now, since the task that makes the first run is started before that run
 
     @property
     def outcome(self) -> Outcome:
-        """The last run's outcome, for scripts."""
-        if self._runs.overlapped:
-            raise RuntimeError(
-                "Runs of this object have overlapped, so it has no one last outcome. "
-                "Open `with budget.start() as run:` around each call and read run.outcome."
-            )
-        if self._runs.last is None:
-            raise RuntimeError("No run of this object has ended yet.")
-        return self._runs.last
-
-
-class _Runs:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.open: set[Invocation] = set()
-        self.overlapped = False
-        self.last: Outcome | None = None
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # a framework that copies its settings still reports to the user's object
+        """How the run ended that this thread or task last made, itself or in work that it started."""
+        return self._runs.outcome()
 
 
 class Invocation(Runner):
@@ -110,6 +95,7 @@ class Invocation(Runner):
         decision: Decision | bool | None = None,
         hooks: Iterable[OptionalPatch] = (),
     ) -> None:
+        self._maker = adapter._runs.begin()
         options = {name: each(subject) if callable(each) else each for name, each in adapter._options.items()}
         given = options.pop("decision")
         has_own_name = options["tenant"] is not None or options["run_id"] is not None
@@ -176,12 +162,8 @@ class Invocation(Runner):
         if options["run_id"] and self._answer is not None:
             self._decision = as_decision(self._answer)
         yield from super()._open()
-        run = self._scope.run
         if failure:
-            store_failed(run, failure)
-        with self._runs.lock:
-            self._runs.overlapped |= any(other._scope.run not in run.chain for other in self._runs.open)
-            self._runs.open.add(self)
+            store_failed(self._scope.run, failure)
         return self
 
     def _around(self) -> Scope | None:
@@ -205,10 +187,8 @@ class Invocation(Runner):
             if paused is None or stop.outcome.status is not Status.PAUSED:
                 raise
         finally:
-            with self._runs.lock:
-                self._runs.open.discard(self)
-                self._runs.last = outcome = run.outcome
-            if outer and outcome and is_top(outer, outer.run):
+            self._runs.end(self._maker, run)
+            if outer and (outcome := run.outcome) and is_top(outer, outer.run):
                 outer.run.work.inner_run_ended(outcome, value)
         return self.run.outcome
 

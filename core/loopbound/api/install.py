@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from loopbound import carrying
 from loopbound.patching import crewai
 from loopbound.patching.optional import OptionalPatch, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
 from loopbound.state import events
-from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.run import RunState
 from loopbound.state.scope import call_within, current
 from loopbound.transports import strict
@@ -30,7 +29,7 @@ def _install() -> None:
     _optional[:] = *httpx.OPTIONAL, *clients.OPTIONAL, crewai.patches
     httpx.install()
     clients.install()
-    patch(ThreadPoolExecutor, "submit", _submit)
+    carrying.install()
     when_imported(crewai.MODULE, crewai.patches)
 
 
@@ -64,10 +63,3 @@ def set_strict(on: bool = True) -> None:
     """Refuse every model request that this process makes outside a run, or to an API that has no dialect."""
     install()
     strict.on = on
-
-
-def _submit(original: Callable[..., Any], pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (scope := current()) is None:
-        return original(pool, call_leaving_no_run, fn, *args, **kwargs)
-    # A new worker must not keep the run: from Python 3.14 on, a thread can inherit its starter's context.
-    return call_within(None, original, pool, call_within, scope, fn, *args, **kwargs)

@@ -11,7 +11,7 @@ from loopbound.lifecycle.ending import CANCELLED
 from loopbound.state import report
 from loopbound.state.effects import adrive, drive
 from loopbound.state.run import RunState
-from loopbound.state.scope import Scope, Within, call_within, current
+from loopbound.state.scope import Scope, Within, call_within, current, to_carry
 from loopbound.values.outcome import ApprovalRequest, Outcome, Remaining, Status, Stop, Usage
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -103,11 +103,10 @@ class Run:
         return gateway_of(self._state).environ()
 
     def bind(self, fn: F) -> F:
-        """`fn`, under this run wherever it is called. A bare thread needs that."""
-        scope = current()
+        """`fn`, under this run wherever it is called, such as on a worker that was started before the run."""
+        scope = to_carry()
         if not scope or scope.run is not self._state:
             scope = Scope(self._state)
-        scope = scope._replace(block=None)  # it must outlast the block
 
         async def abound(*args: Any, **kwargs: Any) -> Any:
             with Within(scope):

@@ -10,12 +10,14 @@ from loopbound.api.run import Run
 from loopbound.api.steps import aeach_step, each_step
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.lifecycle.ending import close_run
-from loopbound.lifecycle.opening import new_run, open_run, scope_to_nest_in
+from loopbound.lifecycle.nesting import scope_to_nest_in
+from loopbound.lifecycle.opening import new_run, open_run
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state import report
 from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.framework_error import FrameworkError, with_outcome
 from loopbound.state.interrupt import cancellable
+from loopbound.state.lineage import own_lineage
 from loopbound.state.refusal import Refused, count_refusal
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, current
@@ -93,7 +95,9 @@ class Runner:
         has_own_name = options["tenant"] is not None or options["run_id"] is not None
         outer = self._outer = scope_to_nest_in(self._around(), has_own_name=has_own_name)
         run = new_run(self._fields, outer and outer.run, **options)
-        self._scope = outer._replace(run=run, model_call=None, block=None) if outer else Scope(run)
+        self._scope = (outer or Scope(run))._replace(
+            run=run, model_call=None, block=None, opener=own_lineage()
+        )
         warn_of_missing(run, (*hooks, *self._hooks))
         try:
             yield from self._start(run)

@@ -11,7 +11,7 @@ from loopbound.state import events, report
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine, StoreCall
 from loopbound.state.interrupt import UserCall
-from loopbound.state.refusal import Halt, causes, is_refusal
+from loopbound.state.refusal import Halt, causes, is_refusal, soften_halts
 from loopbound.state.run import RunState, Stopped
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 from loopbound.values.text import described
@@ -157,6 +157,7 @@ def record_end(run: RunState, outcome: Outcome) -> Routine[None]:
     try:
         yield from run.attached(Record).write_end(outcome)
     finally:
+        soften_halts(run)
         events.emit(run, "run_ended", stop=outcome.stop, outcome=run.outcome)
     if run.listeners:
         yield events.Flush()

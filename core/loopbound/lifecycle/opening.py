@@ -13,14 +13,12 @@ from loopbound.state import events
 from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.saved import load
-from loopbound.state.scope import Scope
 from loopbound.state.tree import Tree
 from loopbound.stores import DEFAULT_URL, ledger_for
 from loopbound.stores.ledger import Ledger, SavedRun, StoreError
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap, check_key
 from loopbound.values.decision import Decision
-from loopbound.values.outcome import Status
 from loopbound.values.text import in_own_words
 
 _MAX_TASK = 200
@@ -33,18 +31,6 @@ def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Ca
         return parent.tree.ledger
     url = budget.store or os.environ.get("LOOPBOUND_STORE")
     return ledger_for(url or (DEFAULT_URL if caps or budget.tenant_usd is not None else None))
-
-
-def scope_to_nest_in(scope: Scope | None, *, has_own_name: bool) -> Scope | None:
-    """A task or a context can outlive its run, and then starts runs that have nothing to do with that one.
-
-    What a stopped run left behind stays inside it, and so cannot spend, unless it names a tenant or an id.
-    """
-    for run in scope.run.chain if scope else ():
-        ended = run.outcome
-        if not ended or not (has_own_name or ended.status in (Status.COMPLETE, Status.CANCELLED)):
-            return scope if scope and run is scope.run else Scope(run)
-    return None
 
 
 def new_run(

@@ -13,9 +13,11 @@ import contextlib
 import inspect
 import sys
 from contextvars import ContextVar, Token
+from threading import get_ident
 from types import FrameType
 
 from loopbound.state.scope_variable import SCOPE, Scope, call_within
+from loopbound.state.threads import running_loop
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
@@ -99,6 +101,7 @@ class Block:
         take_back(SCOPE.get())
         self._outer, self._outer_in_frame = SCOPE.get(), in_generators.get(self._frame_id)
         self._token = SCOPE.set(scope)
+        self._loops_thread = running_loop() and get_ident()
         if self.in_generator:
             in_generators[self._frame_id] = scope
 
@@ -131,6 +134,10 @@ class Block:
 
     def leave_context(self) -> bool:
         """If the block is over and this is the context that entered it, go back to the scope before it."""
+        if self._is_over and self.in_generator and self._loops_thread == get_ident() and not running_loop():
+            # This is no work of the block's. The scope was copied out of it, as pytest does from a fixture.
+            SCOPE.set(self._outer)
+            return True
         if not (self._is_over and (token := self._token)):
             return False
         try:

@@ -1,11 +1,14 @@
 """How a stop reaches the code that asked: gently at first, by force if it keeps asking."""
 
+import threading
 from collections.abc import Iterator
+from weakref import WeakValueDictionary
 
 from loopbound.state import events, report
 from loopbound.state.run import RunState, Stopped
+from loopbound.state.scope import current
 from loopbound.state.stopping import MOST_CALLERS
-from loopbound.state.threads import caller
+from loopbound.state.threads import caller, running_loop
 from loopbound.values.outcome import BudgetExceeded
 
 MARK = "[loopbound]"
@@ -32,6 +35,21 @@ class Halt(BaseException):
     def __init__(self, stopped: Stopped) -> None:
         super().__init__(f"{MARK} {stopped.stop.detail}")
         self._stopped = stopped
+        _halts[id(self)] = self
+
+
+class _LateHalt(Halt, BudgetExceeded):
+    """What a `Halt` becomes when its run ends: an ordinary exception."""
+
+
+_halts: WeakValueDictionary[int, Halt] = WeakValueDictionary()
+
+
+def soften_halts(run: RunState) -> None:
+    """A future or a task may have kept a `Halt`, and would raise it where no run is left to catch it."""
+    for reference in _halts.valuerefs():
+        if (halt := reference()) and halt._stopped.run is run:
+            vars(halt)["outcome"], halt.__class__ = run.outcome, _LateHalt
 
 
 def refused(run: RunState) -> Refused:
@@ -49,8 +67,17 @@ def count_refusal(stopped: Stopped) -> None:
     patience = _WORKER_ASKS if who != run.opener else 1 if run.stopping.aborted else _OPENER_ASKS
     # A loop can make a new task for each attempt. A fan-out also has many tasks, but is over sooner.
     many_tasks = who[1] and so_far.callers > _WORKER_ASKS and so_far.seconds > _TASKS_SECONDS
-    if so_far.of_caller > patience or many_tasks or so_far.callers >= MOST_CALLERS:
+    insists = so_far.of_caller > patience or many_tasks or so_far.callers >= MOST_CALLERS
+    if insists and _would_be_caught(run):
         raise Halt(stopped)
+
+
+def _would_be_caught(run: RunState) -> bool:
+    """By the run's exit; or, in sync work that the run left behind, by the step or thread that runs it."""
+    if not ((scope := current()) and run in scope.run.chain):
+        return False
+    is_left_behind = scope.tool_call or threading.current_thread().name == "loopbound-worker"
+    return not run.outcome or bool(is_left_behind and not running_loop())
 
 
 def exceeded(run: RunState, stopped: Stopped) -> BudgetExceeded:

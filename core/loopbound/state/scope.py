@@ -12,7 +12,7 @@ from loopbound.state.frame_walk import (
 )
 from loopbound.state.scope_variable import SCOPE, OpenCall, Scope, call_within
 
-__all__ = ["SCOPE", "OpenCall", "Scope", "Within", "call_within", "current", "current_if_deeper"]
+__all__ = ["SCOPE", "OpenCall", "Scope", "Within", "call_within", "current", "current_if_deeper", "to_carry"]
 
 
 def current() -> Scope | None:
@@ -21,6 +21,12 @@ def current() -> Scope | None:
     if block and block.may_be_left_over and (take_back(scope) or block.leave_context()):
         return current()
     return from_the_stack(scope) if in_generators else scope
+
+
+def to_carry() -> Scope | None:
+    """The current scope, for work that may outlast the `with` block which opened the run."""
+    scope = current()
+    return scope._replace(block=None) if scope and scope.block else scope
 
 
 def current_if_deeper(scope: Scope | None) -> Scope | None:

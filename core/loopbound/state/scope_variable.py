@@ -23,6 +23,8 @@ class Scope(NamedTuple):
     verifying: bool = False
     block: Any = None
     """The `frame_walk.Block` that opened the run, if a `with` block did."""
+    opener: object = None
+    """The `Lineage` of the thread or task that opened the run."""
 
 
 SCOPE: ContextVar[Scope | None] = ContextVar("loopbound", default=None)

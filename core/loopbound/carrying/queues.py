@@ -1,0 +1,86 @@
+"""Free a long-lived worker from the run that it happened to be born in.
+
+A thread or task stays in the run that started it, even once that has ended. It shows itself to be a worker
+by taking a job off a queue that is plainly not that run's. From then on it works for whoever sent each job.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from queue import Queue
+from typing import Any, NamedTuple
+
+from loopbound.patching.registry import patch
+from loopbound.state.lineage import LINEAGE, own_lineage
+from loopbound.state.run import RunState
+from loopbound.state.scope import SCOPE, Scope, current, to_carry
+
+_SENDERS = "_loopbound_senders"
+_TAKEN: ContextVar[tuple[int, int]] = ContextVar("loopbound_taken", default=(0, 0))
+"""The ids of the queue and the item that this code took last."""
+_SERVES: ContextVar[tuple[int, int]] = ContextVar("loopbound_serves", default=(0, 0))
+"""For a worker: the ids of its queue, and of the scope that its job gave it."""
+
+
+class _Sender(NamedTuple):
+    scope: Scope | None
+    time: float
+
+
+class _Senders(deque[_Sender | None]):
+    """One for each of a queue's newest items. None for one that was given back, such as a pooled client."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Senders, ()  # a copy of the queue does not copy runs
+
+
+def install() -> None:
+    # Queues that keep another order have their own of these two, so they are left alone.
+    for kind in (Queue, asyncio.Queue):
+        patch(kind, "_put", _put)
+        patch(kind, "_get", _get)
+
+
+def _put(original: Callable[..., Any], queue: Any, item: object) -> None:
+    original(queue, item)
+    senders = vars(queue).get(_SENDERS) or vars(queue).setdefault(_SENDERS, _Senders())
+    is_given_back = _TAKEN.get() == (id(queue), id(item))
+    senders.append(None if is_given_back else _Sender(to_carry(), time.monotonic()))
+    while len(senders) > _size(queue):  # items were taken out in some other way
+        senders.popleft()
+
+
+def _get(original: Callable[..., Any], queue: Any) -> Any:
+    item, senders = original(queue), vars(queue).get(_SENDERS, ())
+    _TAKEN.set((id(queue), id(item)))
+    if len(senders) > _size(queue) and (sender := senders.popleft()):
+        _take_job(queue, sender)
+    return item
+
+
+def _size(queue: Any) -> int:
+    return int(queue._qsize() if isinstance(queue, Queue) else queue.qsize())  # the former holds its lock
+
+
+def _take_job(queue: object, sender: _Sender) -> None:
+    scope = current()
+    if _SERVES.get() == (id(queue), id(scope)) or (
+        scope and _is_anothers(sender, scope.run) and scope.opener is not own_lineage()
+    ):
+        SCOPE.set(sender.scope)
+        _SERVES.set((id(queue), id(sender.scope)))
+        LINEAGE.set(None)
+
+
+def _is_anothers(sender: _Sender, run: RunState) -> bool:
+    """Whether the job is another tenant's, or was sent from outside after `run` and those above ended."""
+    theirs, root = sender.scope and sender.scope.run, run.chain[-1]
+    if theirs and theirs.chain[-1] is root:
+        return False
+    if theirs and None not in (theirs.tenant, run.tenant) and theirs.tenant != run.tenant:
+        return True
+    if not all(each.outcome for each in run.chain) or not root.outcome:
+        return False
+    return time.monotonic() - sender.time < root.clock.elapsed() - root.outcome.usage.seconds

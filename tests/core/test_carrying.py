@@ -1,0 +1,205 @@
+"""Threads, tasks and jobs belong to the run that starts them, and a long-lived worker belongs to no run."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from loopbound import Budget, BudgetExceeded, current_run, open_store
+from loopbound.adapter import Adapter, Invocation
+from loopbound.testing import Reply
+from tests.core.agents import HI, aask, ask, forever
+
+THREE = Budget(model_calls=3)
+
+
+@pytest.fixture
+def shared(tmp_path):
+    return Budget(tenant_usd=5, store=f"sqlite:///{tmp_path}/runs.db")
+
+
+def calls_by_tenant(budget):
+    return {
+        each.tenant: calls for each in open_store(budget.store).tenants() if (calls := each.spent.model_calls)
+    }
+
+
+def started(work):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def try_often(client, times=8):
+    for _ in range(times):
+        with contextlib.suppress(Exception):
+            ask(client)
+
+
+def test_a_thread_its_own_threads_and_a_timer_are_in_the_run(provider, client):
+    class Worker(threading.Thread):
+        def run(self):
+            timer = threading.Timer(0, try_often, (client,))
+            timer.start()
+            timer.join()
+
+    def work():
+        worker = Worker()
+        worker.start()
+        worker.join()
+
+    outcome = THREE.run(work)
+    assert (provider.bill.calls, outcome.usage.model_calls, outcome.status) == (3, 3, "incomplete")
+
+
+def test_a_thread_that_was_started_before_the_run_is_left_alone(provider, client):
+    go = threading.Event()
+    thread = started(lambda: go.wait() and try_often(client))
+    outcome = THREE.run(lambda: (go.set(), thread.join()))
+    assert (provider.bill.calls, outcome.usage.model_calls, outcome.status) == (8, 0, "complete")
+
+
+def test_a_thread_that_swallows_every_error_ends_quietly(provider, client):
+    assert THREE.run(lambda: started(forever(lambda: ask(client))).join()).stop.bound == "model_calls"
+    assert provider.bill.calls == 3
+
+
+@pytest.mark.parametrize("opens_a_run", [False, True])
+def test_a_thread_that_outlives_its_run_stays_under_it(provider, client, opens_a_run):
+    rows, ended = queue.Queue(), threading.Event()
+    for row in range(8):
+        rows.put(row)
+
+    def work():
+        ended.wait()
+        while not rows.empty():
+            rows.get()
+            with (
+                contextlib.suppress(BudgetExceeded),
+                Budget().start() if opens_a_run else contextlib.nullcontext(),
+            ):
+                try_often(client, 1)
+
+    with THREE.start() as run:
+        thread = started(work)
+    ended.set()
+    thread.join()
+    assert (provider.bill.calls, run.outcome.status) == (3, "incomplete")
+
+
+def test_a_worker_that_is_born_in_one_tenants_run_works_for_whoever_sends_each_job(provider, client, shared):
+    jobs = queue.Queue()
+
+    def worker():
+        while jobs.get():
+            ask(client)
+            jobs.task_done()
+
+    def send():
+        jobs.put("job")
+        jobs.join()
+
+    with shared.start(tenant="alice"):
+        thread = started(worker)
+        send()
+    send()
+    for tenant in ("bob", "carol", "bob"):
+        shared.run(send, tenant=tenant)
+    jobs.put(None)
+    thread.join()
+    assert (provider.bill.calls, calls_by_tenant(shared)) == (5, {"alice": 1, "bob": 2, "carol": 1})
+
+
+def test_a_worker_task_serves_another_tenant_while_the_run_that_started_it_is_open(aclient, shared):
+    async def main():
+        jobs, born, served = asyncio.Queue(), asyncio.Event(), asyncio.Event()
+
+        async def worker():
+            await jobs.get()
+            await Budget().arun(lambda: aask(aclient))
+            served.set()
+
+        async def alice():
+            born.set()
+            await asyncio.create_task(worker())
+
+        async def bob():
+            await born.wait()
+            await jobs.put("job")
+            await served.wait()
+
+        await asyncio.gather(shared.arun(alice, tenant="alice"), shared.arun(bob, tenant="bob"))
+
+    asyncio.run(main())
+    assert calls_by_tenant(shared) == {"bob": 1}
+
+
+def test_borrowing_a_client_that_another_tenant_gave_back_changes_nothing(client, shared):
+    clients = queue.Queue()
+    clients.put(client)
+
+    def borrow():
+        ask(borrowed := clients.get())
+        clients.put(borrowed)
+
+    for tenant in ("alice", "bob", "carol"):
+        shared.run(lambda: started(borrow).join(), tenant=tenant)
+    assert calls_by_tenant(shared) == {"alice": 1, "bob": 1, "carol": 1}
+
+
+def test_a_pools_thread_keeps_neither_the_run_nor_the_outcome_of_an_earlier_job():
+    adapter = Adapter(Budget())
+    with ThreadPoolExecutor(1) as pool:
+        THREE.run(lambda: pool.submit(lambda: Invocation(adapter, None).call(lambda: "hers")).result())
+        assert (pool.submit(current_run).result(), adapter.outcome.value) == (None, "hers")
+        with pytest.raises(RuntimeError, match="has no run"):
+            pool.submit(lambda: adapter.outcome).result()
+
+
+def test_a_callers_own_run_wins_over_that_of_a_task_which_it_left_running():
+    adapter = Adapter(Budget())
+
+    async def main():
+        other = asyncio.create_task(Invocation(adapter, None).acall(lambda: asyncio.sleep(0, "other")))
+
+        async def later():
+            await Invocation(adapter, None).acall(lambda: asyncio.sleep(0.05, "later"))
+
+        background = asyncio.create_task(later())
+        await other
+        await Invocation(adapter, None).acall(lambda: asyncio.sleep(0, "mine"))
+        await background
+        return adapter.outcome.value
+
+    assert asyncio.run(main()) == "mine"
+
+
+def test_streams_that_are_read_after_the_deadline_raise_ordinary_exceptions(provider, client):
+    def begin():
+        return [client.chat.completions.create(model="gpt-4o", messages=HI, stream=True) for _ in range(3)]
+
+    provider.script = Reply("One two three four.", drip=5, chunks=4)
+    with Budget(repeats=None).start() as run:
+        streams = begin()
+    run.cancel()
+    time.sleep(0.05)
+    for stream in streams:
+        with pytest.raises(BudgetExceeded):
+            list(stream)
+
+
+def test_a_job_that_was_ended_by_force_raises_an_ordinary_exception_after_its_run(client):
+    futures = []
+
+    def work():
+        with ThreadPoolExecutor(1) as pool:
+            futures.append(pool.submit(forever(lambda: ask(client))))
+
+    THREE.run(work)
+    with pytest.raises(BudgetExceeded) as caught:
+        futures[0].result()
+    assert caught.value.outcome.stop.bound == "model_calls"
