@@ -45,6 +45,18 @@ def test_a_healthy_call_is_unchanged_and_counted_once(provider, client, stream):
     assert sent.body.items() <= request.body.items()
 
 
+@both_ways
+def test_a_stop_is_caught_as_budget_exceeded_inside_the_run(provider, client, stream):
+    def work():
+        with pytest.raises(BudgetExceeded) as caught:
+            client.ask(provider, stream=stream)
+        stops.append(caught.value.outcome.stop.bound)
+
+    stops = []
+    Budget(model_calls=0, prices=PRICES).run(work)
+    assert (stops, provider.bill.calls) == (["model_calls"], 0)
+
+
 def test_retries_stop_at_ten_calls(provider, client, no_backoff):
     provider.script = fails(500)
 

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import contextvars
 import multiprocessing
+import pickle
 import subprocess
 import sys
 import textwrap
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import fastapi
 import openai
@@ -17,7 +18,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
 from loopbound import Budget, BudgetExceeded, Cap, current_run, open_store
-from loopbound.testing import hangs, never_finishes, verbose
+from loopbound.testing import Reply, hangs, never_finishes, verbose
 from tests.core.agents import HI, aask, ask
 
 THREE = Budget(model_calls=3)
@@ -181,7 +182,7 @@ def test_generators_that_take_turns_keep_their_own_runs():
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_dependency_holds_if_it_is_async_and_says_so_if_it_cannot(provider, client, is_async, recwarn):
+def test_a_dependency_bounds_its_endpoint(provider, client, is_async):
     app, runs = fastapi.FastAPI(), []
 
     def sync_run():
@@ -201,9 +202,54 @@ def test_a_dependency_holds_if_it_is_async_and_says_so_if_it_cannot(provider, cl
     provider.script = never_finishes()
     TestClient(app, raise_server_exceptions=False).get("/")
     outcome = runs[0].outcome
-    assert (provider.bill.calls, outcome.hard) == ((3, True) if is_async else (6, False))
-    said = [*outcome.warnings, *(str(each.message) for each in recwarn)]
-    assert sum("`async def` dependency" in text for text in said) == (0 if is_async else 2)
+    assert (provider.bill.calls, outcome.status, outcome.hard, outcome.warnings) == (
+        3,
+        "incomplete",
+        True,
+        (),
+    )
+
+
+def test_each_request_has_the_run_of_its_own_sync_dependency():
+    app = fastapi.FastAPI()
+
+    def bounded(name: str):
+        with THREE.start(tenant=name):
+            yield
+
+    @app.get("/", dependencies=[fastapi.Depends(bounded)])
+    async def chat():
+        await asyncio.sleep(0.01)
+        return current_run().tenant
+
+    app.get("/health")(is_in_a_run)
+    with TestClient(app) as service, ThreadPoolExecutor(4) as pool:
+        names = list("abcdefgh")
+        assert list(pool.map(lambda name: service.get(f"/?name={name}").json(), names)) == names
+        assert service.get("/health").json() is False
+
+
+def test_a_start_that_is_never_entered_warns_at_its_line():
+    with pytest.warns(RuntimeWarning, match="never entered") as said:
+        THREE.start()
+    assert said[0].filename == __file__
+
+
+def test_a_batch_tells_a_stop_from_a_row_that_the_provider_rejects(provider, client):
+    def batch():
+        for row in range(9):
+            try:
+                ask(client)
+            except BudgetExceeded as stop:
+                stops.append(stop)
+                break
+            except openai.BadRequestError:
+                rejected.append(row)
+
+    provider.script, stops, rejected = [Reply("Too long.", status=400), "One.", "Two."], [], []
+    THREE.run(batch)
+    assert (provider.bill.calls, rejected, stops[0].status_code) == (3, [0], 400)
+    assert pickle.loads(pickle.dumps(stops[0])).outcome.stop.bound == "model_calls"
 
 
 def test_an_abandoned_async_generator_leaves_its_task_free(provider, aclient):

@@ -1,6 +1,7 @@
 """The budget, and the ways to run under it."""
 
 import inspect
+import sys
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from os import PathLike
 from typing import Any, Self, TypedDict, TypeVar, Unpack
@@ -41,7 +42,7 @@ class Budget(BudgetFields):
 
     def start(self, **options: Unpack[RunOptions]) -> RunBlock:
         """A run for a `with` or `async with` block. A stop leaves the block as `BudgetExceeded`."""
-        return RunBlock(Runner(self, **options))
+        return RunBlock(Runner(self, **options), sys._getframe(1))
 
     def run(self, fn: Callable[[], Any], **options: Unpack[RunOptions]) -> Outcome:
         """Call `fn` under this budget. A stop is returned; `fn`'s own exceptions pass through."""

@@ -86,9 +86,7 @@ class Block:
     """An async generator's step began without the run, so a task that it started may have none."""
 
     def __init__(self, frame: FrameType | None) -> None:
-        """`frame` is that of the code which enters the block."""
-        while frame and _only_hands_on(frame):
-            frame = frame.f_back
+        """`frame` is the `owner_of` the block."""
         self.in_generator = bool(frame and frame.f_code.co_flags & _GENERATOR)
         self.may_be_left_over = self.in_generator
         """Code outside the block may find its scope in the context, so `current` has to check."""
@@ -146,6 +144,13 @@ class Block:
             return False
         self._token = None
         return True
+
+
+def owner_of(frame: FrameType | None) -> FrameType | None:
+    """The frame whose `with` statement is entering a block, given the caller of its `__enter__`."""
+    while frame and _only_hands_on(frame):
+        frame = frame.f_back
+    return frame
 
 
 def _only_hands_on(frame: FrameType) -> bool:

@@ -99,19 +99,11 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether `error` is a refusal, or what an SDK, a framework or a handler made of one."""
-    return any(
-        isinstance(each, BudgetExceeded | Halt | Refused) or _is_marked(each) for each in causes(error)
-    )
+    return any(isinstance(each, BudgetExceeded | Halt | Refused) or is_marked(each) for each in causes(error))
 
 
-def _is_marked(error: BaseException) -> bool:
-    """urllib's and aiohttp's errors keep their text in `msg` and `message`, and Cohere's in `body`."""
-    fields = vars(error)
-    body = fields.get("body")
-    texts = (
-        *error.args,
-        fields.get("msg"),
-        fields.get("message"),
-        isinstance(body, dict) and body.get("message"),
-    )
+def is_marked(error: BaseException) -> bool:
+    """urllib's and aiohttp's errors have their text in `msg` and `message`, and others in a dict."""
+    parts = (*error.args, *map(vars(error).get, ("msg", "message", "body")))
+    texts = (part.get("message") if isinstance(part, dict) else part for part in parts)
     return any(isinstance(text, str) and MARK in text for text in texts)

@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from loopbound.state.refusal import MARK
+from loopbound.transports import sdk_errors
 
 
 class MadeUpReply(NamedTuple):
@@ -16,6 +17,7 @@ class MadeUpReply(NamedTuple):
 
 def refusal(bound: str, detail: str) -> MadeUpReply:
     """A 400 that every SDK reads as an error and none retries."""
+    sdk_errors.watch()
     error = {
         "message": f"{MARK} {detail}",
         "type": "budget_exceeded",
