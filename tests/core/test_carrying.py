@@ -6,13 +6,14 @@ import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
 from loopbound import Budget, BudgetExceeded, current_run, open_store
 from loopbound.adapter import Adapter, Invocation
 from loopbound.testing import Reply
-from tests.core.agents import HI, aask, ask, forever
+from tests.core.agents import HI, aask, aforever, ask, forever
 
 THREE = Budget(model_calls=3)
 
@@ -176,6 +177,45 @@ def test_a_callers_own_run_wins_over_that_of_a_task_which_it_left_running():
         return adapter.outcome.value
 
     assert asyncio.run(main()) == "mine"
+
+
+def test_a_task_that_outlives_its_run_gets_ordinary_errors_and_leaves_the_loop_free(provider, aclient):
+    async def main():
+        async with THREE.start():
+            task = asyncio.create_task(aforever(lambda: tries.append(1) or aask(aclient))())
+        while len(tries) < 30 and not task.done():
+            await asyncio.sleep(0.01)
+        return task.cancel()
+
+    tries = []
+    assert (asyncio.run(main()), provider.bill.calls) == (True, 3)
+
+
+def test_workers_drain_their_queue_after_a_stop(provider, client):
+    rows = queue.Queue()
+
+    def worker():
+        while rows.get():
+            try_often(client, 1)
+            rows.task_done()
+
+    def batch():
+        started(worker)
+        for row in range(1, 40):
+            rows.put(row)
+        rows.join()
+        rows.put(None)
+
+    assert (THREE.run(batch).stop.bound, provider.bill.calls) == ("model_calls", 3)
+
+
+def test_a_thread_pool_outlives_a_job_that_swallows_every_error(provider, client):
+    def batch():
+        with ThreadPool(1) as pool:
+            list(pool.imap(str, (ask(client) for _ in range(2))))
+            pool.apply(forever(lambda: ask(client)))
+
+    assert (THREE.run(batch).stop.bound, provider.bill.calls) == ("model_calls", 3)
 
 
 def test_streams_that_are_read_after_the_deadline_raise_ordinary_exceptions(provider, client):

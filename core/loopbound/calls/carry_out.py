@@ -16,11 +16,12 @@ from loopbound.calls.model_call import ModelCall
 from loopbound.calls.request_hold import hold_request
 from loopbound.state import events
 from loopbound.state.breach import Breach, out_of_time
-from loopbound.state.effects import Routine
+from loopbound.state.effects import Routine, Wait
 from loopbound.state.refusal import Refused, refused
 from loopbound.state.run import RunState
 from loopbound.values.prompt import Reply
 
+_LATE_REFUSAL_SECONDS = 0.01
 _TURNED_DOWN = (400, 403, 404, 422)
 
 
@@ -89,6 +90,9 @@ def admit(call: C, take_hold: Callable[[C], Routine[None]]) -> Routine[None]:
         raise
     except BaseException as error:
         yield from call.settle(None)
+        if isinstance(error, Refused) and error.stopped.run.outcome:
+            # No `Halt` ends a loop that has outlived its run, so keep it from spinning.
+            yield Wait(run.tree.changed, run.tree.changed.version, _LATE_REFUSAL_SECONDS)
         if isinstance(error, Refused) or not isinstance(error, Exception):
             raise
         fail_closed(run, f"a call to {call.name or 'a model'} could not be checked", error)

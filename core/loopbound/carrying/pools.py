@@ -10,6 +10,7 @@ from loopbound.patching.optional import when_imported
 from loopbound.patching.registry import patch
 from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.lineage import LINEAGE, Lineage, own_lineage
+from loopbound.state.refusal import Halt
 from loopbound.state.scope import call_within, current, to_carry
 
 Function = Callable[..., Any]
@@ -31,7 +32,7 @@ def _multiprocessing() -> None:
 
 
 def _submit(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
-    return call_within(None, original, pool, _as_job(fn), *args, **kwargs)
+    return call_within(None, original, pool, _as_job(fn, keeps_halt=True), *args, **kwargs)
 
 
 def _outside_any_run(original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,8 +58,11 @@ def _read_with(take_next: Function, iterable: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _as_job(fn: Function) -> Function:
-    """`fn` for another thread: each call of it is in the current run, and leaves nothing on that thread."""
+def _as_job(fn: Function, *, keeps_halt: bool = False) -> Function:
+    """`fn` for another thread: each call of it is in the current run, and leaves nothing on that thread.
+
+    A future hands a `Halt` to its submitter. In other pools one would kill the worker, and hang the rest.
+    """
     scope, lineage = to_carry(), Lineage(own_lineage())
 
     def job(*args: Any, **kwargs: Any) -> Any:
@@ -67,6 +71,10 @@ def _as_job(fn: Function) -> Function:
             if scope:
                 return call_within(scope, fn, *args, **kwargs)
             return call_leaving_no_run(fn, *args, **kwargs)
+        except Halt as halt:
+            if not (keeps_halt and scope and not scope.run.outcome):
+                halt.soften()
+            raise
         finally:
             LINEAGE.reset(token)
 

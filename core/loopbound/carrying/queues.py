@@ -16,6 +16,7 @@ from loopbound.patching.registry import patch
 from loopbound.state.lineage import LINEAGE, own_lineage
 from loopbound.state.run import RunState
 from loopbound.state.scope import SCOPE, Scope, current, to_carry
+from loopbound.state.threads import caller
 
 _SENDERS = "_loopbound_senders"
 _TAKEN: ContextVar[tuple[int, int]] = ContextVar("loopbound_taken", default=(0, 0))
@@ -72,6 +73,9 @@ def _take_job(queue: object, sender: _Sender) -> None:
         SCOPE.set(sender.scope)
         _SERVES.set((id(queue), id(sender.scope)))
         LINEAGE.set(None)
+    elif scope and isinstance(queue, Queue) and (stopped := scope.run.stopped()):
+        # Each job may be refused. A `Halt` would end the worker, and hang whoever waits for the queue.
+        stopped.run.stopping.forget_refusals(caller())
 
 
 def _is_anothers(sender: _Sender, run: RunState) -> bool:

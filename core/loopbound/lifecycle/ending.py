@@ -86,7 +86,7 @@ def _close_what_it_opened(run: RunState) -> Routine[BaseException | None]:
 
 def _is_stop(run: RunState, error: BaseException) -> bool:
     halts = [each for each in causes(error) if isinstance(each, Halt)]
-    if any(halt._stopped.run in run.chain[1:] for halt in halts):
+    if any(halt._stopped.run in run.chain[1:] and not halt._stopped.run.outcome for halt in halts):
         return False  # it is on its way to a run above
     return is_refusal(error) and (isinstance(error, Exception | Halt | BaseExceptionGroup))
 

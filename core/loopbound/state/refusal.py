@@ -1,6 +1,5 @@
 """How a stop reaches the code that asked: gently at first, by force if it keeps asking."""
 
-import threading
 from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
@@ -37,19 +36,25 @@ class Halt(BaseException):
         self._stopped = stopped
         _halts[id(self)] = self
 
+    def soften(self) -> None:
+        """Make it an ordinary exception, since no run is left to catch it."""
+        stopped = self._stopped
+        vars(self)["outcome"] = stopped.run.outcome or report.stopped_outcome(stopped.run, stopped)
+        self.__class__ = _SoftHalt
 
-class _LateHalt(Halt, BudgetExceeded):
-    """What a `Halt` becomes when its run ends: an ordinary exception."""
+
+class _SoftHalt(Halt, BudgetExceeded):
+    pass
 
 
 _halts: WeakValueDictionary[int, Halt] = WeakValueDictionary()
 
 
 def soften_halts(run: RunState) -> None:
-    """A future or a task may have kept a `Halt`, and would raise it where no run is left to catch it."""
+    """For a run that has ended. A future or a task may have kept a `Halt` of its, to raise later."""
     for reference in _halts.valuerefs():
         if (halt := reference()) and halt._stopped.run is run:
-            vars(halt)["outcome"], halt.__class__ = run.outcome, _LateHalt
+            halt.soften()
 
 
 def refused(run: RunState) -> Refused:
@@ -73,11 +78,11 @@ def count_refusal(stopped: Stopped) -> None:
 
 
 def _would_be_caught(run: RunState) -> bool:
-    """By the run's exit; or, in sync work that the run left behind, by the step or thread that runs it."""
+    """By a run's exit. Or, in sync work that an abort has left behind, by the thread or job that does it."""
     if not ((scope := current()) and run in scope.run.chain):
         return False
-    is_left_behind = scope.tool_call or threading.current_thread().name == "loopbound-worker"
-    return not run.outcome or bool(is_left_behind and not running_loop())
+    is_left_behind = run.stopping.aborted and not running_loop() and caller() != run.opener
+    return is_left_behind or not (run.outcome and scope.run.outcome)
 
 
 def exceeded(run: RunState, stopped: Stopped) -> BudgetExceeded:

@@ -73,3 +73,7 @@ class StopState(Generic[S]):
             if len(self._refusals) < MOST_CALLERS:
                 self._refusals[who] += 1
             return Refusals(self._refusals[who], len(self._refusals), now - self._first_refusal)
+
+    def forget_refusals(self, who: Caller) -> None:
+        with self._tree.lock:
+            self._refusals.pop(who, None)

@@ -8,6 +8,7 @@ from typing import Any
 from loopbound.patching.registry import patch
 from loopbound.state import report
 from loopbound.state.refusal import is_marked
+from loopbound.state.run import RunState
 from loopbound.state.scope import current
 from loopbound.values.outcome import BudgetExceeded
 
@@ -20,7 +21,7 @@ _ERRORS = {
     "cohere.core.api_error": "ApiError",
     "dspy._vendor.lm15.errors": "LM15Error",
     "dspy.utils.exceptions": "DSPyError",
-    "google.genai._gaos.errors.genaierror": "GenAiError",
+    "google.genai._interactions_errors": "APIError",
     "google.genai.errors": "APIError",
     "groq": "APIStatusError",
     "httpx": "HTTPStatusError",
@@ -49,7 +50,7 @@ def _made(original: Callable[..., None], error: Exception, /, *args: Any, **kwar
     original(error, *args, **kwargs)
     if isinstance(error, BudgetExceeded) or not (is_marked(error) and (scope := current())):
         return
-    if stopped := scope.run.stopped():
+    if stopped := scope.run.stopped() or next(filter(None, map(RunState.due_stop, scope.run.chain)), None):
         vars(error)["outcome"] = report.stopped_outcome(scope.run, stopped)
         error.__class__ = _also_exceeded(type(error))
 
