@@ -1,15 +1,18 @@
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from loopbound.cli import main
-from loopbound.gateway.environment import base_urls
+from tests.gateway.internet import Internet
 from tests.stores.conftest import _fresh_ledgers  # noqa: F401
 
 HERE = Path(__file__).parent
@@ -27,7 +30,19 @@ def _upstreams(provider, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    assert all(url.startswith(provider.url) for url in base_urls(os.environ).values())
+
+
+@pytest.fixture
+def internet(provider, monkeypatch, tmp_path):
+    """No base URL is set. The way out is a company's proxy, behind which the provider plays each host."""
+    for name in [name for name, value in os.environ.items() if value.startswith(provider.url)]:
+        monkeypatch.delenv(name)
+    for name in [name for name in os.environ if re.search("CERT|_CA_", name)]:
+        monkeypatch.delenv(name)
+    with Internet(provider, tmp_path) as internet:
+        for name, value in (internet.trust | {"https_proxy": internet.proxy}).items():
+            monkeypatch.setenv(name, value)
+        yield internet
 
 
 @pytest.fixture
@@ -63,3 +78,14 @@ def program(request):
     if kind == "node":
         return [*request.getfixturevalue("node_agent"), vendor]
     return ["sh", str(HERE / "agent.sh")] if kind == "curl" else [sys.executable, str(HERE / "agent.py")]
+
+
+@pytest.fixture
+def outside():
+    """Call a function outside the test's run, as another process would."""
+
+    def outside(work):
+        with ThreadPoolExecutor(1) as pool:
+            return Context().run(pool.submit, work).result(60)
+
+    return outside

@@ -1,4 +1,4 @@
-"""`run.environ()`, and what the gateway does with each kind of request."""
+"""`run.environ()`, and what the gateway does with each kind of request to an exported base URL."""
 
 import asyncio
 import gzip
@@ -17,23 +17,11 @@ import pytest
 from google import genai
 
 from loopbound import Budget, BudgetExceeded, set_strict, testing
-from loopbound.gateway.environment import base_urls
+from loopbound.gateway.messages import zstd
 from loopbound.state.threads import spawn
 from loopbound.testing import Provider, Reply
 from tests.gateway.kit import CHAT
 from tests.stores.agents import until
-
-
-@pytest.fixture
-def outside():
-    """Call a function outside the test's run, as another process would."""
-
-    def outside(work):
-        results = []
-        spawn(lambda: results.append(work()), "outside").join(60)
-        return results[0]
-
-    return outside
 
 
 @pytest.fixture
@@ -137,17 +125,6 @@ def test_each_variable_leads_where_it_did_and_nowhere_else(provider, chat, monke
     assert [request.path for request in other.requests] == ["/team a/v1/chat/completions"]
 
 
-def test_the_defaults_are_the_vendors():
-    assert base_urls({"OPENAI_BASE_URL": ""}) == {
-        "OPENAI_BASE_URL": "https://api.openai.com/v1",
-        "OPENAI_API_BASE": "https://api.openai.com/v1",
-        "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
-        "GOOGLE_GEMINI_BASE_URL": "https://generativelanguage.googleapis.com",
-    }
-    assert base_urls({"OPENAI_API_BASE": "http://own/v1"})["OPENAI_BASE_URL"] == "http://own/v1"
-    assert "OPENAI_BASE_URL" not in base_urls({"AZURE_OPENAI_ENDPOINT": "http://own"})
-
-
 @pytest.mark.parametrize("direct", [False, True])
 def test_a_proxy_is_used_upstream_and_not_for_the_gateway(provider, monkeypatch, direct):
     script = f"""curl -sf "$OPENAI_BASE_URL/chat/completions" -d '{json.dumps(CHAT)}'"""
@@ -190,8 +167,11 @@ def test_compressed_requests_and_replies_are_read(provider, chat):
         assert "Small." in chat(env, content=packed, headers={"content-encoding": "gzip"}).text
         assert chat(env, content=b"not packed", headers={"content-encoding": "gzip"}).status_code == 400
         assert chat(env, content=packed, headers={"content-encoding": "lzma"}).status_code == 415
-        assert chat(env, json=CHAT, headers={"upgrade": "websocket"}).status_code == 426
-    assert (provider.bill.calls, run.outcome.usage.usd) == (1, provider.bill.usd)
+        small = zstd.compress(json.dumps(CHAT).encode())
+        assert "Small." in chat(env, content=small, headers={"content-encoding": "zstd"}).text
+        bomb = zstd.compress(b" " * 100_000_001)
+        assert chat(env, content=bomb, headers={"content-encoding": "zstd"}).status_code == 413
+    assert (provider.bill.calls, run.outcome.usage.usd) == (2, provider.bill.usd)
 
 
 def test_errors_pass_through_and_no_key_is_logged(provider, chat, caplog):

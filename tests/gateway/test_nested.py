@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import openai
 import pytest
+from yarl import URL
 
 from loopbound import Budget, open_store
 from loopbound.gateway.routes import Routes
@@ -61,8 +62,10 @@ def test_the_outer_cap_of_a_tenant_holds_where_it_is_the_lower(run, provider, mo
 
 
 def test_the_program_can_tell_who_sells_its_calls():
-    first = Routes({"URL": "https://openrouter.ai/api/v1"}).variables(1)
-    second = Routes(first).variables(2)
+    first = Routes(
+        {"URL": URL("https://openrouter.ai/api/v1")}, URL("http://127.0.0.1:1/loopbound-a1")
+    ).variables
+    second = Routes({"URL": URL(first["URL"])}, URL("http://127.0.0.1:2/loopbound-b2")).variables
     assert {upstream_host(urlsplit(each["URL"]).path) for each in (first, second)} == {"openrouter.ai"}
 
 

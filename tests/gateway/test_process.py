@@ -6,6 +6,7 @@ import select
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,27 @@ def test_after_a_stop_the_whole_group_is_ended_even_if_it_ignores_sigterm(run, t
     )
     assert status == 3 and time.monotonic() - began < 10
     until(lambda: not is_running(int(out)), 5)
+
+
+STRAYS = {
+    "in a session of its own": "setsid sleep 60 & echo $!; wait",
+    "whose parent ends first": "setsid sleep 60 & echo $!; sleep 0.5",
+    "that left long ago, with no environment": "(setsid env -i sleep 60 & echo $!); sleep 60",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs setsid")
+@pytest.mark.parametrize("stray", STRAYS)
+def test_a_stop_ends_a_descendant_outside_the_group_and_no_other_process(run, stray):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        status, out, _ = run("--seconds", "0.3", "--grace", "0.4", "sh", "-c", STRAYS[stray])
+        assert status == 3 and not is_running(int(out))
+        assert is_running(bystander.pid)
+
+
+def test_an_orphan_that_ends_is_gone_for_the_program(run):
+    script = "pid=$(sleep 0.1 >/dev/null & echo $!); while kill -0 $pid 2>/dev/null; do sleep 0.05; done"
+    assert run("--seconds", 20, "sh", "-c", script).status == 0
 
 
 class Terminal:

@@ -131,11 +131,41 @@ def test_a_budget_file_with_a_flag_on_top(run, provider, program):
         assert provider.bill.calls == calls
 
 
-def test_it_says_when_no_call_came_through(run, provider):
-    direct = f"curl -s {provider.base_url}/chat/completions -d '{json.dumps(CHAT)}'"
-    status, _, err = run("--", "sh", "-c", f'{direct}; curl -s "$OPENAI_BASE_URL/models"')
-    assert (status, provider.bill.calls) == (0, 1)
-    assert "No model call came through the gateway (only 1 other request)" in err
+@pytest.mark.parametrize(
+    "flags, status, warned",
+    [
+        (["--usd", 1], 4, True),
+        (["--model-calls", 10], 4, True),
+        (["--tokens", "1m"], 4, True),
+        (["--seconds", 60, "--usd", "none"], 0, True),
+        (["--usd", 1, "--allow-no-calls"], 0, False),
+    ],
+)
+def test_an_escape_is_no_success(run, provider, flags, status, warned):
+    direct = f"curl -s --noproxy '*' {provider.base_url}/chat/completions -d '{json.dumps(CHAT)}'"
+    script = f'{direct}; curl -s "$OPENAI_BASE_URL/models"'
+    result = run(*flags, "--store", STORE, "--run-id", "job", "sh", "-c", script)
+    assert (result.status, provider.bill.calls) == (status, 1)
+    assert ("No model call was seen" in result.err and "--host" in result.err) == warned
+    assert open_store(STORE).run("job").status == ("failed" if status else "complete")
+
+
+def test_a_program_that_fails_before_any_call_keeps_its_status(run):
+    assert run("--usd", 1, "sh", "-c", "exit 7").status == 7
+
+
+@pytest.mark.parametrize(
+    "flags, model, advice",
+    [
+        (["--model-calls", 0], "gpt-4o", "--model-calls"),
+        (["--usd", 1], "house-7b", '"prices" in a --budget file'),
+    ],
+)
+def test_a_refusal_speaks_of_flags(run, flags, model, advice):
+    body = json.dumps(CHAT | {"model": model})
+    _, out, err = run(*flags, "sh", "-c", f"curl -s $OPENAI_BASE_URL/chat/completions -d '{body}'")
+    for text in (json.loads(out)["error"]["message"], err):
+        assert advice in text and "Budget(" not in text
 
 
 @pytest.mark.parametrize(
@@ -146,6 +176,8 @@ def test_it_says_when_no_call_came_through(run, provider):
         (["--tenant-usd", "5"], "needs --tenant"),
         (["--budget", "missing.toml"], "missing.toml"),
         (["--store", "mysql://u:hunter2@127.0.0.1/db"], "store"),
+        (["--host", "https://u:hunter2@llm.example.com/v1"], "no scheme or port"),
+        (["--redirect", "NOT_SET"], "$NOT_SET"),
         (["no-such-program"], "no-such-program"),
     ],
 )
@@ -162,7 +194,7 @@ def test_a_base_url_that_is_none_is_named_and_not_quoted(run, monkeypatch):
 
 
 def test_other_commands_do_not_load_the_gateway():
-    code = "import sys, loopbound.cli; print([m for m in sys.modules if 'aiohttp' in m or '.gateway' in m])"
+    code = "import sys, loopbound.cli; print([m for m in sys.modules if 'aiohttp' in m or 'd.gateway' in m])"
     assert subprocess.check_output(python(code), text=True) == "[]\n"
 
 

@@ -1,4 +1,4 @@
-"""A program that keeps our streams, terminal and signals, in a process group that can be ended whole.
+"""A program that keeps our streams, terminal and signals, and that can be ended with all that it started.
 
 This does for one program what a shell's job control does.
 """
@@ -9,10 +9,11 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from loopbound.cli import process_group
+from loopbound.cli.descendants import Descendants, adopting
 from loopbound.state.threads import spawn
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
@@ -23,8 +24,8 @@ class Job:
     status: int | None = None
     """As `subprocess` gives it: negative for a signal."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        self._process, self.pid = process, process.pid
+    def __init__(self, process: "subprocess.Popen[bytes]", descendants: Descendants) -> None:
+        self._process, self.pid, self._descendants = process, process.pid, descendants
 
     def wait(self, seconds: float) -> bool:
         """Whether the program has ended."""
@@ -32,15 +33,27 @@ class Job:
             self.status = self._process.wait(seconds)
         return self.status is not None
 
-    def end(self) -> None:
-        """End the program, if it is still there, and all that it has started."""
-        process_group.kill(self.pid)
-        self.wait(_TERM_SECONDS)
+    def end(self, grace: float = 0) -> None:
+        """Give the program a moment to end by itself. Then end it, and all that it has started."""
+        self._descendants.running()  # now, while the program is there to show whose they are
+        self._wait_until(lambda: self.status is not None, grace)
+        self._descendants.terminate()
+        self._wait_until(lambda: not self._descendants.running(), _TERM_SECONDS)
+        self._descendants.kill()
+        process_group.kill(self.pid)  # where orphans are not adopted, this finds most of them
+        self._wait_until(lambda: self.status is not None, _TERM_SECONDS)
+
+    def _wait_until(self, is_over: Callable[[], bool], seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not is_over() and time.monotonic() < until:
+            self.wait(0.02)
 
 
 class _PosixJob(Job):
-    def __init__(self, process: "subprocess.Popen[bytes]", terminal: int | None) -> None:
-        super().__init__(process)
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", descendants: Descendants, terminal: int | None
+    ) -> None:
+        super().__init__(process, descendants)
         self._terminal, self._changes = terminal, queue.SimpleQueue[int]()
         # In a pipeline a pager may need the terminal, so there the program gets it only when it asks.
         self._wants_terminal = os.isatty(0) and os.isatty(1)
@@ -61,16 +74,6 @@ class _PosixJob(Job):
                 self.status = self._process.returncode = os.waitstatus_to_exitcode(change)
         return self.status is not None
 
-    def end(self) -> None:
-        process_group.send(self.pid, signal.SIGTERM)
-        process_group.send(self.pid, signal.SIGCONT)
-        until = time.monotonic() + _TERM_SECONDS
-        while time.monotonic() < until and process_group.send(self.pid, 0):
-            self.wait(0.02)
-        process_group.kill(self.pid)
-        if self.status is None:
-            self.wait(_TERM_SECONDS)
-
     def leave(self) -> None:
         if self._move_terminal(self.pid, os.getpgrp()) and self._ended_on_ctrl_c():
             # Only the program's group was told, and a script around us must end too.
@@ -82,9 +85,11 @@ class _PosixJob(Job):
 
     def _watch(self) -> None:
         while True:
-            self._changes.put(change := os.waitpid(self.pid, os.WUNTRACED)[1])
-            if not os.WIFSTOPPED(change):
-                return
+            pid, change = os.waitpid(-1, os.WUNTRACED)  # this also clears away the orphans that end
+            if pid == self.pid:
+                self._changes.put(change)
+                if not os.WIFSTOPPED(change):
+                    return
 
     def _on_stop(self, number: int) -> None:
         """Stop when the program does, so that the shell gets its terminal back, and go on together."""
@@ -149,7 +154,8 @@ def started(command: Sequence[str], env: Mapping[str, str]) -> Iterator[Job]:
 
 def _start_on_windows(stack: ExitStack, command: Sequence[str], env: Mapping[str, str]) -> Job:
     stack.enter_context(_handling(signal.SIGINT, lambda *_: None))  # the console tells the program itself
-    return Job(subprocess.Popen(command, env=env))
+    descendants = stack.enter_context(adopting())
+    return Job(subprocess.Popen(command, env=env), descendants)
 
 
 def _start(stack: ExitStack, command: Sequence[str], env: Mapping[str, str]) -> Job:
@@ -162,9 +168,10 @@ def _start(stack: ExitStack, command: Sequence[str], env: Mapping[str, str]) -> 
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup, which the program inherits
             stack.enter_context(_handling(number, lambda n, _: job.pass_on(n) if job else early.append(n)))
     stack.enter_context(_handling(signal.SIGCHLD, signal.SIG_DFL))  # if ignored, the status is lost
+    descendants = stack.enter_context(adopting())
     process = subprocess.Popen(command, env=env, close_fds=False, process_group=0)
     stack.enter_context(_handling(signal.SIGTTOU, signal.SIG_IGN))  # to take the terminal back
-    job = _PosixJob(process, terminal)
+    job = _PosixJob(process, descendants, terminal)
     stack.callback(job.leave)
     for number in early:
         job.pass_on(number)

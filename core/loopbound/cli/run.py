@@ -27,14 +27,25 @@ def run(
     store: options.StoreUrl = None,
     run_id: Annotated[str | None, _text("ID", "The run's id. One that was used before is resumed.")] = None,
     grace: Annotated[str, _text("TIME", "How long it has to end by itself after a stop.")] = "2s",
+    host: Annotated[
+        list[str] | None,
+        typer.Option("--host", metavar="HOST", help="A model server of your own, on HTTPS. Can be repeated."),
+    ] = None,
+    redirect: Annotated[
+        list[str] | None,
+        _text("VARIABLE", "Point this base URL at the gateway, for a program that ignores proxies."),
+    ] = None,
+    allow_no_calls: Annotated[
+        bool, typer.Option("--allow-no-calls", help="Do not fail if no model call is seen.")
+    ] = False,
 ) -> None:
     """Run a program in any language under a budget.
 
-    Its calls go through a gateway on loopback, which it finds through the SDKs' base URL variables. A program
-    that ignores them is not bounded. Exits with the program's status, or with 3 after a stop.
+    A gateway on loopback is its HTTP and HTTPS proxy, and bounds its calls to model providers. Exits with the
+    program's status, with 3 after a stop, or with 4 if no model call was seen under a bound on spending.
     A bound of "none" is lifted. With --budget, --name picks one of the file's named budgets.
     """
-    from loopbound.cli.supervise import supervise
+    from loopbound.cli.supervise import Program, supervise
 
     bounds: dict[str, tuple[str | None, Any]] = {
         "usd": (usd, parse_dollars),
@@ -55,4 +66,5 @@ def run(
     if limits.tenant_usd is not None and tenant is None:
         raise ValueError("This budget has a tenant's cap, so it needs --tenant.")
     moment = options.read("--grace", grace, parse_seconds)
-    raise typer.Exit(supervise(command, limits, tenant=tenant, run_id=run_id, grace=moment))
+    program = Program(command, tuple(host or ()), tuple(redirect or ()), moment, allow_no_calls)
+    raise typer.Exit(supervise(program, limits, tenant=tenant, run_id=run_id))

@@ -5,33 +5,44 @@ import os
 import re
 import signal
 import sys
-import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 from loopbound.api.budget import Budget
 from loopbound.api.runner import Runner
-from loopbound.cli.job import started
-from loopbound.gateway import gateway_class, gateway_of
+from loopbound.api.subprocesses import bounds_spending
+from loopbound.gateway import Options, gateway_class, gateway_of
+from loopbound.state import events
 from loopbound.state.run import RunState
 from loopbound.values.outcome import BudgetExceeded
-from loopbound.values.text import counted
 
-STOPPED = 3
+STOPPED, NO_CALL_SEEN = 3, 4
 _POLL = 0.05
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
-_FIELD = re.compile(r"Budget\((usd|model_calls|tokens|seconds)=\.\.\.\)")  # those that are flags here
+_MOST_HOSTS = 20
+_FLAGS = ("usd", "model_calls", "tokens", "seconds", "tenant_usd")
+_FIELD = re.compile(r"Budget\((\w+)=(?:[^()]|\([^()]*\))*\)")
 _NO_CALL = (
-    "No model call came through the gateway{}, so nothing was bounded but the time. If the program called a "
-    "model, it probably has a base URL of its own, in its code or settings, or runs in a container. It must "
-    "use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
+    "No model call was seen, so nothing was bounded but the time. If the program calls a server of your own, "
+    "name it with --host. If it ignores HTTPS_PROXY, export its base URL and name that variable with "
+    "--redirect. If it may make no call, pass --allow-no-calls."
 )
 
 
-def supervise(
-    command: Sequence[str], budget: Budget, *, tenant: str | None, run_id: str | None, grace: float
-) -> int:
+class Program(NamedTuple):
+    """The command, and the flags that say how to run it."""
+
+    command: Sequence[str]
+    hosts: tuple[str, ...]
+    redirect: tuple[str, ...]
+    grace: float
+    may_make_no_call: bool
+
+
+def supervise(program: Program, budget: Budget, *, tenant: str | None, run_id: str | None) -> int:
     """Returns the exit status for the command."""
     try:
         gateway_class()  # before the run's clock starts
@@ -39,24 +50,25 @@ def supervise(
         raise ValueError(str(error)) from None
     gc.set_threshold(2000)  # the other commands are short, and collect rarely
     # The arguments may hold keys or prompts, so only the program's name is recorded.
-    lifetime = Runner(budget, tenant=tenant, run_id=run_id, task=os.path.basename(command[0]))
+    lifetime = Runner(budget, tenant=tenant, run_id=run_id, task=os.path.basename(program.command[0]))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
         run, status = lifetime.open()._scope.run, None
         try:
-            gateway = gateway_of(run)
+            gateway = gateway_of(run, Options(program.hosts, program.redirect, in_flags))
             if not run.stopped():
-                status = _see_through(run, command, gateway.environ(), grace)
+                status = _see_through(run, program, gateway.environ())
         except BaseException as error:
             lifetime.close(error=error)
             raise
+        failure = f"The program's status is {status}." if status else None
+        if status is not None and not (gateway.relay.has_seen_a_call or program.may_make_no_call):
+            events.warn(run, "hard:no call", _NO_CALL, hard=False)
+            if not status and bounds_spending(budget):
+                status, failure = NO_CALL_SEEN, "No model call was seen."
         with suppress(BudgetExceeded):
-            failed = status and not (run.stopped() or run.stopping.due)
-            lifetime.close(error=ChildProcessError(f"The program's status is {status}.") if failed else None)
-    outcome, relay = lifetime.run.outcome, gateway.relay
-    lines = _FIELD.sub(lambda field: f"--{field[1].replace('_', '-')}", outcome.summary()).splitlines()
-    if status is not None and not relay.model_requests:
-        others = relay.other_requests
-        lines.append(_NO_CALL.format(f" (only {counted(others, 'other request')})" if others else ""))
+            failed = failure and not (run.stopped() or run.stopping.due)
+            lifetime.close(error=ChildProcessError(failure) if failed else None)
+    lines = [*in_flags(lifetime.run.outcome.summary()).splitlines(), *_unread(gateway.connections.tunnelled)]
     with suppress(OSError):  # the terminal has hung up
         print(*(f"loopbound: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)
     if status is None or run.stopped():
@@ -64,15 +76,30 @@ def supervise(
     return _end_like_the_program(status)
 
 
-def _see_through(run: RunState, command: Sequence[str], env: dict[str, str], grace: float) -> int:
-    with started(command, env) as job:
+def in_flags(text: str) -> str:
+    """Put advice for Python in the terms of the command."""
+
+    def setting(found: re.Match[str]) -> str:
+        field = found[1]
+        return f"--{field.replace('_', '-')}" if field in _FLAGS else f'"{field}" in a --budget file'
+
+    return _FIELD.sub(setting, text)
+
+
+def _unread(hosts: Collection[str]) -> list[str]:
+    more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
+    named = ", ".join(islice(hosts, _MOST_HOSTS)) + more
+    return [f"Tunnelled without a look: {named}. If one serves models, name it with --host."] if hosts else []
+
+
+def _see_through(run: RunState, program: Program, env: dict[str, str]) -> int:
+    from loopbound.cli.job import started  # which needs the `run` extra
+
+    with started(program.command, env) as job:
         while not (job.wait(_POLL) or run.stopped()):
             pass
         if run.stopped():
-            until = time.monotonic() + grace
-            while job.status is None and time.monotonic() < until:
-                job.wait(_POLL)
-            job.end()
+            job.end(program.grace)
     return STOPPED if job.status is None else job.status
 
 

@@ -1,89 +1,65 @@
-"""The upstreams, fixed at the gateway's start, and the address at which it offers each."""
+"""Base URLs that the program reaches at an address of the gateway's, with no proxy.
 
-import secrets
-from base64 import b64encode
-from collections.abc import Mapping
-from typing import NamedTuple
-from urllib.request import getproxies, proxy_bypass
+Many clients never use a proxy for this machine, and some use none at all. So an exported base URL that leads
+to a server of the user's own is replaced. One that leads to a provider is left, since programs read its host.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from secrets import compare_digest
 
 from yarl import URL
 
-from loopbound.gateway.environment import LOOPBACK
-from loopbound.transports.behind_gateway import PREFIX
+from loopbound.gateway.hosts import Hosts
+
+_VARIABLES = (
+    *("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"),
+    *("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+    *("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE", "GOOGLE_VERTEX_BASE_URL"),
+)
 
 
-class Upstream(NamedTuple):
-    origin: URL
-    proxy: str | None
-    authorization: str | None
-    """Made from a user and password in its URL."""
+def base_urls(env: Mapping[str, str], named: Iterable[str]) -> dict[str, URL]:
+    """The variables to replace: those that were named, and the SDKs' that lead to no provider."""
+    providers, exported = Hosts(), {name: _checked(name, env) for name in _VARIABLES if env.get(name)}
+    private = {name: url for name, url in exported.items() if (url.host or "") not in providers}
+    return private | {name: _checked(name, env) for name in named}
 
 
 class Routes:
-    """An upstream's URL is offered as /loopbound-SECRET/NUMBER-HOST, and then its own path and query."""
+    """A server is offered at ROOT/NUMBER-HOST, and then its own path and query. ROOT ends in a secret."""
 
-    def __init__(self, base_urls: Mapping[str, str]) -> None:
-        self.secret = PREFIX.removeprefix("/") + secrets.token_hex(24)
-        self._urls = {name: _checked(name, text) for name, text in base_urls.items()}
-        distinct = dict.fromkeys(map(_upstream, self._urls.values()))
-        self._upstreams = {
-            f"{number}-{(upstream.origin.raw_host or '').replace(':', '-')}": upstream
-            for number, upstream in enumerate(distinct)
+    def __init__(self, urls: Mapping[str, URL], root: URL) -> None:
+        self._root = root
+        servers = dict.fromkeys(url.with_path("") for url in urls.values())  # with any user and password
+        self._servers = {
+            f"{number}-{(server.raw_host or '').replace(':', '-')}": server
+            for number, server in enumerate(servers)
         }
-        self._names = {upstream: route for route, upstream in self._upstreams.items()}
-        self._variables = {name: self._names[_upstream(url)] for name, url in self._urls.items()}
-
-    def variables(self, port: int) -> dict[str, str]:
-        return {
-            name: self._offered(port, route, self._urls[name]).removesuffix("/")
-            for name, route in self._variables.items()
+        self._names = {server: name for name, server in self._servers.items()}
+        self.variables = {
+            name: self._offered(url.with_path(""), url).removesuffix("/") for name, url in urls.items()
         }
 
-    def find(self, target: str) -> tuple[Upstream, URL] | None:
-        """Where a request for this raw path and query goes. Nothing in it can change the host."""
-        path, _, query = target.partition("?")
-        _, secret, route, rest, *_ = [*path.split("/", 3), "", "", ""]
-        if not (secret.isascii() and secrets.compare_digest(secret, self.secret)):
-            return None
-        if not (upstream := self._upstreams.get(route)):
-            return None
-        origin = upstream.origin
-        return upstream, URL.build(
-            scheme=origin.scheme,
-            authority=origin.raw_authority,
-            path=f"/{rest}",
-            query_string=query,
-            encoded=True,
-        )
-
-    def through_gateway(self, port: int, url: URL, came_from: Upstream) -> str | None:
-        """The gateway's address for a redirect's target, if that is at the same upstream."""
-        origin = came_from.origin
-        is_same = (url.scheme, url.host, url.port) == (origin.scheme, origin.host, origin.port)
-        return self._offered(port, self._names[came_from], url) if is_same else None
-
-    def _offered(self, port: int, route: str, url: URL) -> str:
-        return f"http://{LOOPBACK}:{port}/{self.secret}/{route}{url.raw_path_qs}"
-
-
-def _checked(name: str, text: str) -> URL:
-    try:
-        if (url := URL(text.strip())).scheme in ("http", "https") and url.host:
-            return url
-    except ValueError:
-        pass
-    raise ValueError(f"${name} must be a URL that starts with http:// or https://.")  # it may hold a key
-
-
-def _upstream(url: URL) -> Upstream:
-    login = f"{url.user or ''}:{url.password or ''}"
-    authorization = None if login == ":" else f"Basic {b64encode(login.encode()).decode()}"
-    return Upstream(url.origin(), _proxy_for(url), authorization)
-
-
-def _proxy_for(url: URL) -> str | None:
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
+    def find(self, target: str) -> tuple[URL, str] | None:
+        """For a request's raw path and query: the server that it is for, and its path and query there."""
+        path, mark, query = target.partition("?")
+        _, secret, name, rest, *_ = [*path.split("/", 3), "", "", ""]
+        if secret.isascii() and compare_digest(secret, self._root.name) and name in self._servers:
+            return self._servers[name], f"/{rest}{mark}{query}"
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+
+    def through_gateway(self, url: URL, server: URL) -> str | None:
+        """The gateway's address for a URL in a server's reply, if that URL is at the same server."""
+        is_same = (url.scheme, url.host, url.port) == (server.scheme, server.host, server.port)
+        return self._offered(server, url) if is_same else None
+
+    def _offered(self, server: URL, url: URL) -> str:
+        return f"{self._root}/{self._names[server]}{url.raw_path_qs}"
+
+
+def _checked(name: str, env: Mapping[str, str]) -> URL:
+    with suppress(ValueError):
+        if (url := URL(env.get(name, "").strip())).scheme in ("http", "https") and url.host:
+            return url
+    raise ValueError(f"${name} must be a URL that starts with http:// or https://.")  # it may hold a key

@@ -1,78 +1,100 @@
 """The gateway's server, on a thread and an event loop of its own."""
 
 import asyncio
-import logging
 import os
+import secrets
 import socket
-import threading
+import tempfile
 from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
 
-from aiohttp import web
+from yarl import URL
 
 from loopbound.calls.accounts import accounts_of
 from loopbound.features import gateway_caps
-from loopbound.gateway.environment import LOOPBACK, base_urls, no_proxy_for_loopback
-from loopbound.gateway.relay import MAX_BODY, Relay
-from loopbound.gateway.routes import Routes
-from loopbound.gateway.upstream import new_session
+from loopbound.gateway.authority import Authority
+from loopbound.gateway.connections import Connections
+from loopbound.gateway.environment import LOOPBACK, through_proxy
+from loopbound.gateway.hosts import Hosts
+from loopbound.gateway.options import Options
+from loopbound.gateway.proxies import Proxies
+from loopbound.gateway.relay import Relay
+from loopbound.gateway.routes import Routes, base_urls
+from loopbound.gateway.trust import Trust
+from loopbound.gateway.upstream import Upstream
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.threads import spawn
-from loopbound.transports.behind_gateway import own_paths
+from loopbound.transports import behind_gateway
 
 _BACKLOG = 1024
-_LONGEST_HEADER = 2**16
-_SILENT = logging.Logger(__name__, logging.CRITICAL + 1)  # aiohttp quotes a faulty request, keys and all
 
 
 class Gateway:
-    def __init__(self, run: RunState) -> None:
-        self._run, self._routes = run, Routes(base_urls(os.environ))
-        self.relay = Relay(Scope(run), self._routes)
-        run.attached(own_paths).append(f"/{self._routes.secret}/")
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._closing: Future[None] = Future()
+    """It accepts connections from when it is made until it is closed."""
 
-    def start(self) -> None:
-        """Once it returns, connections are accepted. A second call does nothing."""
-        with self._lock:
-            if not self._run.work.close_at_end(self.close):
-                raise RuntimeError("The run has ended, so no more calls can spend from it.")
-            if not self._thread:
-                listener = socket.create_server((LOOPBACK, 0), backlog=_BACKLOG)
-                self.relay.port = listener.getsockname()[1]
-                self._thread = spawn(lambda: asyncio.run(self._serve(listener)), "gateway")
+    def __init__(self, run: RunState, options: Options) -> None:
+        env, hosts, secret = os.environ, Hosts(options.hosts), secrets.token_hex(24)
+        urls, trust, authority = base_urls(env, options.redirect), Trust(env), Authority(hosts.domains)
+        proxies = Proxies(trust)
+        with ExitStack() as stack:
+            listener = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=_BACKLOG))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopbound-")))
+            folder.chmod(0o755)  # it holds only certificates, and the program may change its user
+            here = URL.build(scheme="http", host=LOOPBACK, port=listener.getsockname()[1])
+            address = here.with_user("loopbound").with_password(secret)
+            routes = Routes(urls, here.with_path(behind_gateway.PREFIX + secret))
+            self._variables = (
+                routes.variables
+                | through_proxy(str(address), proxies.direct_besides(hosts), env)
+                | trust.variables(authority.certificate, folder)
+            )
+            stack.enter_context(behind_gateway.serving(secret, run))
+            self._run, self._closing = run, Future[None]()
+            self.relay = Relay(Scope(run), hosts, routes, address, options.reword)
+            self.connections = Connections(self.relay, authority, proxies)
+
+            def serve() -> None:
+                # Windows' default loop cannot wait for a socket without reading from it.
+                with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                    runner.run(self._serve(listener, proxies, trust))
+
+            stack.callback(spawn(serve, "gateway").join, 10)
+            self._resources = stack.pop_all()
 
     def environ(self) -> dict[str, str]:
-        env = {**os.environ, **self._routes.variables(self.relay.port), **no_proxy_for_loopback(os.environ)}
+        env = {**os.environ, **self._variables}
         caps = gateway_caps.listed(accounts_of(self._run).totals)
         return env | {gateway_caps.VARIABLE: caps} if caps else env
 
     def close(self) -> None:
         """End the calls in flight, and wait until they are settled."""
-        with self._lock:
-            if not self._closing.done():
-                self._closing.set_result(None)
-        if self._thread:
-            self._thread.join(10)
+        self._closing.set_result(None)
+        self._resources.close()
 
-    async def _serve(self, listener: socket.socket) -> None:
-        relay, app = self.relay, web.Application(client_max_size=MAX_BODY, logger=_SILENT)
-        app.router.add_route("*", "/{path:.*}", relay.handle)
-        runner = web.AppRunner(
-            app,
-            handler_cancellation=True,
-            shutdown_timeout=0.01,
-            access_log=None,
-            logger=_SILENT,
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
-        )
-        with listener:
-            async with new_session() as relay.session:
-                await runner.setup()
-                await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-                await asyncio.wrap_future(self._closing)
-                await runner.cleanup()
-                await asyncio.gather(*relay.busy, return_exceptions=True)
+    async def _serve(self, listener: socket.socket, proxies: Proxies, trust: Trust) -> None:
+        self.relay.upstream = Upstream(proxies, trust)
+        async with self.relay.upstream.session:
+            accepting = asyncio.create_task(self._accept(listener))
+            await asyncio.wrap_future(self._closing)
+            accepting.cancel()
+            self.connections.hang_up()  # which cancels their requests
+            await asyncio.sleep(0)
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                if not task.cancelling():  # a second cancellation would interrupt its settling
+                    task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+    async def _accept(self, listener: socket.socket) -> None:
+        loop, taking = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+        listener.setblocking(False)
+        while True:
+            try:
+                connection, _ = await loop.sock_accept(listener)
+            except OSError:  # the process is out of file descriptors, for now
+                await asyncio.sleep(0.1)
+                continue
+            taking.add(task := asyncio.create_task(self.connections.take(connection)))
+            task.add_done_callback(taking.discard)
