@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loopbound import Repeats
-from loopbound.features.loops.repeats import Detector
+from loopbound.features.loops.detector import Detector
 from loopbound.values.prompt import AskedCall, Reply
 
 RELEASED = Path(__file__).with_name("memory_0_1_0.json")

@@ -11,7 +11,7 @@ from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
 from loopbound.calls.tool_call import ToolCall
 from loopbound.features.loops.passages import Passages
-from loopbound.features.loops.repeats import Detector, Loop
+from loopbound.features.loops.detector import Detector, Loop
 from loopbound.features.notes.plugin import tell
 from loopbound.state import events
 from loopbound.state.breach import Breach
