@@ -17,7 +17,8 @@ def searches(queries, tool="search"):
 def test_an_error_that_only_echoes_its_argument_is_a_loop(story, provider):
     provider.script = never_finishes()
     outcome = story.stopped(ROOMY, tools=[story.search_tool(lambda query: f"Error: no table {query!r}")])
-    assert (provider.bill.calls, outcome.stop.bound) == (6, "repeats")
+    assert (provider.bill.calls, outcome.stop.bound) == (12, "repeats")
+    assert "same error 6 times" in provider.requests[6].messages[-1].text
 
 
 def test_four_searches_may_find_nothing_before_the_fifth_succeeds(story, provider):

@@ -51,7 +51,7 @@ def test_an_mcp_error_that_echoes_its_argument_is_a_loop(provider):
         raise ToolError(f"no index named {query}")
 
     provider.script = never_finishes()
-    assert (over_mcp(missing, line(model_calls=60)), provider.bill.calls) == ("repeats", 6)
+    assert (over_mcp(missing, line(model_calls=60)), provider.bill.calls) == ("repeats", 12)
 
 
 def test_paging_through_an_mcp_tool_is_no_loop(provider):

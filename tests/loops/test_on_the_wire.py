@@ -92,8 +92,8 @@ def test_one_error_for_every_new_attempt_is_a_loop(provider, wrapped):
     provider.script = testing.never_finishes()
     tool = Tool(lambda n: {"error": "no such index"}, wrapped=wrapped)
     outcome = Budget().run(lambda: chat(tool.offer))
-    assert (provider.bill.calls, tool.runs) == (6, 6)
-    assert "'search' gave the same error 6 times" in outcome.stop.detail
+    assert (provider.bill.calls, tool.runs) == (12, 12)
+    assert "'search' gave the same error 12 times" in outcome.stop.detail
 
 
 @wrapped_or_not

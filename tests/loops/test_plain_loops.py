@@ -78,9 +78,9 @@ def test_a_whole_batch_asked_for_again_and_again_is_a_loop():
 
 
 def test_errors_that_take_turns_are_a_loop():
-    outcome, ran = play([call("sql", LookupError(f"no column {'ab'[n % 2]}"), attempt=n) for n in range(20)])
-    assert len(ran) == 11
-    assert "same error 6 times" in outcome.stop.detail
+    outcome, ran = play([call("sql", LookupError(f"no column {'ab'[n % 2]}"), attempt=n) for n in range(30)])
+    assert len(ran) == 23
+    assert "same error 12 times" in outcome.stop.detail
 
 
 CHECKS = [call(name) for name in ("lint", "types", "test", "status")]

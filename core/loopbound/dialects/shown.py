@@ -16,7 +16,7 @@ def shown_texts(data: Json) -> list[str]:
     Tool results are left out, since `ModelRequest.results` pairs those with their calls.
     """
     parts = [data[name] for name in _SYSTEM_FIELDS + _OTHER_FIELDS if name in data]
-    history = next((data[name] for name in HISTORY_FIELDS if name in data), [])
+    history: object = next((data[name] for name in HISTORY_FIELDS if name in data), [])
     turns = history if isinstance(history, list) else [history]
     for turn in reversed(turns):
         if _is_the_model_s(obj(turn)):

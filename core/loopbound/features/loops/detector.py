@@ -17,8 +17,6 @@ from loopbound.values.fingerprints import fingerprint
 from loopbound.values.prompt import Prompt, Reply, ToolResult
 from loopbound.values.repeats import Repeats
 
-__all__ = ["Detector", "Loop"]
-
 _MOST_OPEN = 256
 _STATES_KEPT = 16
 _SAMPLES = 16

@@ -17,8 +17,10 @@ MISSING = "missing"
 _IF_FAILING = "Fix the tool, or have its error tell the model what to do instead."
 _IF_MISSING = "Offer the tool that the model asks for, or take its name out of the prompt."
 _IF_UNANSWERED = "Send each tool's result back to the model, under the id of its call."
-_IF_UNCHANGED = "If a tool waits for something, mark it with ToolRule(polling=True)."
-_IF_SAME_REPLY = "Check the code that asks again: it may never accept this reply."
+_IF_UNCHANGED = "Mark a tool that waits with ToolRule(polling=True), or change Budget(repeats=...)."
+_IF_SAME_REPLY = (
+    "Check the code that asks again: it may never accept this reply. Or change Budget(repeats=...)."
+)
 _IF_CYCLE = "Give the agent a way to finish or give up."
 
 
@@ -163,8 +165,10 @@ class NoProgress:
                 f"The model asked {count} times for a tool that it was not offered.", count, _IF_MISSING
             )
         detail = f"Tool {step.name!r} gave the same error {count} times, with no success between."
-        if is_retry or count >= 4 * self.limit:
+        if is_retry:
             return Loop(detail, count, _IF_FAILING)
+        if count >= 4 * self.limit:
+            return Loop(detail, count, f"{_IF_FAILING} If the errors are findings, raise Repeats(limit=...).")
         return Loop(detail, count, _IF_FAILING, is_suspected=True) if count == 2 * self.limit else None
 
     def _describe(self, step: Taken) -> tuple[str, str]:

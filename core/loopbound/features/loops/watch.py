@@ -10,8 +10,9 @@ from loopbound.calls.hooks import Hooks, Work
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
 from loopbound.calls.tool_call import ToolCall
+from loopbound.features.loops.detector import Detector
 from loopbound.features.loops.passages import Passages
-from loopbound.features.loops.detector import Detector, Loop
+from loopbound.features.loops.progress import Loop
 from loopbound.features.notes.plugin import tell
 from loopbound.state import events
 from loopbound.state.breach import Breach
@@ -64,22 +65,19 @@ class Loops(Plugin):
             if not (loop := look(state)):
                 return
             is_shadow = run.bounds.action("repeats") == "warn"
-            if is_lenient := is_shadow or (repeats.notice and run.once("repeat notice")):
+            if is_lenient := is_shadow or loop.is_suspected or (repeats.notice and run.once("repeat notice")):
                 self.detector.forgive()
                 look(state)
-        advice = "Mark a tool that waits with ToolRule(polling=True), or change Budget(repeats=...)."
-        if run.bounds.is_default("repeats"):
-            advice = f"Loop detection is on by default. {advice}"
         if not is_lenient:
-            raise Breach(run, self.stop_for(loop, advice), "repeats")
-        if is_shadow:
-            warn_instead(run, self.stop_for(loop, advice))
-        else:
+            raise Breach(run, self.stop_for(loop), "repeats")
+        if not is_shadow:
             tell(run, f"You are repeating yourself. {loop.detail} Try something else, or give your answer.")
             events.warn(run, "repeats:notice", f"The model was told that it is repeating. {loop.detail}")
+        elif not loop.is_suspected:
+            warn_instead(run, self.stop_for(loop))
 
-    def stop_for(self, loop: Loop, advice: str) -> Stop:
-        detail = f"Stopped in a loop. {loop.detail} {advice}"
+    def stop_for(self, loop: Loop) -> Stop:
+        detail = f"Stopped in a loop. {loop.detail} {loop.advice}".rstrip()
         return Stop(bound="repeats", limit=self.repeats.limit, used=loop.count, detail=detail)
 
 
@@ -112,11 +110,8 @@ class _ModelWatch(Hooks[ModelCall]):
         """The caller has half a reply, so it is too late to wrap up or to ask."""
         loops = self._loops
         self._passages = self._passages or Passages(loops.repeats.limit)
-        if loop := self._passages.add(text):
-            return stop_or_warn(
-                loops.run, loops.stop_for(loop, "If that was meant, change Budget(repeats=...).")
-            )
-        return False
+        loop = self._passages.add(text)
+        return loop is not None and stop_or_warn(loops.run, loops.stop_for(loop))
 
 
 class _ToolWatch(Hooks[ToolCall]):
