@@ -109,6 +109,17 @@ def _stay_on_loopback():
 
 
 @pytest.fixture
+def provider(monkeypatch):
+    """The plugin's, less its refusal of other servers, since these tests put proxies before it."""
+    from loopbound.testing import Provider
+
+    with Provider() as started:
+        for name, value in started.env.items():
+            monkeypatch.setenv(name, value)
+        yield started
+
+
+@pytest.fixture
 def aws(provider, monkeypatch):
     """Point Bedrock's clients at the provider, with keys whose signatures it checks."""
     for name, value in provider.aws_env.items():

@@ -34,8 +34,11 @@ def as_figure(field: str, units: int) -> Figure:
 class Bounds:
     """A budget's bounds, plus what has been granted since."""
 
+    is_transparent = False
+    """A run directly inside this one keeps its defaults, as an outermost run does. A test session's is."""
+
     def __init__(self, budget: BudgetFields, above: "Bounds | None") -> None:
-        self.budget, outermost = budget, above is None
+        self.budget, outermost = budget, above is None or above.is_transparent
         self._set = budget.model_fields_set
         on_limit = budget.on_limit
         self._actions: dict[str, Action] = on_limit if isinstance(on_limit, dict) else {"*": on_limit}

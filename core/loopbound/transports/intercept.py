@@ -51,7 +51,7 @@ class _InClient(NamedTuple):
 
 def is_idle() -> bool:
     """Whether a request outside any run needs no look, so that a hook can pass straight through."""
-    return not strict.on and not fetches.expected
+    return not strict.is_watching() and not fetches.expected
 
 
 def intercept(caught: Caught, scope: Scope | None) -> Routine[Any]:
@@ -59,7 +59,7 @@ def intercept(caught: Caught, scope: Scope | None) -> Routine[Any]:
     request = caught.request
     if fetches.expected and (tap := fetches.tap_for(request.path)):
         return (yield from _fetch(caught, tap))
-    if caught.method != "POST" or (scope is None and not strict.on):
+    if caught.method != "POST" or (scope is None and not strict.is_watching()):
         return None
     if not (dialect := dialect_for(request.path, request.host, request.body)):
         return None
@@ -67,7 +67,7 @@ def intercept(caught: Caught, scope: Scope | None) -> Routine[Any]:
         request = request._replace(body=(yield _InClient(caught.read)))
     if (outer := SENDING.get()) and request.body in outer.bodies:
         return None  # one client is handing it on to another, and the first has counted it
-    if strict.on and (refusal := strict.refusal_for(dialect, request, scope)):
+    if strict.is_watching() and (refusal := strict.refusal_for(dialect, request, scope)):
         return caught.made_up(refusal)
     return scope and (yield from caught.exchange(scope, dialect, request).carry_out())
 
