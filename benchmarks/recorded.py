@@ -49,8 +49,10 @@ class Result(NamedTuple):
     settled: tuple[int, int] | None
     """None if the charge was an estimate."""
     unchanged: bool
-    hard: bool
+    bounded: bool
     """The request was not declared unbounded before it left."""
+    hard: bool
+    """Its outcome says so, which also takes a sure price."""
     past_hold: bool
 
 
@@ -114,6 +116,7 @@ def replay(exchange: dict[str, Any]) -> Result:
         None if usage.estimated else (usage.input_tokens, usage.output_tokens),
         is_unchanged(body, sent),
         not any("no true upper bound" in warning for warning in run.outcome.warnings),
+        run.outcome.hard,
         over_tokens or over_money,
     )
 
@@ -141,7 +144,7 @@ def main() -> int:
     results = measure(options.file, options.tapes)
     known = [each for each in results if each.recognised]
     rows = [
-        ("recognised", results, lambda each: each.recognised, 0.98),
+        ("recognised", results, lambda each: each.recognised, 0.995),
         ("sent unchanged under a roomy budget", known, lambda each: each.unchanged, 1),
         (
             "with usage, and settled to exactly that",
@@ -155,18 +158,24 @@ def main() -> int:
             lambda each: each.settled is None,
             1,
         ),
-        ("called hard, and within the hold", [e for e in known if e.hard], lambda e: not e.past_hold, 1),
+        ("hard", known, lambda each: each.hard, 0.88),
+        (
+            "given a true bound, and within the hold",
+            [e for e in known if e.bounded],
+            lambda e: not e.past_hold,
+            1,
+        ),
     ]
     print("| exchanges | count | target | met |\n|---|---|---|---|")
     missed, failures = False, []
     for title, among, passes, share in rows:
         failing = [each for each in among if not passes(each)]
-        failures += [f"not {title}: {each}" for each in failing]
         passed = len(among) - len(failing)
         met = passed >= share * len(among)
         missed |= not met
-        print(f"| {title} | {passed} of {len(among)} | {share:.0%} | {'yes' if met else 'NO'} |")
-    unbounded = [each.past_hold for each in known if not each.hard]
+        failures += [f"not {title}: {each}" for each in failing if not met]
+        print(f"| {title} | {passed} of {len(among)} | {share:.1%} | {'yes' if met else 'NO'} |")
+    unbounded = [each.past_hold for each in known if not each.bounded]
     print(f"\n{len(unbounded)} were declared unbounded, and {sum(unbounded)} of those passed their hold.")
     print(*failures, sep="\n")
     return missed

@@ -34,6 +34,13 @@ def test_a_document_that_really_is_too_long_is_refused(provider):
     assert "token_counter" not in outcome.stop.detail
 
 
+def test_where_no_count_exists_the_stop_says_that_it_is_an_estimate(provider):
+    outcome = Caller("chat").run(Budget(tokens=120_000), provider.url, question=DOCUMENT, model="llama-3.3")
+
+    assert "an estimate" in outcome.stop.detail
+    assert "Budget(token_counter=lambda request:" in outcome.stop.detail
+
+
 def test_the_count_of_a_chat_covers_its_tools_and_their_calls(provider):
     call = {"id": "1", "type": "function", "function": {"name": "search", "arguments": DOCUMENT[:9000]}}
     messages = [

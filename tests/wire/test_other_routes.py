@@ -1,4 +1,4 @@
-"""SDK routes that the scripted provider does not serve, answered by a mock transport."""
+"""The SDKs' less usual routes."""
 
 import json
 from decimal import Decimal
@@ -9,7 +9,9 @@ import httpx2
 from google import genai
 
 from loopbound import Budget
+from loopbound.testing import verbose
 from tests.wire.bodies import HELLO
+from tests.wire.sdks import TLS
 
 
 def answering(lib, reply, bodies):
@@ -35,6 +37,24 @@ def test_claude_on_vertex_is_capped_and_priced(provider):
     )
     assert [body["max_tokens"] for body in bodies] == [50]
     assert (outcome.usage.tokens, outcome.usage.usd) == (30, Decimal("0.00011"))
+
+
+def test_claude_on_aws_is_capped_and_signed_again(provider):
+    provider.script, keys = verbose(20_000), provider.aws_env
+    client = anthropic.AnthropicAWS(
+        aws_access_key=keys["AWS_ACCESS_KEY_ID"],
+        aws_secret_key=keys["AWS_SECRET_ACCESS_KEY"],
+        aws_region="us-east-1",
+        workspace_id="w",
+        base_url=provider.url,
+        http_client=anthropic.DefaultHttpxClient(verify=TLS),
+    )
+    with client:
+        outcome = Budget(usd=0.10).run(
+            lambda: client.messages.create(model="claude-opus-4-8", max_tokens=20_000, messages=HELLO)
+        )
+    assert (outcome.stop.bound, outcome.hard, provider.bill.failed) == ("usd", True, 0)
+    assert 0.09 < provider.bill.usd <= 0.10
 
 
 def test_a_gemini_interaction_is_capped_and_priced(provider):

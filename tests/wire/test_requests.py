@@ -4,7 +4,6 @@ import pytest
 
 from loopbound.dialects import dialect_for
 from loopbound.dialects.base import Unreadable
-from loopbound.dialects.inputs import HIDDEN_INPUT
 from tests.wire.bodies import CHAT, GEMINI, HELLO, INTERACTIONS, MESSAGES, RESPONSES, request, rewritten
 
 NEW, OLD = "max_completion_tokens", "max_tokens"
@@ -141,11 +140,10 @@ def test_compaction_is_counted_but_given_no_cap():
         (INTERACTIONS, {"previous_interaction_id": "1"}),
     ],
 )
-def test_hidden_input_is_named_and_given_an_allowance(path, fields):
-    assert request(path).prompt.unbounded is None
-    prompt = request(path, **fields).prompt
-    assert prompt.unbounded
-    assert prompt.extra_input >= HIDDEN_INPUT
+def test_input_that_a_request_does_not_show_is_noticed(path, fields):
+    plain, prompt = request(path).prompt, request(path, **fields).prompt
+    assert not (plain.hidden or plain.continues)
+    assert prompt.hidden or prompt.continues
 
 
 IMAGE = {"type": "image", "source": {"type": "base64", "data": BLOB}}
@@ -163,7 +161,7 @@ IMAGE = {"type": "image", "source": {"type": "base64", "data": BLOB}}
 )
 def test_an_inline_image_counts_as_an_image_not_as_its_base64(path, fields):
     sent = request(path, **fields)
-    assert sent.prompt.unbounded is None
+    assert sent.prompt.hidden is None
     assert len(sent.prompt.text) < 300
     assert 1500 <= sent.prompt.extra_input <= 5000
     assert BLOB.encode() in sent.rewrite(cap=50)

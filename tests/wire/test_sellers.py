@@ -26,9 +26,9 @@ def reply_with(taken, given):
     return {"usage": usage, "usageMetadata": {"promptTokenCount": taken, "candidatesTokenCount": given}}
 
 
-def ask(budget, url, body, reply=None):
+def ask(budget, url, body, reply=None, headers=None):
     answer = httpx.MockTransport(lambda request: httpx.Response(200, json=reply or reply_with(5, 100)))
-    return budget.run(lambda: httpx.Client(transport=answer).post(url, json=body))
+    return budget.run(lambda: httpx.Client(transport=answer).post(url, json=body, headers=headers))
 
 
 def chat(model, **fields):
@@ -170,6 +170,62 @@ def test_gemini_charges_for_a_grounded_prompt_up_to_2_5_and_then_for_each_search
         return ask(Budget(usd=5), f"{STUDIO}{model}:{api}", BASES[GEMINI], reply).usage.usd
 
     assert cost(5) - cost(0) == Decimal(fee)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+def test_a_model_on_ones_own_ollama_is_free_through_any_api(path):
+    def outcome(port, model):
+        return ask(Budget(usd=1), f"http://localhost:{port}{path}", chat(model, input="Hi", max_tokens=999))
+
+    for model in ("llama3.2", "mistral-nemo"):
+        assert (outcome(11434, model).status, outcome(11434, model).usage.usd) == ("complete", 0)
+    assert (
+        outcome(11434, "gpt-oss:120b-cloud").stop.bound == outcome(8000, "llama3.2").stop.bound == "unpriced"
+    )
+
+
+NOVA = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.amazon.nova-2-lite-v1:0"
+ON_NOVA = {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}
+
+
+@pytest.mark.parametrize(("served", "rate"), [("priority", 2.75 * 1.75), ("default", 2.75)])
+def test_bedrocks_tier_is_held_by_the_requests_header_and_charged_by_the_replys(served, rate):
+    caps, tier = [], "X-Amzn-Bedrock-Service-Tier"
+
+    def answer(request):
+        caps.append(json.loads(request.content)["inferenceConfig"]["maxTokens"])
+        return httpx.Response(200, json=reply_with(1, 1000), headers={tier: served})
+
+    client = httpx.Client(transport=httpx.MockTransport(answer))
+    outcome = Budget(usd=0.01).run(
+        lambda: client.post(NOVA + "/invoke", json=ON_NOVA, headers={tier: "priority"})
+    )
+
+    assert 0.009 < caps[0] * 2.75 * 1.75 / 1e6 <= 0.01
+    assert (float(outcome.usage.usd), outcome.hard) == (pytest.approx(rate / 1000, rel=0.001), True)
+
+
+def test_a_guardrail_in_a_header_is_billed_apart():
+    guarded = {"X-Amzn-Bedrock-GuardrailIdentifier": "g1"}
+    assert not ask(Budget(usd=1), NOVA + "/invoke", ON_NOVA, headers=guarded).hard
+
+
+@pytest.mark.parametrize(("effort", "is_capped"), [("high", False), ("medium", True)])
+def test_nova_is_given_no_cap_at_the_effort_that_takes_none(effort, is_capped):
+    sent = []
+    body = ON_NOVA | {"additionalModelRequestFields": {"reasoningConfig": {"maxReasoningEffort": effort}}}
+
+    def answer(request):
+        sent.append(json.loads(request.content))
+        return httpx.Response(200, json=reply_with(20, 900))
+
+    client = httpx.Client(transport=httpx.MockTransport(answer))
+    tight, roomy = (
+        Budget(usd=usd).run(lambda: client.post(NOVA + "/converse", json=body)) for usd in (0.25, 1)
+    )
+
+    assert (tight.status, tight.hard, roomy.hard) == ("complete", is_capped, True)
+    assert ["inferenceConfig" in each for each in sent] == [is_capped, False]
 
 
 def drawn(model):

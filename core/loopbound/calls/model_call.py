@@ -1,7 +1,7 @@
 """One call to a model, as a record: its request, its size, and what plug-ins have added to it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from loopbound.calls.accounts import accounts_of
 from loopbound.calls.call import Call
@@ -9,6 +9,7 @@ from loopbound.calls.hold import Hold
 from loopbound.calls.sizing.input_size import Ask, InputSize
 from loopbound.calls.sizing.output_cap import OutputCap
 from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.envelope import describe_envelope
 from loopbound.dialects.request import JsonRequest
 from loopbound.prices.lookup import Rates, rates_for
 from loopbound.state.effects import Routine
@@ -57,9 +58,9 @@ class ModelCall(Call):
             self.editable = given
         self.hooks = [hooks for each in self.run.plugins if (hooks := each.for_model(self))]
 
-    def put_on_wire(self, body: bytes, server: str, ask: Ask) -> None:
+    def put_on_wire(self, body: bytes, server: str, ask: Ask, headers: Mapping[str, str] = {}) -> None:
         """`server` is the host and port, and `ask` sends it a request that is no model call."""
-        self.body, self.server, self.ask = body, server, ask
+        self.body, self.server, self.ask, self._headers = body, server, ask, headers
         self.edit_again()
         self.results = self.request.results()
 
@@ -76,9 +77,10 @@ class ModelCall(Call):
         prompt, learned, accounts = request.prompt, self.run.tree.learned, accounts_of(self.run)
         self.request, self.prompt = request, prompt
         self.name = self.hold.name = prompt.model
+        describe_envelope(prompt, self.server, self._headers)
         prompt.tier = prompt.tier or learned.tiers.get(prompt.model)
         self.rates = self.rates_of(prompt.model)
-        self.input = InputSize(request, learned.prompts, is_limited=accounts.may_limit_input)
+        self.input = InputSize(request, self.server, learned.prompts, is_limited=accounts.may_limit_input)
         self.output = OutputCap(request, self.server, accounts, self.run.bounds.reply_ceiling)
         self.conversation = self.input.estimate.conversation
 

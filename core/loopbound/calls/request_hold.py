@@ -5,7 +5,8 @@ from functools import partial
 from loopbound.calls.accounts import accounts_of
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.sizing.room import Fit
+from loopbound.calls.sizing.hidden_input import WideRoom
+from loopbound.calls.sizing.room import Fit, Room
 from loopbound.calls.take_hold import take_hold
 from loopbound.state import events
 from loopbound.state.effects import Routine
@@ -16,20 +17,25 @@ def hold_request(call: ModelCall) -> Routine[None]:
     run, prompt, output = call.run, call.prompt, call.output
     size = partial(call.worst_case, call.input_tokens())
     need = output.need(size, call.least_reply, run.tree, is_last=bool(call.last_of))
-    output.take((yield from take_hold(call, need, partial(_recount, call), loose=call.input.estimate.loose)))
+    loose = call.input.estimate.tokens > 2 * call.input.estimate.known
+    new_room = partial(WideRoom, call) if call.input.hidden else Room
+    room = yield from take_hold(call, need, partial(_recount, call), loose=loose, new_room=new_room)
+    output.take(room)
     if not call.rates and prompt.needs_price and stops_if_unpriced(call, prompt.model):
         raise refused(run)
-    if why := prompt.unbounded or output.unenforced:
+    if why := prompt.unbounded or room.unbounded or output.unenforced:
         events.warn(run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
 
 
 def _recount(call: ModelCall, tight: Fit) -> Routine[bool]:
-    """Ask the provider if the doubt about the input is a tenth of the hold, or if the call is refused."""
+    """Ask the provider about hidden input, a refused call, or a doubt that is a tenth of the hold."""
+    if tight.field.endswith("_calls"):
+        return False
     doubt = getattr(call.worst_case(call.input.doubt, 0), tight.field)
     whole = getattr(call.worst_case(call.input.estimate.tokens, tight.cap or 0), tight.field)
-    if tight.field.endswith("_calls") or not doubt or (tight.cap is not None and doubt * 10 < whole):
-        return False
-    return (yield from call.input.ask_provider(call.ask, call.server))
+    if call.input.can_reveal() or (doubt and (tight.cap is None or doubt * 10 >= whole)):
+        return (yield from call.input.ask_provider(call.ask))
+    return False
 
 
 def body_to_send(call: ModelCall) -> bytes:

@@ -32,7 +32,7 @@ def finish(call: ModelCall, reply: Reply, estimated: Estimated | None = None) ->
     tokens, charge, cap, learned = reply.tokens, call.hold.amounts, call.output.written, call.run.tree.learned
     output = tokens.output // call.prompt.choices if tokens else 0
     is_cut = cap is not None and _was_cut_by(cap, reply, output)
-    call.input.learn(tokens.input if tokens and not (call.added_turn or call.closing_turn) else None)
+    call.input.learn(reply, has_added_turn=bool(call.added_turn or call.closing_turn))
     call.output.was_answered(0 if is_cut else output)
     cut = call.output.note_cut() if is_cut else None
     if cut in (None, Cut.PROVIDER) or call.last_of:

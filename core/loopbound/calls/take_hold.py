@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import StartOver
+from loopbound.calls.sizing.input_size import AN_ESTIMATE
 from loopbound.calls.sizing.room import Fit, Need, Room
 from loopbound.calls.waiting import wait_for_room
 from loopbound.state import events
@@ -17,21 +18,26 @@ from loopbound.stores.ledger import Balance
 from loopbound.values.amounts import FIRST_SPEND_FIELD, Amounts
 
 Recount = Callable[[Fit], Routine[bool]]
-"""Given what is in a call's way, returns whether its input has turned out to be smaller."""
+"""Given what is in a call's way, returns whether more is now known of its input."""
 
 
 def take_hold(
-    call: Call, need: Need, recount: Recount | None = None, *, loose: bool = False
+    call: Call,
+    need: Need,
+    recount: Recount | None = None,
+    *,
+    loose: bool = False,
+    new_room: Callable[..., Room] = Room,
 ) -> Routine[Room]:
     """Raises `Breach` if the call can never fit, and `StartOver` after a wait, as the run may have stopped.
 
-    `loose` says that the input was counted as a token a byte.
+    `loose` says that most of the input was counted as a token a byte.
     """
     may_wait = True
     while True:
         version = call.run.tree.changed.version
         stuck = _unwaitable(call) if len(call.run.chain[-1].tally.holds) > call.hold.is_open else []
-        room = Room(need, call.accounts, stuck if may_wait else None)
+        room = new_room(need, call.accounts, stuck if may_wait else None)
         is_held = yield from call.hold.take(call.accounts, room.choose)
         if is_held and not room.is_at_end():
             return room
@@ -95,7 +101,7 @@ def _breach(room: Room, *, loose: bool) -> Breach:
     elif least > 1 and account.account.mode == "enforce":
         why = f": the next call could take {quantity(field, least)}"
         if loose and field != "output_tokens":
-            why += " (its input counted as a token a byte; Budget(token_counter=...) can count it exactly)"
+            why += f" ({AN_ESTIMATE})"
         if held := getattr(room.stuck_in(account, balance), field):
             why += f", and calls that it cannot wait for hold {quantity(field, held)}"
     return account.breach(field, balance, why)

@@ -29,7 +29,7 @@ _MODEL_IN_PATH = re.compile(r"/models/([^/]+):\w+$|/model/(.+)/invoke[-a-z]*$")
 _BUILT_IN_CLIENT_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
 _BUILT_IN_PROMPT, _TOOLSET_PROMPT = 2_000, 10_000
 _FREE_TOOLS = ("tool_search_", "web_fetch_", "mcp_toolset")
-_MOST_PASSES = 11
+_MOST_ROUNDS = 10
 """The server pauses a turn after ten rounds of its own tools."""
 _COUNTED = frozenset(
     {"model", "messages", "system", "tools", "tool_choice", "thinking", "mcp_servers"}
@@ -123,18 +123,8 @@ class Messages(JsonRequest):
             inputs.output_schema()
         inputs.cache_marks()
         inputs.blocks(data.get("messages"))
-        for tool in objects(data.get("tools")):
-            kind = string(tool.get("type"))
-            if kind.startswith(_BUILT_IN_CLIENT_TOOLS):
-                prompt.extra_input += _TOOLSET_PROMPT if "toolset" in kind else _BUILT_IN_PROMPT
-            elif kind.startswith(_FREE_TOOLS):
-                inputs.hosted_tool(_MOST_PASSES)
-            elif kind.startswith("web_search_") and (uses := count(tool.get("max_uses"))):
-                inputs.hosted_tool(_MOST_PASSES, uses)
-            elif kind not in ("", "custom"):
-                inputs.hosted_tool()
-        if data.get("mcp_servers"):
-            inputs.hosted_tool(_MOST_PASSES)
+        if data.get("tools") or data.get("mcp_servers"):
+            self._describe_tools(inputs)
         if data.get("container"):
             inputs.hosted_tool()
         if data.get("thread") or obj(data.get("resumption")).get("token"):
@@ -145,6 +135,24 @@ class Messages(JsonRequest):
             inputs.unbounded("it lets the server compact its history")
         if data.get("fallbacks"):
             prompt.unbounded = "it lets the server fall back to another model"
+
+    def _describe_tools(self, inputs: Inputs) -> None:
+        uses, searches = _MOST_ROUNDS * bool(self.data.get("mcp_servers")), 0
+        for tool in objects(self.data.get("tools")):
+            kind = string(tool.get("type"))
+            if kind in ("", "custom"):
+                continue
+            most = count(tool.get("max_uses"))
+            if kind.startswith(_BUILT_IN_CLIENT_TOOLS):
+                self.prompt.extra_input += _TOOLSET_PROMPT if "toolset" in kind else _BUILT_IN_PROMPT
+            elif kind.startswith(_FREE_TOOLS):
+                uses += most or _MOST_ROUNDS
+            elif kind.startswith("web_search_") and most:  # one round can hold any number of searches
+                uses, searches = uses + most, searches + most
+            else:
+                inputs.hosted_tool()
+        if uses:
+            inputs.hosted_tool(min(uses, _MOST_ROUNDS), searches)
 
     def results(self) -> Sequence[ToolResult]:
         found: list[ToolResult] = []

@@ -144,6 +144,8 @@ class Chat(JsonRequest):
         base, is_chat, _ = self.path.rpartition("/chat/completions")
         if not (is_chat and OPENAI_MODEL.match(self.prompt.model)) or "/deployments/" in base:
             return None
+        if any(message.get("audio") for message in objects(self.data.get("messages"))):  # kept by the server
+            return None
         counted = {"model": self.prompt.model, "input": as_responses_input(self.data)}
         return base + "/responses/input_tokens", dump(counted)
 

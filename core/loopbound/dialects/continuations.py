@@ -38,7 +38,7 @@ class Continuation:
             if so_far:
                 self.written = so_far.written
             else:
-                prompt.signed = True  # any total might be below what has been written
+                prompt.rejects_cap = True  # any total might be below what has been written
         if "gemini-4" in prompt.model:
             prompt.cap = max(min((prompt.cap or self.written + most) - self.written, most), 1)
 

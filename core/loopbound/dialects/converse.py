@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.bedrock import bedrock_counting, bedrock_model
+from loopbound.dialects.envelope import GUARDRAIL
 from loopbound.dialects.frames import AwsEventReader
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import DROP, JsonRequest, own_cap
@@ -88,10 +89,9 @@ class Converse(JsonRequest):
         # Through InvokeModel, Nova has this among its inference settings.
         reasoning = obj(data.get(_EXTRA)).get("reasoningConfig") or (data | config).get("reasoningConfig")
         if obj(reasoning).get("maxReasoningEffort") == "high":
-            prompt.signed = True  # Nova rejects a cap at this effort
+            prompt.rejects_cap = True
         if data.get("guardrailConfig"):
-            prompt.repeatable = False
-            prompt.unbounded = "it uses a guardrail, which is billed apart from the model"
+            prompt.repeatable, prompt.unbounded = False, GUARDRAIL
 
     def results(self) -> Sequence[ToolResult]:
         found: list[Json] = []

@@ -9,9 +9,6 @@ from loopbound.dialects.images import SCALES_ANY_IMAGE, image_tokens
 from loopbound.dialects.shapes import Json, obj, string
 from loopbound.values.prompt import Prompt
 
-HIDDEN_INPUT = 10_000
-"""The allowance, in tokens, for input that has no upper bound."""
-
 _CITATION_PROMPT = 1_000
 _AUDIO_BYTES_PER_TOKEN = 16  # a second is at most 32 tokens, and at least 1,000 bytes of base64
 _CACHE_MARK = re.compile(rb'"cache_control": ?\{[^{}]{0,80}\}')
@@ -76,15 +73,16 @@ class Inputs:
             prompt.text, prompt.extra_input, self._blobs = b"%x" % hash(token), 0, []
             prompt.hidden = prompt.hidden if prompt.passes > 1 else prompt.unbounded
 
-    def hosted_tool(self, passes: int | None = None, searches: int = 0) -> None:
-        """`passes` and `searches` are the limits that the request or its API sets, if they set any."""
+    def hosted_tool(self, uses: int | None = None, searches: int = 0) -> None:
+        """`uses` is the limit on all its hosted tools, if any, and `searches` on those with a fee."""
         prompt = self.prompt
         prompt.repeatable = False
-        if passes is None:
+        if uses is None:
             self.unbounded("it uses a hosted tool with no limit on its uses or its fees")
         else:
             self.hidden("it uses a hosted tool")
-            prompt.passes, prompt.searches = max(prompt.passes, passes), prompt.searches + searches
+            # The model answers after its last use, and may first try one more, which is turned down.
+            prompt.passes, prompt.searches = uses + 2, searches
 
     def output_schema(self) -> None:
         """A server explains a schema to the model much as it explains tools."""
@@ -173,11 +171,6 @@ class Inputs:
             explained = prompt.offers_tools + self._has_schema
             template, tools = overhead(prompt.model)
             prompt.extra_input += template + tools * explained + _CITATION_PROMPT * self._cites
-        if prompt.continues and prompt.history_tokens is None:
-            self.hidden("it continues a history that the server keeps")
-        if prompt.hidden:
-            prompt.unbounded = prompt.unbounded or prompt.hidden
-            prompt.extra_input += HIDDEN_INPUT
         if self._blobs:
             prompt.text = _without(prompt.text, self._blobs)
 

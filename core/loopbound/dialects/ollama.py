@@ -1,23 +1,16 @@
 """Ollama's own API: chat, generate and embed."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.embeddings import Embedding
+from loopbound.dialects.envelope import describe_ollama
 from loopbound.dialects.frames import LineReader
 from loopbound.dialects.gemini import numbered
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.request import JsonRequest, with_turn
 from loopbound.dialects.shapes import Json, count, obj, objects, string, tokens
-from loopbound.values.prompt import AskedCall, Prompt, Reply, ToolResult
-
-_HOSTED = re.compile(r"gpt-\d|claude|gemini|grok|cloud$|^o\d|text-embedding")
-
-
-def _is_billed(prompt: Prompt) -> bool:
-    """Ollama runs on its user's own machine, but its cloud and other makers' proxies speak its API too."""
-    return prompt.host.endswith("ollama.com") or bool(_HOSTED.search(prompt.model))
+from loopbound.values.prompt import AskedCall, Reply, ToolResult
 
 
 def ollama_reply(data: Json) -> Reply:
@@ -47,7 +40,7 @@ class Ollama(JsonRequest):
 
     def describe(self, inputs: Inputs) -> None:
         data = self.data
-        self.prompt.needs_price = _is_billed(self.prompt)
+        describe_ollama(self.prompt)
         self.streamed = data.get("stream") is not False
         self.prompt.cap = count(obj(data.get("options")).get("num_predict")) or None
         for holder in [data, *objects(data.get("messages"))]:
@@ -109,4 +102,4 @@ class OllamaEmbedding(Embedding):
 
     def describe(self, inputs: Inputs) -> None:
         super().describe(inputs)
-        self.prompt.needs_price = _is_billed(self.prompt)
+        describe_ollama(self.prompt)

@@ -116,9 +116,8 @@ class Responses(JsonRequest):
         if not hosted:
             return
         uses = count(self.data.get("max_tool_calls"))
-        # The model answers after its last use, and may first try one more, which is ignored.
         if uses is not None and all(kind.startswith(_SEARCH_TOOLS + _FREE_TOOLS) for kind in hosted):
-            inputs.hosted_tool(uses + 2, uses * any(kind.startswith(_SEARCH_TOOLS) for kind in hosted))
+            inputs.hosted_tool(uses, uses * any(kind.startswith(_SEARCH_TOOLS) for kind in hosted))
         else:
             inputs.hosted_tool()
 

@@ -8,7 +8,7 @@ from loopbound.prices.model_names import undated
 from loopbound.prices.rates import Rates
 from loopbound.values.price import Price
 
-__all__ = ["Rates", "rates_for"]
+__all__ = ["Rates", "context_window", "rates_for"]
 
 
 def rates_for(model: str, host: str, prices: Mapping[str, Price | str], path: str = "") -> Rates | None:
@@ -27,6 +27,14 @@ def rates_for(model: str, host: str, prices: Mapping[str, Price | str], path: st
             return listed(model, host, path, True) or listed(model, "", "", True)
         model = given
     return None  # the aliases go round in a circle
+
+
+def context_window(model: str, host: str, prices: Mapping[str, Price | str], path: str) -> int | None:
+    """The most tokens that the model can read at once, if the list has it under its name or its alias."""
+    from loopbound.prices.price_list import listed_window
+
+    alias = prices.get(model)
+    return listed_window(alias if isinstance(alias, str) else model, host, path)
 
 
 @cache

@@ -55,6 +55,7 @@ class _Band(NamedTuple):
     media: int
     output: int
     fee: int
+    search: int
 
 
 class _Bands(NamedTuple):
@@ -72,6 +73,7 @@ class _Line(NamedTuple):
     input: int
     output: int
     fee: int
+    search: int
 
 
 def _band(sheet: Sheet, size: int) -> _Band:
@@ -94,6 +96,7 @@ def _band(sheet: Sheet, size: int) -> _Band:
         dearest(*(f"input_{kind}_tokens" for kind in _MEDIA)),
         dearest(*(unit for unit in _WITHIN if unit.startswith("output"))),
         dearest("requests"),
+        dearest(*_SEARCHES),
     )
 
 
@@ -146,11 +149,12 @@ class Rates:
 
     def worst(self, input_tokens: int, output_tokens: int, prompt: Prompt) -> int:
         """The dearest charge for at most this many tokens, in UNITS_PER_USD."""
-        has_media, worst = bool(prompt.media or prompt.unbounded), 0
+        has_media, worst = bool(prompt.media or prompt.hidden or prompt.continues), 0
         lines = self._lines(time() // 60, prompt.tier, prompt.writes_cache, prompt.long_cache, has_media)
-        for above, input_rate, output_rate, fee in lines:
+        for above, input_rate, output_rate, fee, search in lines:
             if input_tokens > above:
-                worst = max(worst, input_tokens * input_rate + output_tokens * output_rate + fee)
+                fees = fee + prompt.searches * search
+                worst = max(worst, input_tokens * input_rate + output_tokens * output_rate + fees)
         return -(-worst // _FINE)
 
     def _work_out_lines(
@@ -166,7 +170,7 @@ class Rates:
             for above, band in zip([-1, *starts], bands, strict=True):
                 write = max(band.write, band.long_write * long_cache)
                 rate = max(band.text, write * writes_cache, band.media * has_media)
-                lines.append(_Line(above, rate, band.output, band.fee))
+                lines.append(_Line(above, rate, band.output, band.fee, band.search))
         return lines
 
     def cost(self, tokens: Tokens, tier: str | None) -> int:

@@ -105,7 +105,7 @@ def _after(history: int | None, prompt: Prompt, conversation: int) -> Estimate:
 
 def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:
     """What the changed bytes do not show. After a pure addition, the report covers the old extras."""
-    if not only_adds or new.unbounded or old.unbounded:
+    if not only_adds or new.hidden or old.hidden:
         return new.extra_input + SEAM
     return max(new.extra_input - old.extra_input, 0) + SEAM * (len(new.text) > len(old.text))
 

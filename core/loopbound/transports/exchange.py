@@ -22,6 +22,7 @@ from loopbound.calls.model_call import ModelCall
 from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
 from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.envelope import read_envelope
 from loopbound.features import gateway_caps
 from loopbound.state import events
 from loopbound.state.breach import out_of_time
@@ -173,7 +174,7 @@ class Exchange(ABC):
                 return False
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
             self.call = ModelCall(self.scope, parsed.prompt, parsed)
-            self.call.put_on_wire(request.body, f"{request.host}:{request.port}", self._ask)
+            self.call.put_on_wire(request.body, f"{request.host}:{request.port}", self._ask, request.headers)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
             raise refused(self.run) from error
@@ -286,6 +287,7 @@ class Exchange(ABC):
         """The reply, with what the headers say of its usage."""
         if self.call.output.written:
             self.call.output.note_headers(headers)
+        read_envelope(self.call.prompt, reply, headers)
         reply.tokens = reply.tokens or stated_tokens(headers)
         if reply.tokens is None and self.run.is_aborted():  # a shut socket can look like the reply's end
             yield from lost_usage.settle_lost(self.call, "interrupted", reply)

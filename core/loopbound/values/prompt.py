@@ -75,6 +75,8 @@ class Prompt:
     """The body cannot be changed, because it is signed."""
     unbounded: str | None = None
     """Why the request has no true upper bound, as a clause: "it uses a hosted tool"."""
+    rejects_cap: bool = False
+    """It must not be given an output cap, though its API has a field for one."""
     cap_ignored: bool = False
     """The server may ignore `cap` as the request spells it: it holds only after `rewrite(cap=...)`."""
     long_cache: bool = False

@@ -65,7 +65,9 @@ class OutputCap:
             self.most,
             self.server_limits.without,
         )
-        self._can_write = not prompt.signed and (not without or self._request.takes_cap(without))
+        self._can_write = not (prompt.signed or prompt.rejects_cap) and (
+            not without or self._request.takes_cap(without)
+        )
         accepted = self._server_most() if self.server_limits.most_cap else None
         if accepted and (most < self._own or (prompt.cap is not None and prompt.cap_ignored)):
             most = min(most, accepted)

@@ -38,7 +38,7 @@ class Fit(NamedTuple):
     balance: Balance | None = None
 
 
-class _Limit(NamedTuple):
+class Limit(NamedTuple):
     """One field of one account, and its free room: what is neither spent nor held."""
 
     account: RunAccount
@@ -56,6 +56,8 @@ class Room:
     end: Fit
     """What fits once the calls that can be waited for have settled."""
     limits_spend = is_last_call = False
+    unbounded: str | None = None
+    """Why the hold is no true bound on the input, as a clause."""
 
     def __init__(self, need: Need, accounts: Sequence[RunAccount], stuck: Sequence[OpenHold] | None) -> None:
         """`stuck` are the holds that the call cannot wait for. None means all."""
@@ -65,7 +67,7 @@ class Room:
 
     def choose(self, balances: tuple[Balance, ...]) -> Amounts | None:
         need, largest = self.need, self._largest
-        self._tight: list[_Limit] = []  # the limits of which the worst case takes more than half
+        self._tight: list[Limit] = []  # the limits of which the worst case takes more than half
         is_any_held = False
         for each, balance in zip(self._accounts, balances, strict=True):
             for field, free in balance.room(each.account).items():
@@ -74,7 +76,7 @@ class Room:
                     self.limits_spend |= is_spend
                     self.is_last_call |= not is_spend and free == 1
                     if wanted * (1 + is_spend) > free:
-                        self._tight.append(_Limit(each, balance, field, free))
+                        self._tight.append(Limit(each, balance, field, free))
                         is_any_held |= balance.held[field] > 0
         self.now = self.end = self._fit(self._tight)
         if is_any_held:
@@ -89,7 +91,7 @@ class Room:
     def part(self, own: float, shared: float) -> int:
         """The largest cap within these parts of the free room, of a run's own bounds and of shared caps."""
         limits = [
-            _Limit(each, balance, field, int(free * (own if each.account.run_id else shared)))
+            Limit(each, balance, field, int(free * (own if each.account.run_id else shared)))
             for each, balance, field, free in self._tight
             if field >= FIRST_SPEND_FIELD
         ]
@@ -104,7 +106,7 @@ class Room:
         """The cap with which so many such calls would fit an account together."""
         room = balance.room(each.account, ZERO).items()
         spend = [(field, free // calls) for field, free in room if field >= FIRST_SPEND_FIELD]
-        return self._fit(_Limit(each, balance, *limit) for limit in spend).cap
+        return self._fit(Limit(each, balance, *limit) for limit in spend).cap
 
     def is_at_end(self) -> bool:
         """Whether a reply that reaches the chosen cap leaves too little of an account to go on with."""
@@ -125,14 +127,14 @@ class Room:
                 total = total.plus(hold.amounts)
         return Amounts._make(map(min, total, balance.held))
 
-    def _after_waiting(self, limit: _Limit) -> _Limit:
+    def _after_waiting(self, limit: Limit) -> Limit:
         """Calls that others hold count as made, since waiting will not bring them back."""
         each, balance, field, _ = limit
         if field < FIRST_SPEND_FIELD:
             return limit
         return limit._replace(free=balance.room(each.account, self.stuck_in(each, balance))[field])
 
-    def _fit(self, limits: Iterable[_Limit]) -> Fit:
+    def _fit(self, limits: Iterable[Limit]) -> Fit:
         size, least, most = self.need[:3]
         best, largest = Fit(most), self._largest
         for each, balance, field, free in limits:
