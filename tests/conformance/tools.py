@@ -1,6 +1,9 @@
 """Tools are governed, and loops are caught early."""
 
+import asyncio
 from decimal import Decimal
+
+import pytest
 
 from loopbound import Breaker, Budget, Repeats, ToolRule, bounded_tool
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes, repeats
@@ -21,6 +24,34 @@ def test_every_call_id_is_answered_when_a_tool_cap_cuts_a_batch(story, provider)
     assert len(story.queries) == 6
     assert len(provider.requests[1].tool_results) == 8
     assert (provider.bill.calls, outcome.stop.bound, bool(outcome.answer)) == (2, "tools", True)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "limit", [{"tool_calls": 2}, {"tools": {"search": ToolRule(calls=2)}}], ids=["all", "one"]
+)
+def test_a_refused_tool_does_not_run_and_the_run_can_complete(story, provider, limit, is_async):
+    provider.script = lambda request: (
+        "Done." if "Go on without" in request.text else never_finishes()(request)
+    )
+    agent = story.agent(Budget(on_limit=dict.fromkeys(limit, "refuse"), **limit))
+    assert (asyncio.run(agent.arun("Go.")) if is_async else agent.run("Go.")) == "Done."
+    assert (len(story.queries), provider.bill.calls) == (2, 4)
+
+
+def test_a_model_that_keeps_asking_for_a_refused_tool_is_in_a_loop(story, provider):
+    provider.script = never_finishes()
+    outcome = story.stopped(Budget(model_calls=50, tool_calls=2, on_limit="refuse"))
+    assert (outcome.stop.bound, len(story.queries)) == ("repeats", 2)
+    assert provider.bill.calls < 25
+
+
+@pytest.mark.filterwarnings("ignore:The rule for")
+def test_a_misspelt_approval_rule_does_not_let_the_tool_run_unasked(story, provider):
+    provider.script = finishes(after=1)
+    outcome = story.stopped(Budget(tools={"serch": ToolRule(approve=True)}, approver=lambda request: False))
+    assert (story.queries, outcome.stop.bound) == ([], "approval")
+    assert 'The rule for "serch"' in outcome.summary()
 
 
 def test_a_metered_tool_counts_towards_usd(story, provider):

@@ -136,3 +136,36 @@ def test_working_caps_and_repeated_requests_never_pass_a_cap_or_lose_a_reply(rec
             assert is_whole or call["wants"] >= min(call["cap"] or 128_000, most_cap // 4)
 
     check()
+
+
+def test_a_loop_of_timeouts_stays_under_its_cap(recwarn):
+    @settings(max_examples=25)
+    @given(
+        cents=st.integers(1, 600),
+        model=st.sampled_from(["gpt-5", "gpt-4.1", "claude-opus-5"]),
+        cap=st.sampled_from([None, 2000, 30_000]),
+        workers=st.integers(1, 4),
+        is_shared=st.booleans(),
+    )
+    def check(cents, model, cap, workers, is_shared):
+        body = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_completion_tokens": cap}
+
+        async def work(client):
+            while True:
+                with contextlib.suppress(httpx2.TransportError):
+                    assert (await client.post("/chat/completions", json=body)).status_code == 400
+                    return
+
+        async def main():
+            async with httpx2.AsyncClient(base_url=provider.base_url, verify=False) as client:
+                await asyncio.gather(*(work(client) for _ in range(workers)))
+
+        usd = Decimal(cents) / 100
+        budget = Budget(model_calls=40, usd=None if is_shared else usd)
+        # Each reply is as long as its cap allows, is billed, and never arrives.
+        with Provider(Reply("Late.", reasoning_tokens=10**6, drop="mid")) as provider:
+            outcome = asyncio.run(budget.arun(main, caps=[Cap(uuid.uuid4().hex, usd=usd)] * is_shared))
+        assert 0 < provider.bill.usd <= outcome.usage.usd <= usd
+        assert outcome.hard
+
+    check()

@@ -16,12 +16,12 @@ def edited(request: JsonRequest, changes: Json, path: str | None = None) -> Json
     return type(request)(dump(data), data, request.prompt.host, path or request.path, False)
 
 
-def _history_field(request: JsonRequest) -> str:
+def history_field(request: JsonRequest) -> str:
     return next((name for name in HISTORY_FIELDS if name in request.data), "")
 
 
 def history(request: JsonRequest) -> list[Any]:
-    turns = request.data.get(_history_field(request))
+    turns = request.data.get(history_field(request))
     if isinstance(turns, str):
         return [{"role": "user", "content": turns}]
     return turns if isinstance(turns, list) else [turns] * bool(turns)
@@ -29,7 +29,7 @@ def history(request: JsonRequest) -> list[Any]:
 
 def with_turns(request: JsonRequest, added: Sequence[tuple[int, str]]) -> JsonRequest:
     """Put each text after so many turns of the history, just as `rewrite` would have appended it there."""
-    name, turns = _history_field(request), history(request)
+    name, turns = history_field(request), history(request)
     shorter, result, start = copy(request), list[Any](), 0
     for place, text in sorted(added, key=lambda pair: pair[0]):
         result, start = result + turns[start:place], place
@@ -72,4 +72,4 @@ def without_thinking(request: JsonRequest, unwanted: Collection[str]) -> JsonReq
     for turn in history(request):
         kept = [block for block in objects(obj(turn).get("content")) if _signature(block) not in unwanted]
         turns.append(turn | {"content": kept} if kept else turn)
-    return edited(request, {_history_field(request): turns})
+    return edited(request, {history_field(request): turns})

@@ -19,7 +19,7 @@ def shown_texts(data: Json) -> list[str]:
     history: object = next((data[name] for name in HISTORY_FIELDS if name in data), [])
     turns = history if isinstance(history, list) else [history]
     for turn in reversed(turns):
-        if _is_the_model_s(obj(turn)):
+        if is_the_model_s(obj(turn)):
             parts += [first for first in turns[:1] if obj(first).get("role") in ("system", "developer")]
             break
         parts.append(turn)
@@ -37,7 +37,7 @@ def shown_texts(data: Json) -> list[str]:
     return texts
 
 
-def _is_the_model_s(turn: Json) -> bool:
+def is_the_model_s(turn: Json) -> bool:
     kind = string(turn.get("type"))
     return turn.get("role") in ("assistant", "model") or kind.endswith(("_call", "model_output"))
 

@@ -9,13 +9,16 @@ from loopbound.features.cheaper import Cheaper
 from loopbound.features.context_limit import ContextLimit
 from loopbound.features.escalation import Escalation
 from loopbound.features.gateway_caps import GatewayCaps
+from loopbound.features.idle_rules.plugin import IdleRules
 from loopbound.features.loops.watch import Loops
 from loopbound.features.notes.plugin import Notes
+from loopbound.features.refuse import Refuse
 from loopbound.features.shadow import Shadow
 from loopbound.features.token_counter import TokenCounter
 from loopbound.features.verify import ToolVerifier
 from loopbound.features.wrap_up.answer_room import AnswerRoom
 from loopbound.features.wrap_up.last_call import WrapUp
+from loopbound.features.wrap_up.shorten import ShortenResults
 from loopbound.state.run import RunState
 
 PLUGINS: list[type[Plugin]] = [
@@ -28,9 +31,12 @@ PLUGINS: list[type[Plugin]] = [
     TokenCounter,
     ContextLimit,  # this and the next come after all that change a request's size
     AnswerRoom,
+    ShortenResults,
     Shadow,
     Backstops,
+    IdleRules,
     Approval,
+    Refuse,
     Alerts,
     Breakers,
     ToolVerifier,

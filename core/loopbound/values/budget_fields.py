@@ -14,14 +14,16 @@ from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
 from loopbound.values.tools import ToolRule
 
-Action = Literal["stop", "wrap_up", "escalate", "fail", "warn"]
+Action = Literal["stop", "wrap_up", "escalate", "fail", "warn", "refuse"]
 
-_ANY = frozenset(get_args(Action))
+_ALL = frozenset(get_args(Action))
+_ANY = _ALL - {"refuse"}
 _ENDS = frozenset({"stop", "fail"})
 _ASKS = _ENDS | {"escalate", "warn"}
 ACTIONS: dict[str, frozenset[str]] = {
     **dict.fromkeys(("model_calls", "tokens", "input_tokens", "output_tokens", "usd"), _ANY),
-    **dict.fromkeys(("tenant_usd", "caps", "tool_calls", "tools", "repeats", "breaker", "seconds"), _ANY),
+    **dict.fromkeys(("tenant_usd", "caps", "repeats", "seconds"), _ANY),
+    **dict.fromkeys(("tool_calls", "tools", "breaker"), _ALL),
     **dict.fromkeys(("context_tokens", "checkpoint_every", "approval"), _ASKS),
     **dict.fromkeys(("reply_tokens", "verifier", "unpriced", "store"), _ENDS | {"warn"}),
     **dict.fromkeys(("framework_limit", "killed", "fault"), _ENDS),
@@ -84,7 +86,7 @@ class BudgetFields(Sparse):
         for bound, action in on_limit.items() if isinstance(on_limit, dict) else ():
             if bound != "*" and bound not in ACTIONS:
                 raise ValueError(f"{bound!r} is not a bound; use '*' or one of {', '.join(ACTIONS)}")
-            if action not in ACTIONS.get(bound, _ANY):
+            if action not in ACTIONS.get(bound, _ALL):
                 raise ValueError(f"{bound} cannot {action}; use one of {', '.join(sorted(ACTIONS[bound]))}")
         return on_limit
 

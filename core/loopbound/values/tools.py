@@ -32,4 +32,4 @@ class ToolRule(Sparse):
     """Keep a sync tool on the caller's thread, where the deadline cannot interrupt it."""
     breaker: Breaker | None = None
     is_error: Callable[[Any], bool] | None = None
-    """Tells whether a result is an error, in place of the built-in test."""
+    """Tells whether a result is an error, besides those that the built-in test finds."""

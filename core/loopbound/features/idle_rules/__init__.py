@@ -1,0 +1,1 @@
+"""A rule for a tool never goes unused in silence."""
