@@ -50,7 +50,7 @@ class NoGuard:
     async def charged(self):
         return None
 
-    async def ask(self, prompt, *, stream=False, tools=False, stop_after=None):
+    async def ask(self, prompt, *, stream=False, tools=False, stop_after=None, cap=None):
         messages = [{"role": "user", "content": prompt}]
         if self.is_claude:
             system = [{"type": "text", "text": LONG_PROMPT, "cache_control": {"type": "ephemeral"}}]
@@ -60,6 +60,7 @@ class NoGuard:
             return "".join(block.text for block in reply.content)
         request = {"model": self.work.model, "messages": messages, "tools": TOOLS if tools else openai.omit}
         request["extra_body"] = DATA_SOURCES if self.work.data_sources else None
+        request["max_completion_tokens"] = cap or openai.omit
         while True:
             text, call = await (self._streamed(request, stop_after) if stream else self._plain(request))
             if not call:
@@ -146,9 +147,10 @@ class SpendLimits:
     async def charged(self):
         return (await self.limits.status())[0].spent.usd
 
-    async def ask(self, prompt, *, stream=False, tools=False, stop_after=None):
+    async def ask(self, prompt, *, stream=False, tools=False, stop_after=None, cap=None):
         toolsets = [FunctionToolset([read_file])] if tools else []
         options = {"toolsets": toolsets, "usage_limits": UsageLimits(request_limit=None)}
+        options["model_settings"] = {"max_tokens": cap} if cap else None
         if not stream:
             return (await self.agent.run(prompt, **options)).output
         async with self.agent.run_stream(prompt, **options) as reply:

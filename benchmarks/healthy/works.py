@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.healthy.models import (
     answers_at_once,
+    counts_caps_a_minute,
     lengths,
     model,
     question,
@@ -31,7 +32,9 @@ class Work(NamedTuple):
     """The cap is a tenant's for the day, over many runs. Otherwise it is one run's."""
     data_sources: bool = False
     has_targets: bool = True
-    """Whether loopbound is held to the targets for time and money. It must always give the same answers."""
+    """Whether loopbound is held to the targets for time and money, which it is unless calls must wait or be
+    capped below their replies. It must always give the same answers.
+    """
     most_charged: Decimal | None = None
     least_billed: Decimal | None = None
     """Set for a program that goes on until it is refused."""
@@ -126,9 +129,34 @@ def works(seed):
             partial(batch, items=3, at_a_time=3, step=10, stream=True, tools=True),
             model(lengths(30, 1_620, seed), 9),
         ),
-        "200 items, one of 30,000 tokens, $5": Work("5", big_batch, model([*items[:7], 30_000, *items[8:]])),
+        "200 items, one of 30,000 tokens, $5": Work(
+            "5", big_batch, model([*items[:7], 30_000, *items[8:]]), has_targets=False
+        ),
         "a lone stream of 24,000 tokens, $0.30": Work(
             "0.30", partial(batch, items=1, stream=True), model([24_000])
+        ),
+        "five streams of 50,000 tokens at once, $10": Work(
+            "10", partial(batch, items=5, at_a_time=5, stream=True), model([50_000], speed=10)
+        ),
+        "five replies of 70,000 tokens at once, $10": Work(
+            "10", partial(batch, items=5, at_a_time=5), model([70_000], speed=10)
+        ),
+        "a $0.35 reply with its own cap, $0.50": Work(
+            "0.50", partial(batch, items=1, cap=36_000), model([35_000], speed=10)
+        ),
+        "25 calls at 500,000 tokens a minute, $5": Work(
+            "5", partial(batch, items=25), counts_caps_a_minute(500_000, model([200], speed=10))
+        ),
+        "two users' streams of one tenant, $3 a day": Work(
+            "3", partial(chats, people=2, messages=1), writes_slowly, "gpt-5.2", daily=True
+        ),
+        "one retried timeout, $20 a day": Work(
+            "20",
+            partial(chat, messages=6),
+            second_request_times_out(short),
+            "gpt-5.2",
+            daily=True,
+            most_charged=Decimal("0.10"),
         ),
         "40 items, 20 at a time, $1": Work(
             "1", partial(batch, items=40, at_a_time=20), model(lengths(40, 1_220, seed)), has_targets=False
