@@ -41,6 +41,7 @@ class Frame:
 
     max_turns: int | None = None
     has_default_turns: bool = False
+    handles_turns: bool = False
     lifted_turns: bool = False
     invocation: Invocation | None = None
     result: RunResult | RunResultStreaming | None = None

@@ -50,13 +50,18 @@ def read(frame: Frame, options: dict[str, Any]) -> None:
         limit = getattr(frame.state, "_max_turns", None)
         is_default = isinstance(limit, float)
     frame.max_turns, frame.has_default_turns = limit, is_default
+    frame.handles_turns = bool((options.get("error_handlers") or {}).get("max_turns"))
 
 
 @contextmanager
 def default_lifted(frame: Frame, options: dict[str, Any]) -> Iterator[None]:
-    """A block with no `max_turns`, if that is only the default and a run will end a runaway."""
+    """A block with no `max_turns`, if that is only the default and a run will end a runaway.
+
+    Whoever gives a handler for `max_turns` relies on the default, so then it stays.
+    """
     invocation = next((each.invocation for each in frame.chain() if each.invocation), None)
-    frame.lifted_turns = bool(frame.has_default_turns and invocation and invocation.enforces)
+    if frame.has_default_turns and invocation and invocation.enforces:
+        frame.lifted_turns = not frame.handles_turns or invocation.stops_at_framework_limit
     if frame.lifted_turns:
         options["max_turns"] = None
         if frame.result:

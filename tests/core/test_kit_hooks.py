@@ -95,3 +95,12 @@ def test_in_shadow_mode_a_frameworks_error_stands_as_it_is():
     with pytest.raises(TimeoutError) as caught:
         out_of_turns(Invocation(adapter, None), error)
     assert (caught.value, adapter.outcome.status, adapter.outcome.stop.limit) == (error, "incomplete", 1)
+
+
+def test_a_frameworks_limit_before_a_pause_keeps_the_resumed_run_incomplete(tmp_path):
+    adapter = Adapter(Budget(store=f"sqlite:///{tmp_path}/ledger.db"))
+    first = Invocation(adapter, None).open()
+    first.framework_ended("Out of turns.", 3)
+    assert first.close(paused="review").status == "paused"
+    outcome = Invocation(adapter, None, resumes="review").open().close("Done.")
+    assert (outcome.run_id, outcome.status, outcome.stop.limit) == (first.run.run_id, "incomplete", 3)

@@ -198,6 +198,15 @@ def test_a_max_turns_that_the_user_set_stays_in_force(provider, stream, handlers
     assert error.run_data.new_items
 
 
+@streamed_or_not
+def test_a_handler_for_max_turns_still_answers_at_the_default(provider, stream):
+    provider.script, hooks = never_finishes(), BudgetHooks(Budget(usd=2))
+    handlers = {"max_turns": lambda data: "A colleague will call."}
+    result = run(agent_on(provider), hooks=hooks, error_handlers=handlers, stream=stream)
+    assert (result.final_output, provider.bill.calls) == ("A colleague will call.", 10)
+    assert hooks.outcome.stop.bound == "framework_limit"
+
+
 @pytest.mark.parametrize(
     ("options", "calls"),
     [({}, 15), ({"on_stream": bool}, 15), ({"max_turns": 10}, 12)],

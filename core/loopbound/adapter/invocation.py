@@ -21,6 +21,7 @@ from loopbound.values.decision import Decision, as_decision
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
 _RESUME = "resume:"
+_LIMIT = "framework_limit:"
 
 
 def decision_from(approvals: Iterable[bool]) -> Decision | None:
@@ -113,6 +114,11 @@ class Invocation(Runner):
         return not bounded or any(run.bounds.action("model_calls") != "warn" for run in bounded)
 
     @property
+    def stops_at_framework_limit(self) -> bool:
+        """Whether a limit of the framework's own is a stop, in place of the framework's own ending."""
+        return any(run.bounds.is_chosen("framework_limit") for run in self._scope.run.chain)
+
+    @property
     def has_set_deadline(self) -> bool:
         return self._scope.run.has_set_deadline()
 
@@ -141,7 +147,7 @@ class Invocation(Runner):
         if error or not self._cut_short:
             self._cut_short = Stop(bound="framework_limit", limit=limit, used=limit, detail=detail)
             self._limit_error = error
-        if any(each.bounds.is_chosen("framework_limit") for each in run.chain):
+        if self.stops_at_framework_limit:
             (run.abort if error else run.stop)(self._cut_short)
 
     def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
@@ -201,5 +207,11 @@ class Invocation(Runner):
             if paused is not None:
                 old, _ = yield in_store(run, ledger.get, _RESUME + paused)
                 yield in_store(run, ledger.compare_and_set, _RESUME + paused, old, run.id)
+            # A limit that was reached before a pause keeps the resumed run from being complete too.
+            kept, _ = yield in_store(run, ledger.get, _LIMIT + run.id)
+            self._cut_short = self._cut_short or (Stop.model_validate_json(kept) if kept else None)
+            to_keep = self._cut_short.model_dump_json() if paused and self._cut_short else None
+            if to_keep != kept:
+                yield in_store(run, ledger.compare_and_set, _LIMIT + run.id, kept, to_keep)
         except StoreError as error:
             store_failed(run, error)

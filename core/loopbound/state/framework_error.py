@@ -18,7 +18,8 @@ class FrameworkError(BudgetExceeded):
 def with_outcome(error: BaseException, outcome: Outcome) -> FrameworkError:
     """A copy of `error` that is also a `BudgetExceeded`."""
     original = error._original if isinstance(error, FrameworkError) else error
-    kind = _also_exceeded(type(original))
+    own: type = type(original)
+    kind = _also_exceeded(own)
     copy = kind.__new__(kind)
     vars(copy).update(vars(error), _original=original, outcome=outcome)
     copy.args, copy.__cause__ = error.args, error.__cause__
@@ -26,6 +27,6 @@ def with_outcome(error: BaseException, outcome: Outcome) -> FrameworkError:
 
 
 @cache
-def _also_exceeded(kind: type[BaseException]) -> type[FrameworkError]:
+def _also_exceeded(kind: type) -> type[FrameworkError]:
     fields = {"__module__": kind.__module__, "__reduce__": FrameworkError.__reduce__}
     return type(kind.__name__, (kind, FrameworkError), fields)
