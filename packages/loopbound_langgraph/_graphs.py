@@ -12,14 +12,26 @@ from loopbound import BudgetExceeded, Run
 from loopbound.adapter import aeach_step, each_step, raise_if_stopped
 from loopbound_langgraph._keys import CHECKPOINTER, read_state, saver_of
 from loopbound_langgraph._notices import LIMIT_ERRORS
-from loopbound_langgraph._place import PLACE, Frame, at, is_asking
+from loopbound_langgraph._place import PLACE, Frame, Place, at, is_asking
 from loopbound_langgraph._thread import Graph, repair
+from loopbound_langgraph._tools import tool_in
+
+_UNNAMED = "LangGraph"
+
+
+def _label(graph: Graph, outer: Place) -> str:
+    """The node that runs the graph, then the name that its author gave it, or else the tool that runs it."""
+    name = ((graph.config or {}).get("metadata") or {}).get("lc_agent_name") or graph.name
+    if name == _UNNAMED:
+        name = tool_in(outer.node)
+    parts = outer.node.label.split("/") if outer.node else []
+    return "/".join([*parts, name] if name and [name] != parts[-1:] else parts)
 
 
 class _Execution:
     def __init__(self, run: Run, graph: Graph) -> None:
         outer = PLACE.get()
-        self.run, self.frame = run, Frame(graph, outer.node.label if outer.node else "")
+        self.run, self.frame = run, Frame(graph, _label(graph, outer))
         self.place = outer._replace(frame=self.frame, graphs=None)
         self.is_outermost = outer.graphs is not None or not outer.frame
         if outer.graphs is not None:
@@ -47,7 +59,7 @@ class _Execution:
         is_stopped = bool(frame.refusal or self.run.stop) and not asks
         is_left = frame.interrupted and isinstance(error, GeneratorExit)  # the reader has seen the question
         self.is_cut, frame.paused = is_early and is_stopped, (is_early or is_left) and not is_stopped
-        is_limited = self.place.enforces and isinstance(error, LIMIT_ERRORS)
+        is_limited = self.place.stops_at_limits and isinstance(error, LIMIT_ERRORS)
         saver = saver_of(frame.graph, given) if given and not frame.is_nested else None
         if saver is None or not (is_stopped or is_limited):
             return None

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
@@ -51,7 +51,7 @@ class Bounded(Invocation):
         super().__init__(adapter, self.config, native, hooks=hooks)
         self.outer = self.place = PLACE.get()
         if self.outer.notices is None:
-            self.place = self.place._replace(notices=set())
+            self.place = self.place._replace(notices={})
         self.checkpoint: Any = None
         """The thread's last one, by which a paused run is found."""
         self.graphs: list[Frame] = []
@@ -100,6 +100,8 @@ class Bounded(Invocation):
     def _prepare(self) -> Self:
         adapters, call = (*self.place.adapters, self.adapter), self.prepared
         self.place = self.place._replace(adapters=adapters, enforces=self.enforces, graphs=self.graphs)
+        if self.stops_at_framework_limit or (self.on_stop and self.enforces):
+            self.place = self.place._replace(stops_at_limits=True)
         with self.active():
             mark = _config.Joined(self.place, capture())
         runnable, config = _config.marked(call.runnable, call.config, mark)
@@ -160,19 +162,15 @@ class Bounded(Invocation):
             self.run.partial = value or states
         is_paused = isinstance(error, GraphInterrupt) or self._has_paused()
         ending = {"value": value, "error": error, "paused": None}
-        notice = _notices.notice_in([error] if error else [*results, *states], self.place.notices or ())
-        if self.place.enforces and notice:
-            self.framework_limit(f"Stopped by the framework's own limit: {notice}")
-            ending["error"] = None
+        if limit := _notices.limit_in([error] if error else [*results, *states], self.place.notices or {}):
+            self.framework_ended(f"Stopped by the framework's own limit: {limit}.", error=error)
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
         elif is_paused or (error and _is_invalid_resume(error)):
             ending |= {"error": None, "paused": self.key(self.checkpoint)}
         try:
             yield ending
-        except BudgetExceeded as stop:
-            if isinstance(error, GraphRecursionError):
-                raise _notices.OutOfSteps(stop.outcome) from error
+        except BudgetExceeded:
             stops = (BudgetExceeded, *_notices.LIMIT_ERRORS)
             if not (self.is_batch and any(isinstance(each, stops) for each in results)):
                 raise

@@ -18,7 +18,7 @@ from langgraph.types import Command
 
 from loopbound import BudgetExceeded, Run
 from loopbound.adapter import Halt, interruptible, is_refusal, labelled
-from loopbound_langgraph._notices import note_node
+from loopbound_langgraph._notices import LIMIT_ERRORS, note_node
 from loopbound_langgraph._place import PLACE, Frame, Node, Place, among, is_asking, moved
 from loopbound_langgraph._thread import question
 
@@ -96,9 +96,14 @@ class Execution:
             raise
 
     def _is_stop(self, error: BaseException) -> bool:
-        """An error that a node raises while it handles an inner run's stop is the node's own."""
+        """An error that a node raises while it handles an inner run's stop is the node's own.
+
+        So is the error of a subgraph's native limit, on which the graph's error handlers act.
+        """
         is_plain = isinstance(error, BudgetExceeded | Halt | BaseExceptionGroup)
-        return is_refusal(error) and (is_plain or bool(self.run.stop))
+        return is_refusal(error) and (
+            bool(self.run.stop) or (is_plain and not isinstance(error, LIMIT_ERRORS))
+        )
 
     def _may_start(self) -> bool:
         """After a stop, the graph's input and a handoff are still written, and a `ToolNode` still starts.

@@ -5,7 +5,7 @@ writes it, and looked for in the result.
 """
 
 import sys
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,18 +15,18 @@ from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededErr
 from langchain_core.messages import AIMessage
 from langgraph.errors import GraphRecursionError
 
-from loopbound import BudgetExceeded
 from loopbound.adapter import optional, patch_family
 from loopbound_langgraph._keys import read_state
 from loopbound_langgraph._limits import EXECUTORS, middleware_of
 from loopbound_langgraph._place import PLACE, Node
 
-LIMIT_ERRORS = (GraphRecursionError, ModelCallLimitExceededError, ToolCallLimitExceededError)
+_RAISED_BY = {
+    GraphRecursionError: "recursion_limit",
+    ModelCallLimitExceededError: "ModelCallLimitMiddleware",
+    ToolCallLimitExceededError: "ToolCallLimitMiddleware",
+}
+LIMIT_ERRORS = tuple(_RAISED_BY)
 _LIMITERS = (ModelCallLimitMiddleware, ToolCallLimitMiddleware)
-
-
-class OutOfSteps(BudgetExceeded, GraphRecursionError):
-    """`recursion_limit` ended the run. Code that catches LangGraph's own error still does."""
 
 
 @optional("The notice that an AgentExecutor returns at its limit passes for an answer")
@@ -37,26 +37,26 @@ def watch_executors() -> None:
 
 def _stopped_response(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     finish = original(*args, **kwargs)
-    _note(_answer_in(finish.return_values))
+    _note("AgentExecutor's max_iterations or max_execution_time", finish.return_values)
     return finish
 
 
 def note_node(definition: object, given: object, configurable: Mapping[str, Any], node: Node) -> None:
     """Note the notice of a node that has just ended its agent on a limit."""
     written = partial(read_state, configurable, with_writes=True)
-    if definition and isinstance(middleware_of(definition), _LIMITERS):
+    if definition and isinstance(middleware := middleware_of(definition), _LIMITERS):
         if written("jump_to") == "end":
-            _note(_answer_in(written(["messages"])))
+            _note(type(middleware).__name__, written(["messages"]))
     elif getattr(node.reply, "tool_calls", None):  # `create_react_agent` drops these when it is out of steps
         fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
         left = fields.get("remaining_steps")
         if isinstance(left, int) and left < 2 and "messages" in fields:
-            _note(_answer_in(written(["messages"])))
+            _note("recursion_limit", written(["messages"]))
 
 
-def _note(text: str | None) -> None:
-    if text and (notices := PLACE.get().notices) is not None:
-        notices.add(text)
+def _note(limit: str, result: object) -> None:
+    if (text := _answer_in(result)) and (notices := PLACE.get().notices) is not None:
+        notices[text] = limit
 
 
 def _answer_in(result: object) -> str | None:
@@ -69,11 +69,10 @@ def _answer_in(result: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def notice_in(results: list[object], notices: Container[object]) -> str | None:
-    """The error or the notice that a native limit left where an answer should be."""
+def limit_in(results: list[object], notices: Mapping[str, str]) -> str | None:
+    """The name of the native limit that left an error or a notice where an answer should be."""
     for result in results:
-        if isinstance(result, LIMIT_ERRORS):
-            return str(result).partition("\n")[0]
-        if (text := _answer_in(result)) in notices:
-            return text
+        raised_by = (name for kind, name in _RAISED_BY.items() if isinstance(result, kind))
+        if limit := next(raised_by, None) or notices.get(_answer_in(result) or ""):
+            return limit
     return None

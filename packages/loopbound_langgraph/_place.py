@@ -70,12 +70,14 @@ class Place(NamedTuple):
     """The adapters that have a run open here."""
     enforces: bool = False
     """Whether one of them stands in for the native limits. In shadow mode none does."""
+    stops_at_limits: bool = False
+    """Whether a native limit ends the graph as a stop does. Otherwise its thread is left as it is."""
     graphs: list[Frame] | None = None
     """Collects the outermost graphs of the innermost invocation."""
     answer: Answer | None = None
     """Set only where `Command(resume=...)` can answer a question."""
-    notices: set[str] | None = None
-    """Collects the texts that native limits write in place of an answer."""
+    notices: dict[str, str] | None = None
+    """Collects the texts that native limits write in place of an answer, each with its limit's name."""
     frame: Frame | None = None
     node: Node | None = None
 

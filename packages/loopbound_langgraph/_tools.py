@@ -84,6 +84,11 @@ class _Call:
         return ToolMessage(refusal.text, tool_call_id=self.id, name=self.name, status="error")
 
 
+def tool_in(node: Node | None) -> str | None:
+    """The name of the tool that is running, if that node called it."""
+    return call.name if (call := _CALL.get()) and call.node is node else None
+
+
 def _format_output(original: Callable[..., Any], content: object, *args: Any, **kwargs: Any) -> Any:
     if call := _CALL.get():
         call.returned.append(content)

@@ -6,6 +6,7 @@ import inspect
 import openai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -26,11 +27,13 @@ def as_tool(fn):
 
 
 class Agent:
-    def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False):
+    def __init__(self, adapter, base_url, *, tools=(), model="gpt-4o", stream=False, middleware=()):
         self.adapter, self.stream = adapter, stream
         own = openai.DefaultAsyncHttpxClient()  # the shared one keeps connections of closed event loops
         model = ChatOpenAI(model=model, base_url=base_url, http_async_client=own)
-        self.graph = create_agent(model, list(map(as_tool, tools)), checkpointer=InMemorySaver())
+        self.graph = create_agent(
+            model, list(map(as_tool, tools)), middleware=middleware, checkpointer=InMemorySaver()
+        )
         self.config = {"callbacks": [adapter] if adapter else [], "configurable": {"thread_id": "1"}}
 
     def run(self, prompt="Go."):
@@ -58,6 +61,14 @@ class Agent:
 
 class Driver:
     adapter, agent, tool_errors_raise = BudgetCallback, Agent, True
+
+    @staticmethod
+    def limited(adapter, base_url, tool, *, stream):
+        def ending_in(way):
+            limit = ModelCallLimitMiddleware(run_limit=3, exit_behavior=way)
+            return Agent(adapter, base_url, tools=[tool], stream=stream, middleware=[limit]).run
+
+        return {"returns": ending_in("end"), "raises": ending_in("error")}
 
 
 @pytest.fixture

@@ -65,7 +65,11 @@ def test_a_healthy_run_has_no_mark(provider):
     [
         ("tool_calls", never_finishes(calls=3), {"tool_calls": 1}),
         ("seconds", hangs(), {"seconds": 0.5}),
-        ("framework_limit", never_finishes(), {"also": [ModelCallLimitMiddleware(run_limit=1)]}),
+        (
+            "framework_limit",
+            never_finishes(),
+            {"also": [ModelCallLimitMiddleware(run_limit=1)], "on_limit": {"framework_limit": "stop"}},
+        ),
     ],
     ids=["tools", "deadline", "native"],
 )

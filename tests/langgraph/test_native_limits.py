@@ -1,4 +1,4 @@
-"""The framework's own limits: made real, kept in force, and never taken for a success."""
+"""The framework's own limits: kept in force, ending as they do alone, and never taken for a success."""
 
 from unittest.mock import Mock
 
@@ -21,7 +21,7 @@ from langgraph.pregel.remote import RemoteGraph
 
 from loopbound import Budget, BudgetExceeded
 from loopbound.testing import finishes, never_finishes
-from loopbound_langgraph import BudgetCallback, budget_from
+from loopbound_langgraph import BudgetCallback, bounded_node, budget_from, stop_message
 from tests.langgraph.kit import (
     TASK,
     agent,
@@ -36,6 +36,7 @@ from tests.langgraph.kit import (
     stopped,
 )
 
+STOP = {"framework_limit": "stop"}
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -56,20 +57,61 @@ LIMITED = {
 }
 
 
+each_limit = pytest.mark.parametrize("build", LIMITED.values(), ids=list(LIMITED))
+
+
+def ending(work):
+    try:
+        result = work()
+    except Exception as error:
+        return type(error).__name__, str(error)
+    return result.get("output") or [each.text for each in result["messages"]]
+
+
+def assert_cut_short(config):
+    assert (outcome_of(config).status, outcome_of(config).stop.bound) == ("incomplete", "framework_limit")
+
+
 @both_ways
-@pytest.mark.parametrize("build", LIMITED.values(), ids=list(LIMITED))
-def test_a_native_limit_that_fires_first_is_not_a_success(provider, build, is_async):
+@each_limit
+def test_a_native_limit_ends_as_it_does_alone_and_is_not_a_success(provider, build, is_async):
     provider.script = never_finishes()
-    outcome = stopped(build(), TASK, line(model_calls=10), is_async)
-    assert (provider.bill.calls, outcome.status, outcome.stop.bound) == (3, "incomplete", "framework_limit")
-    assert outcome.partial
+    alone, config = ending(lambda: invoke(build(), TASK, None, is_async)), line(model_calls=10)
+    provider.reset()
+    assert (ending(lambda: invoke(build(), TASK, config, is_async)), provider.bill.calls) == (alone, 3)
+    assert_cut_short(config)
+    assert outcome_of(config).partial
 
 
-@pytest.mark.parametrize("build", LIMITED.values(), ids=list(LIMITED))
-def test_nor_is_it_at_the_end_of_a_stream(provider, build):
+@each_limit
+def test_on_limit_makes_it_a_stop_also_at_the_end_of_a_stream(provider, build):
     provider.script = never_finishes()
-    with pytest.raises(BudgetExceeded, match="framework's own limit"):
-        list(build().stream(TASK, line(model_calls=10)))
+    with pytest.raises(BudgetExceeded):
+        list(build().stream(TASK, config := line(on_limit=STOP)))
+    assert_cut_short(config)
+
+
+def test_a_thread_goes_on_from_the_recursion_limit_with_the_tool_that_was_due(provider):
+    provider.script = finishes(after=1)
+    graph, config = agent(checkpointer=InMemorySaver()), line()
+    with pytest.raises(GraphRecursionError):
+        graph.invoke(TASK, config | {"recursion_limit": 1})
+    assert [each.text for each in graph.invoke(None, config)["messages"][-2:]] == ["found item 1", "Done."]
+
+
+def test_on_stop_at_the_recursion_limit_leaves_no_tool_call_open(provider):
+    provider.script = never_finishes()
+    config = line() | {"callbacks": [BudgetCallback(Budget(), on_stop=stop_message)], "recursion_limit": 3}
+    messages = agent(checkpointer=InMemorySaver()).invoke(TASK, config)["messages"]
+    assert [each.type for each in messages[-3:]] == ["ai", "tool", "ai"]
+
+
+def test_an_error_handler_still_gets_a_bounded_subgraphs_recursion_error(provider):
+    provider.script = never_finishes()
+    graph = StateGraph(MessagesState).add_edge(START, "inner")
+    inner = bounded_node(LIMITED["recursion_limit"](), Budget())
+    graph.add_node("inner", inner, error_handler=lambda state: {"messages": [("ai", "Handled.")]})
+    assert graph.compile().invoke(TASK, line())["messages"][-1].text == "Handled."
 
 
 @pytest.mark.parametrize(
@@ -83,10 +125,10 @@ def test_nor_is_it_at_the_end_of_a_stream(provider, build):
     ],
     ids=["v2", "updates", "chained"],
 )
-def test_nor_is_it_in_another_shape_of_result(provider, way):
+def test_it_is_no_success_in_another_shape_of_result(provider, way):
     provider.script = never_finishes()
-    with pytest.raises(BudgetExceeded, match="framework's own limit"):
-        way(LIMITED["model calls, end"](), line())
+    way(LIMITED["model calls, end"](), config := line())
+    assert_cut_short(config)
 
 
 def test_nor_is_it_in_a_batch_that_returns_exceptions(provider):
@@ -99,10 +141,10 @@ def test_nor_is_it_in_other_words(provider, monkeypatch):
     provider.script = never_finishes()
     monkeypatch.setattr(model_call_limit, "_build_limit_exceeded_message", lambda *_, **__: "Genug.")
     monkeypatch.setattr(tool_call_limit, "_build_final_ai_message_content", lambda *_, **__: "Assez.")
-    details = [
-        stopped(LIMITED[f"{kind} calls, end"](), TASK, line()).stop.detail for kind in ("model", "tool")
-    ]
-    assert [each.split()[-1] for each in details] == ["Genug.", "Assez."]
+    for kind, notice in (("Model", "Genug."), ("Tool", "Assez.")):
+        graph, config = LIMITED[f"{kind.lower()} calls, end"](), line()
+        assert graph.invoke(TASK, config)["messages"][-1].text == notice
+        assert f"{kind}CallLimitMiddleware" in outcome_of(config).stop.detail
 
 
 def test_nor_is_the_answer_that_an_executor_forces_from_the_model(provider):
@@ -111,8 +153,10 @@ def test_nor_is_the_answer_that_an_executor_forces_from_the_model(provider):
     forced = AgentExecutor(
         agent=zero_shot, tools=[search], max_iterations=1, early_stopping_method="generate"
     )
-    outcome = stopped(forced, {"input": "Go."}, line())
-    assert (outcome.stop.bound, outcome.stop.detail.endswith("A guess.")) == ("framework_limit", True)
+    config = line()
+    assert forced.invoke({"input": "Go."}, config)["output"] == "A guess."
+    assert_cut_short(config)
+    assert "guess" not in outcome_of(config).stop.detail
 
 
 @pytest.mark.parametrize("steps", [2, 25], ids=["on the last step", "with steps left"])
@@ -133,12 +177,6 @@ def test_a_remote_graph_keeps_its_servers_limit():
     client.runs.stream.return_value = []
     list(RemoteGraph("agent", sync_client=client).stream(TASK, line(seconds=60)))
     assert "recursion_limit" not in client.runs.stream.call_args.kwargs["config"]
-
-
-def test_code_that_catches_the_recursion_error_still_does(provider):
-    provider.script = never_finishes()
-    with pytest.raises(GraphRecursionError):
-        agent().invoke(TASK, line() | {"recursion_limit": 2})
 
 
 @pytest.mark.parametrize(

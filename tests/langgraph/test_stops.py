@@ -9,7 +9,7 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send
 
@@ -47,6 +47,28 @@ def test_partial_is_the_last_state_and_usage_is_by_node(provider):
     assert outcome.partial["notes"][-2:] == ["b", "c"]
     calls = {node: usage.model_calls for node, usage in outcome.usage_by.items()}
     assert calls == {"node1": 1, "node2/node1": 1, "node3": 1}
+
+
+@both_ways
+def test_usage_is_by_the_names_that_agents_were_given(provider, is_async):
+    renamed = agent([]).with_config(metadata={"lc_agent_name": "critic"})  # as deepagents does
+
+    @tool
+    def delegate(query: str) -> str:
+        """Ask other agents."""
+        for helper in (agent([], name="fact_checker"), renamed, agent([])):
+            helper.invoke(TASK)
+        return "Checked."
+
+    provider.script = lambda request: finishes(after=1)(request) if request.tools else "Fine."
+    graph = StateGraph(MessagesState).add_node("lead", agent([delegate], name="lead")).add_edge(START, "lead")
+    invoke(graph.compile(name="desk"), TASK, config := line(), is_async)
+    assert {label for label, usage in outcome_of(config).usage_by.items() if usage.model_calls} == {
+        "desk/lead/model",
+        "desk/lead/tools/fact_checker/model",
+        "desk/lead/tools/critic/model",
+        "desk/lead/tools/delegate/model",
+    }
 
 
 @both_ways
@@ -131,14 +153,18 @@ def by_hand(state):
     [
         (handmade_agent, {"tool_calls": 1}, {}),
         (handmade_agent, {"tokens": 600}, {}),
-        (handmade_agent, {}, {"recursion_limit": 3}),
+        (handmade_agent, {"on_limit": {"framework_limit": "stop"}}, {"recursion_limit": 3}),
         (lambda: handmade_agent(tools_node=by_hand), {"tool_calls": 1}, {}),
         (
             lambda: handmade_agent(tools_node=ToolNode([search], handle_tool_errors=True)),
             {"tool_calls": 1},
             {},
         ),
-        (lambda: agent(checkpointer=InMemorySaver()), {}, {"recursion_limit": 3}),
+        (
+            lambda: agent(checkpointer=InMemorySaver()),
+            {"on_limit": {"framework_limit": "stop"}},
+            {"recursion_limit": 3},
+        ),
     ],
     ids=["tool cap", "tokens", "recursion", "tools by hand", "errors handled", "create_agent recursion"],
 )
