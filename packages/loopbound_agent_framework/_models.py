@@ -11,7 +11,7 @@ from typing import Any, cast
 from agent_framework import ChatContext, ChatMiddleware, ChatResponse, ChatResponseUpdate, ResponseStream
 
 from loopbound.adapter import Invocation, ModelStep, is_refusal, plain_reply
-from loopbound_agent_framework._tools import leavable
+from loopbound_agent_framework._tools import leavable_copy
 
 Stream = ResponseStream[ChatResponseUpdate, ChatResponse[Any]]
 UNSENT = "loopbound_unsent"
@@ -29,7 +29,7 @@ class ModelCalls(ChatMiddleware):
         tools = options.get("tools") or []
         self.tools_were_off = bool(tools) and options.get("tool_choice") == "none"
         if self._invocation.has_set_deadline:
-            self._tools = tools[:] = [tool if tool in self._tools else leavable(tool) for tool in tools]
+            self._tools = tools[:] = [tool if tool in self._tools else leavable_copy(tool) for tool in tools]
         model = options.get("model") or getattr(context.client, "model", None) or ""
         step = ModelStep(model, context.messages, offers_tools=bool(tools))
         if context.stream:

@@ -15,7 +15,7 @@ from agent_framework import (
     UserInputRequiredException,
 )
 
-from loopbound.adapter import Refusal, ToolStep, interruptible
+from loopbound.adapter import Refusal, ToolStep, leavable
 
 
 class ToolCalls(FunctionMiddleware):
@@ -52,7 +52,7 @@ class ToolCalls(FunctionMiddleware):
             raise MiddlewareTermination(refusal.request.detail)
 
 
-def leavable(tool: object) -> object:
+def leavable_copy(tool: object) -> object:
     """`asyncio.run` waits for the pool that sync tools run in. This copy frees the pool at a deadline."""
     if not (isinstance(tool, FunctionTool) and tool.func) or inspect.iscoroutinefunction(tool.func):
         return tool
@@ -60,7 +60,7 @@ def leavable(tool: object) -> object:
     def call(*_bound_to: object, **arguments: Any) -> Any:
         if threading.current_thread() is loop_thread:  # a few of the framework's own tools need the loop
             return tool(**arguments)
-        return interruptible(f'Tool "{tool.name}"', lambda: tool(**arguments))
+        return leavable(f'Tool "{tool.name}"', lambda: tool(**arguments))
 
     loop_thread, twin = threading.current_thread(), copy.copy(tool)
     twin.func = call

@@ -10,7 +10,17 @@ from contextvars import ContextVar
 from pkgutil import resolve_name
 from typing import Any
 
-from loopbound.adapter import ModelStep, Refusal, ToolStep, find, in_a_run, optional, patch_family, setting
+from loopbound.adapter import (
+    ModelStep,
+    Refusal,
+    ToolStep,
+    find,
+    in_a_run,
+    leave_pool_work,
+    optional,
+    patch_family,
+    setting,
+)
 from loopbound_crewai._stops import REFUSED, aborting
 
 _ToolFailure = find("crewai.tools.tool_failure:ToolFailure")
@@ -47,7 +57,18 @@ def _tools() -> None:
     _patch_in_runs("crewai.tools.structured_tool:CrewStructuredTool", invoke=_run, ainvoke=_arun)
 
 
-HOOKS = (_models, _usage, _tools)
+@optional("A sync tool or Flow method that hangs in one of CrewAI's thread pools outlasts the deadline")
+def _pools() -> None:
+    leave_pool_work(_grace_in_a_pool)
+
+
+def _grace_in_a_pool(module: str) -> float | None:
+    """Less than the kickoff's, so that it can end in CrewAI's own way. Events and memory are left alone."""
+    runs_users_code = ("agent", "crew", "experimental", "flow", "lite_agent", "tools")
+    return 0.1 if module.startswith(tuple(f"crewai.{each}" for each in runs_users_code)) else None
+
+
+HOOKS = (_models, _usage, _tools, _pools)
 
 
 def _model_step(llm: Any, messages: object = None, tools: object = None, *_: Any, **__: Any) -> ModelStep:

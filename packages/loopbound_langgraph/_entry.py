@@ -70,7 +70,7 @@ def _enter(method: str, original: Callable[..., Any], runnable: Any, /, *args: A
     if place.frame and method in _OF_A_NODE and args and _nodes.starts_a_node(config, place):
         node = _nodes.Execution(run, place.frame, args[0], config)
         return getattr(node, method)(partial(_enter, method, original, runnable, *args, **kwargs))
-    result = original(_nodes.abandonable(runnable) if method == "ainvoke" else runnable, *args, **kwargs)
+    result = original(runnable, *args, **kwargs)
     if method.endswith("stream") and isinstance(runnable, Pregel):
         result = (stream_graph if method == "stream" else astream_graph)(run, runnable, result)
     elif method.endswith("stream") and isinstance(runnable, BaseChatModel | BaseLLM):

@@ -1,6 +1,7 @@
 """Each execution of a graph in a run: its last state, and how it ends after a stop."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import aclosing, closing
 from functools import partial
 from typing import Any
@@ -9,14 +10,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from loopbound import BudgetExceeded, Run
-from loopbound.adapter import aeach_step, each_step, raise_if_stopped
+from loopbound.adapter import aeach_step, each_step, interruptible, raise_if_stopped
 from loopbound_langgraph._keys import CHECKPOINTER, read_state, saver_of
+from loopbound_langgraph._nodes import AFTER_THE_NODES
 from loopbound_langgraph._notices import LIMIT_ERRORS
 from loopbound_langgraph._place import PLACE, Frame, Place, at, is_asking
 from loopbound_langgraph._thread import Graph, repair
 from loopbound_langgraph._tools import tool_in
 
 _UNNAMED = "LangGraph"
+_END: Any = object()
 
 
 def _label(graph: Graph, outer: Place) -> str:
@@ -37,6 +40,11 @@ class _Execution:
         if outer.graphs is not None:
             outer.graphs.append(self.frame)
         self.is_cut = False
+
+    def step(self, chunks: Iterator[Any]) -> Any:
+        """Nodes keep the deadline. This keeps it between them, as in the backoff of a `RetryPolicy`."""
+        self.frame.thread, step = threading.get_ident(), partial(next, chunks, _END)
+        return step() if self.run.stop else interruptible("A graph", step, AFTER_THE_NODES)
 
     def shows(self, chunk: object) -> bool:
         """Hide the empty interrupt by which a stop leaves a node."""
@@ -76,7 +84,9 @@ def stream_graph(run: Run, graph: Graph, chunks: Generator[Any, None, None]) -> 
     this, error = _Execution(run, graph), None
     try:
         with closing(each_step(chunks, partial(at, this.place))) as steps:
-            yield from filter(this.shows, steps)
+            while (chunk := this.step(steps)) is not _END:
+                if this.shows(chunk):
+                    yield chunk
     except BaseException as caught:
         error = caught
         raise

@@ -15,11 +15,12 @@ from loopbound.adapter import Adapter, Invocation, capture, find, interruptible,
 from loopbound_langgraph import _config, _limits, _notices
 from loopbound_langgraph._keys import check_keys, is_in_a_node, saver_of
 from loopbound_langgraph._models import watch_models, whole
+from loopbound_langgraph._nodes import watch_pools
 from loopbound_langgraph._place import PLACE, Answer, Frame, at
 from loopbound_langgraph._thread import Graph, pause_key, read_answer
 from loopbound_langgraph._tools import watch_results, watch_tools
 
-_HOOKS = (check_keys, _limits.check_nodes, watch_models, watch_tools, watch_results)
+_HOOKS = (check_keys, _limits.check_nodes, watch_models, watch_tools, watch_results, watch_pools)
 _is_invalid_resume = find("langgraph.errors:is_invalid_resume", lambda error: False)
 
 
@@ -119,7 +120,7 @@ class Bounded(Invocation):
         return super().call(partial(self.within_deadline, work))
 
     def within_deadline(self, work: Callable[[], Any]) -> Any:
-        """A graph keeps the deadline in each node, so that no checkpoint is written after it has returned."""
+        """A graph keeps the deadline itself, so that it can save its thread afterwards."""
         return work() if self.is_graph else interruptible("The invocation", work)
 
     def show(self, chunk: Any) -> list[Any]:

@@ -4,25 +4,33 @@ A graph starts a node, or a `@task`, as it would any runnable, with a config tha
 """
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
-from functools import partial
 from typing import Any, TypeGuard
 
-from langchain_core.runnables.config import run_in_executor
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from loopbound import BudgetExceeded, Run
-from loopbound.adapter import Halt, interruptible, is_refusal, labelled
+from loopbound.adapter import Halt, interruptible, is_refusal, labelled, leavable, leave_pool_work, optional
 from loopbound_langgraph._notices import LIMIT_ERRORS, note_node
 from loopbound_langgraph._place import PLACE, Frame, Node, Place, among, is_asking, moved
 from loopbound_langgraph._thread import question
 
 _POLL = 0.01
+_BEFORE_THE_NODE, AFTER_THE_NODES = 0.1, 1.0
+"""Seconds past the deadline. Work ends from the inside out, so that each layer can keep what it has."""
+_HAND_OVER_USERS_CODE = (
+    "langchain_core.language_models",
+    "langchain_core.retrievers",
+    "langchain_core.runnables",
+    "langchain_core.tools",
+    ToolNode.__module__,
+    ToolNode.ainvoke.__module__,  # where an async graph starts any sync node
+)
 _NAMESPACE = "langgraph_checkpoint_ns"
 
 
@@ -53,7 +61,8 @@ class Execution:
     def invoke(self, work: Callable[[], Any]) -> Any:
         with self._active():
             if self._may_start():
-                return interruptible(f'Node "{self.node.label}"', work)
+                is_in_a_pool = threading.get_ident() != self.frame.thread
+                return (leavable if is_in_a_pool else interruptible)(f'Node "{self.node.label}"', work)
         raise self._interrupt()
 
     async def ainvoke(self, work: Callable[[], Awaitable[Any]]) -> Any:
@@ -127,14 +136,13 @@ class Execution:
         return GraphInterrupt([question(request, answer.results | self.node.results)])
 
 
-def abandonable(step: Any) -> Any:
-    """A sync node that hung on the loop's executor would keep `asyncio.run` from returning."""
-    async_form = getattr(step, "__dict__", {}).get("afunc")
-    if (node := PLACE.get().node) and getattr(async_form, "func", None) is run_in_executor:
-        fn, step = step.func, copy(step)
+@optional("A sync tool or node that hangs in one of LangChain's thread pools outlasts the deadline")
+def watch_pools() -> None:
+    leave_pool_work(_grace_in_a_pool)
 
-        def work(*args: Any, **kwargs: Any) -> Any:
-            return interruptible(f'Node "{node.label}"', partial(fn, *args, **kwargs))
 
-        step.afunc = partial(run_in_executor, None, work)
-    return step
+def _grace_in_a_pool(module: str) -> float | None:
+    """A graph's own pool also writes its checkpoints, so its nodes are left behind one by one, above."""
+    if not module.startswith(_HAND_OVER_USERS_CODE):
+        return None
+    return _BEFORE_THE_NODE if PLACE.get().node else AFTER_THE_NODES

@@ -23,6 +23,8 @@ class Frame:
     configurable: Mapping[str, Any] = field(default_factory=dict)
     """From its first node's config. That refers back to this frame, so it goes when the graph ends."""
     is_nested: bool = False
+    thread: int | None = None
+    """The one that takes the graph's current step."""
     refusal: BaseException | None = None
     """What ended a node early. It is raised once the node's siblings have finished."""
     results: dict[str, ToolMessage] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
-from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from loopbound_langgraph._ending import Ending
@@ -12,13 +12,12 @@ _END: Any = object()
 
 
 def _steps(bounded: Bounded, work: Callable[[], Any]) -> Generator[Any, None, None]:
-    context = copy_context()  # one for all the steps, each of which may get a thread of its own
-    chunks = iter(context.run(work))
+    chunks = iter(work())
     try:
-        while (chunk := bounded.within_deadline(lambda: context.run(next, chunks, _END))) is not _END:
+        while (chunk := bounded.within_deadline(partial(next, chunks, _END))) is not _END:
             yield chunk
     except GeneratorExit:
-        context.run(getattr(chunks, "close", tuple))
+        getattr(chunks, "close", tuple)()
         raise
 
 

@@ -1,12 +1,17 @@
 """Each bound holds on the provider's bill, and a healthy run does not notice."""
 
 import asyncio
+import contextlib
+import socket
+import sqlite3
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 
-from loopbound import Budget, current_run
+from loopbound import Budget, bounded_tool, current_run
 from loopbound.testing import drips, fails, finishes, hangs, never_finishes, verbose
 from tests.conformance.story import HANG, PROMPT_END, assert_equals_bill, both_ways, streamed_or_not
 
@@ -91,6 +96,31 @@ def test_the_deadline_ends_a_model_that_does_not(story, provider, is_async, scri
 
 
 @both_ways
+def test_a_set_deadline_keeps_sync_code_on_the_thread_where_it_runs_alone(story, provider, is_async):
+    def look_up(query):
+        on_the_callers.append(threading.current_thread() is caller)
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:  # which only this thread may use
+            rows.append(bounded_tool(lambda: db.execute("select 1").fetchone())())
+        return "found"
+
+    caller, on_the_callers, rows = threading.current_thread(), [], []
+    provider.script, tools = finishes(after=1), [story.search_tool(look_up)]
+    alone = story.driver.agent(None, provider.base_url, tools=tools)
+    for agent in (alone, story.agent(Budget(seconds=60), tools=tools)):
+        assert (asyncio.run(agent.arun("Go.")) if is_async else agent.run("Go.")) == "Done."
+    assert (on_the_callers[1], rows) == (on_the_callers[0], [(1,), (1,)])
+
+
+def test_the_deadline_ends_a_tools_blocked_read_off_the_main_thread(story, provider):
+    provider.script = never_finishes()
+    reader, writer = socket.socketpair()
+    with ThreadPoolExecutor(1) as pool, reader, writer:
+        tool = story.search_tool(lambda _: str(reader.recv(1)))
+        outcome = pool.submit(story.stopped, Budget(seconds=2), tools=[tool]).result(HANG / 2)
+    assert outcome.stop.bound == "seconds"
+
+
+@both_ways
 @pytest.mark.parametrize("tool_is_async", [False, True], ids=["sync_tool", "async_tool"])
 def test_the_deadline_ends_a_hung_tool(story, provider, is_async, tool_is_async):
     async def search(query: str) -> str:
@@ -103,7 +133,7 @@ def test_the_deadline_ends_a_hung_tool(story, provider, is_async, tool_is_async)
     began = time.monotonic()
     outcome = story.stopped(Budget(seconds=2), tools=[tool], is_async=is_async)
     assert time.monotonic() - began < HANG / 2
-    assert (outcome.status, outcome.stop.bound) == ("incomplete", "seconds")
+    assert (outcome.status, outcome.stop.bound, outcome.usage.tool_calls) == ("incomplete", "seconds", 1)
     story.release.set()
     time.sleep(0.2)
     assert provider.bill.calls <= 1

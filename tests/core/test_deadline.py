@@ -84,8 +84,10 @@ def test_the_sdks_backoff_does_not_outlast_the_deadline(provider, failure):
         assert Budget(seconds=3.6).run(lambda: ask(client)).stop.bound == "seconds"
 
 
-@pytest.mark.parametrize("wrap", [bounded_tool, bounded_model])
-def test_a_sync_function_that_blocks_is_left_behind_and_stays_stopped(provider, client, wrap):
+LEAVES = Budget(seconds=0.5, tools={"*": ToolRule(inline=False)})
+
+
+def test_a_tool_that_is_not_inline_is_left_behind_and_stays_stopped(provider, client):
     release, ended = threading.Event(), threading.Event()
 
     def block():
@@ -95,9 +97,9 @@ def test_a_sync_function_that_blocks_is_left_behind_and_stays_stopped(provider, 
         ended.set()
 
     with promptly(provider):
-        outcome = HALF.run(forever(wrap(block)))
+        outcome = LEAVES.run(forever(bounded_tool(block)))
     assert outcome.stop.bound == "seconds"
-    assert any("still running" in warning for warning in outcome.warnings)
+    assert any("left on its thread" in warning for warning in outcome.warnings)
     release.set()
     assert ended.wait(10)
     assert provider.bill.calls == 0
@@ -164,12 +166,17 @@ def test_a_childs_deadline_leaves_its_parent_running(provider, client):
     ("budget", "stays"),
     [
         (Budget(), True),
-        (Budget(seconds=9), False),
-        (Budget(seconds=9, tools={"*": ToolRule(inline=True)}), True),
+        (Budget(seconds=9), True),
+        (Budget(tools=LEAVES.tools), True),
+        (Budget(seconds=9, tools=LEAVES.tools), False),
     ],
 )
-def test_a_tool_leaves_its_thread_only_under_a_set_deadline(budget, stays):
-    assert (budget.run(bounded_tool(threading.get_ident)).value == threading.get_ident()) == stays
+def test_a_tool_leaves_its_thread_only_under_a_set_deadline_and_its_rule(budget, stays):
+    tool = bounded_tool(threading.get_ident)
+    in_a_run_inside = budget.run(lambda: Budget().run(tool).value).value
+    assert [each == threading.get_ident() for each in (budget.run(tool).value, in_a_run_inside)] == [
+        stays
+    ] * 2
 
 
 def test_cancel_from_another_thread_ends_a_hung_request(provider, client):

@@ -7,7 +7,7 @@ import json
 import openai
 import pytest
 
-from loopbound.adapter import Adapter, Invocation, ModelStep, Refusal, ToolStep, interruptible
+from loopbound.adapter import Adapter, Invocation, ModelStep, Refusal, ToolStep, leavable
 from tests.conformance.suite import *  # noqa: F403
 from tests.core.agents import schema
 
@@ -58,7 +58,7 @@ class Agent:
         async def body():
             if inspect.iscoroutinefunction(tool):
                 return await tool(**arguments)
-            return await asyncio.to_thread(interruptible, "A tool", lambda: tool(**arguments))
+            return await asyncio.to_thread(leavable, "A tool", lambda: tool(**arguments))
 
         try:
             result = await ToolStep(call.function.name, arguments).acall(body)

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import sqlite3
 import threading
 import time
 
 import pytest
+from langchain.agents.middleware import wrap_tool_call
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -225,12 +227,56 @@ def test_after_a_deadline_in_a_tool_the_agent_can_go_on(provider, release, is_as
     assert graph.invoke(None, config)["messages"][-1].text == "Done."
 
 
-def test_a_hung_sync_node_gives_an_async_caller_control_back(release):
+def test_nodes_and_edges_may_use_the_callers_sqlite_connection_under_a_deadline():
+    def load(state):
+        return {"notes": list(db.execute("select 'row'").fetchone())}
+
+    graph = StateGraph(Notes).add_node(load).add_node("inner", in_a_row(load)).add_edge(START, "load")
+    graph = graph.add_conditional_edges("load", lambda state: db.execute("select 'inner'").fetchone()[0])
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        for runnable in (graph.compile(), RunnableLambda(load) | graph.compile()):
+            assert runnable.invoke({"notes": []}, line(seconds=60)) == runnable.invoke({"notes": []})
+            assert list(runnable.stream({"notes": []}, line(seconds=60)))
+
+
+def test_a_tool_shares_its_thread_with_the_middleware_around_it(provider):
+    @wrap_tool_call
+    def in_a_transaction(request, handler):
+        local.transaction = "open"
+        return handler(request)
+
+    @tool
+    def write(query: str) -> str:
+        """Write."""
+        return local.transaction
+
+    provider.script, local = finishes(after=1), threading.local()
+    messages = agent([write], middleware=[in_a_transaction]).invoke(TASK, line(seconds=60))["messages"]
+    assert messages[-2].text == "open"
+
+
+def test_a_hung_branch_is_left_behind_and_its_sibling_is_kept(release):
+    graph = StateGraph(Notes).add_node("hang", lambda state: release.wait(HANG) and None)
+    graph.add_node("work", lambda state: {"notes": ["kept"]}).add_edge(START, "hang").add_edge(START, "work")
+    outcome = stopped(graph.compile(), {"notes": []}, line(seconds=1))
+    assert (outcome.partial, outcome.usage.seconds < HANG / 3) == ({"notes": ["kept"]}, True)
+    assert any('Node "hang" was still running' in each for each in outcome.warnings)
+
+
+def test_a_retrys_backoff_does_not_outlast_the_deadline():
+    def fail(state):
+        raise ConnectionError
+
+    graph = StateGraph(Notes).add_node(fail, retry_policy=RetryPolicy(initial_interval=HANG))
+    outcome = stopped(graph.add_edge(START, "fail").compile(), {"notes": []}, line(seconds=0.3))
+    assert (outcome.stop.bound, outcome.usage.seconds < HANG / 3) == ("seconds", True)
+
+
+@pytest.mark.parametrize("make", [in_a_row, RunnableLambda], ids=["node", "lambda"])
+def test_a_hung_sync_node_gives_an_async_caller_control_back(release, make):
     async def main():
         try:
-            await in_a_row(lambda state: release.wait(HANG) and None).ainvoke(
-                {"notes": []}, line(seconds=0.3)
-            )
+            await make(lambda state: release.wait(HANG) and None).ainvoke({"notes": []}, line(seconds=0.3))
         except BudgetExceeded as stop:
             return stop.outcome
 

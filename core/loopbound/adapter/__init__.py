@@ -4,7 +4,6 @@ from loopbound.adapter.context import (
     capture,
     in_a_run,
     inside,
-    interruptible,
     labelled,
     own_remaining,
     raise_if_stopped,
@@ -12,6 +11,7 @@ from loopbound.adapter.context import (
     waiting_for_a_person,
 )
 from loopbound.adapter.invocation import Adapter, AdapterOptions, Invocation, decision_from
+from loopbound.adapter.threads import interruptible, leavable, leave_pool_work
 from loopbound.api.model_step import ModelStep, plain_reply
 from loopbound.api.steps import aeach_step, each_step, while_running
 from loopbound.api.tool_step import Refusal, ToolStep
@@ -40,6 +40,8 @@ __all__ = [
     "interruptible",
     "is_refusal",
     "labelled",
+    "leavable",
+    "leave_pool_work",
     "once",
     "optional",
     "own_remaining",

@@ -8,13 +8,11 @@ from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 from loopbound.api.run import Run
-from loopbound.api.runner import GRACE
 from loopbound.api.steps import aeach_step
 from loopbound.features.escalation import clocks_stopped
 from loopbound.state import report
-from loopbound.state.interrupt import abandonable
-from loopbound.state.refusal import Refused, exceeded
-from loopbound.state.scope import Within, call_within, current, current_if_deeper, to_carry
+from loopbound.state.refusal import exceeded
+from loopbound.state.scope import Within, current, current_if_deeper, to_carry
 from loopbound.values.outcome import Remaining
 
 T = TypeVar("T")
@@ -92,16 +90,6 @@ def raise_if_stopped() -> None:
     """Raise `BudgetExceeded` if the current run has stopped, so that a framework starts nothing new."""
     if (scope := current()) and (stopped := scope.run.stopped()):
         raise exceeded(scope.run, stopped)
-
-
-def interruptible(what: str, fn: Callable[[], T]) -> T:
-    """Call sync `fn`. Under a set deadline it gets a thread, and `BudgetExceeded` ends the wait."""
-    if (scope := current()) is None:
-        return fn()
-    try:
-        return abandonable(scope.run, what, lambda: call_within(scope, fn), GRACE)
-    except Refused as refusal:
-        raise exceeded(scope.run, refusal.stopped) from None
 
 
 def own_remaining(run: Run) -> Remaining:

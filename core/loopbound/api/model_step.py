@@ -1,17 +1,16 @@
 """Put a model call that is seen above the wire through the current run. Outside a run it does nothing."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from types import CoroutineType
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, Never, TypeVar
 
+from loopbound.api.step import Step
 from loopbound.calls import off_wire
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.model_call import ModelCall
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.state.effects import Routine, adrive, drive
-from loopbound.state.interrupt import abandonable, cancellable
 from loopbound.state.refusal import Refused, exceeded, is_refusal
-from loopbound.state.scope import Within, call_within, current
+from loopbound.state.scope import call_within, current
 from loopbound.transports import strict
 from loopbound.values.prompt import Prompt
 
@@ -42,7 +41,7 @@ def plain_reply(
     }
 
 
-class ModelStep:
+class ModelStep(Step[Never]):
     """A model call as a framework sees it. If it sends a request while `active`, it counts once.
 
     Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`.
@@ -50,6 +49,9 @@ class ModelStep:
     reply: `read` turns the framework's own into one that loopbound can read, or into None for a cache hit.
     `reads_usage` leaves a stream's usage in it, for a framework that counts usage which it did not ask for.
     """
+
+    _call: ModelCall | None
+    _what = "A model call"
 
     def __init__(
         self,
@@ -74,9 +76,6 @@ class ModelStep:
         """This is the run's last call. On the wire its tools are switched off for you."""
         return bool(self._call and self._call.last_of)
 
-    def active(self) -> Within:
-        return Within(self._scope)
-
     def _admit(self, *, is_async: bool) -> Routine[None]:
         if call := self._call:
             try:
@@ -97,11 +96,13 @@ class ModelStep:
 
             yield from off_wire.settle_reply(call, read_value(reply), self._prompt)
 
-    def admit(self) -> None:
-        drive(self._admit(is_async=False))
+    def _succeeded(self, result: object) -> Routine[None]:
+        return self._finish(result, None, False)
 
-    async def aadmit(self) -> None:
-        await adrive(self._admit(is_async=True))
+    def _failed(self, error: BaseException) -> Routine[None]:
+        yield from self._finish(None, error, False)
+        if isinstance(error, Refused) and self._call:  # the call was interrupted
+            raise exceeded(self._call.run, error.stopped) from None
 
     def finish(
         self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
@@ -112,39 +113,6 @@ class ModelStep:
         self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
     ) -> None:
         await adrive(self._finish(reply, error, cached))
-
-    def call(self, body: Callable[[], T]) -> T:
-        """If `body` turns out to return a coroutine, so does this, and the call ends when that does."""
-        if not (call := self._call):
-            return body()
-        self.admit()
-        try:
-            reply = abandonable(call.run, "A model call", lambda: call_within(self._scope, body))
-        except BaseException as error:
-            self.finish(error=error)
-            self._raise_if_interrupted(error)
-            raise
-        if isinstance(reply, CoroutineType):
-            return cast(T, self._run(call, lambda: reply))
-        self.finish(reply)
-        return reply
-
-    async def acall(self, body: Callable[[], Awaitable[T]]) -> T:
-        if not (call := self._call):
-            return await body()
-        await self.aadmit()
-        return await self._run(call, body)
-
-    async def _run(self, call: ModelCall, body: Callable[[], Awaitable[T]]) -> T:
-        try:
-            with self.active():
-                reply = await cancellable(call.run, body())
-        except BaseException as error:
-            await self.afinish(error=error)
-            self._raise_if_interrupted(error)
-            raise
-        await self.afinish(reply)
-        return reply
 
     def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:
         """Like `call`, for a reply that is yielded lazily. `join` makes the whole reply of its chunks."""
@@ -158,8 +126,7 @@ class ModelStep:
         except GeneratorExit:
             getattr(chunks, "close", tuple)()
         except BaseException as error:
-            self.finish(error=error)
-            self._raise_if_interrupted(error)
+            drive(self._failed(error))
             raise
         generator.end(lambda: self.finish(join(seen)))
 
@@ -176,8 +143,7 @@ class ModelStep:
             if hasattr(chunks, "aclose"):
                 await chunks.aclose()
         except BaseException as error:
-            await self.afinish(error=error)
-            self._raise_if_interrupted(error)
+            await adrive(self._failed(error))
             raise
         await self.afinish(join(seen))
 
@@ -187,16 +153,10 @@ class ModelStep:
     def _pull(self, chunks: Iterator[Any]) -> Any:
         if not (self._call and self._is_off_the_wire()):
             return call_within(self._scope, next, chunks, _END)
-        return abandonable(
-            self._call.run, "A model call", lambda: call_within(self._scope, next, chunks, _END)
-        )
+        return self._wait_for(self._call, lambda: call_within(self._scope, next, chunks, _END))
 
     async def _apull(self, chunks: AsyncIterator[Any]) -> Any:
         with self.active():
             if not (self._call and self._is_off_the_wire()):
                 return await anext(chunks, _END)
-            return await cancellable(self._call.run, anext(chunks, _END))
-
-    def _raise_if_interrupted(self, error: BaseException) -> None:
-        if isinstance(error, Refused) and self._call:
-            raise exceeded(self._call.run, error.stopped) from None
+            return await self._await(self._call, anext(chunks, _END))

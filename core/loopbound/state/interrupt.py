@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from loopbound.state import events
 from loopbound.state.effects import on_thread
-from loopbound.state.refusal import refused
+from loopbound.state.in_place import Interruptible, calls_on
+from loopbound.state.refusal import Refused, refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, call_within
 from loopbound.state.threads import running_loop
+from loopbound.values.outcome import BudgetExceeded
 
 T = TypeVar("T")
 _AGAIN = 0.15
@@ -72,14 +74,40 @@ async def cancellable(run: RunState, work: Awaitable[T], grace: float = 0) -> T:
         run.on_abort(block.interrupt, wanted=False)
 
 
-def abandonable(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) -> T:
-    """Call `fn`. Under a deadline that the user set, it runs on a thread that is left behind if need be."""
+def interruptible(
+    run: RunState,
+    what: str,
+    fn: Callable[[], T],
+    grace: float = 0,
+    on_left: Callable[[Refused], object] = lambda refusal: None,
+) -> T:
+    """Call `fn` on this thread. Under a deadline that the user set, an abort interrupts it here."""
     if run.is_aborted():
         raise refused(run)
-    return _wait_unless_aborted(run, what, on_thread(fn), grace) if run.has_set_deadline() else fn()
+    return Interruptible(run, what, grace, on_left).call(fn) if run.has_set_deadline() else fn()
 
 
-def _wait_unless_aborted(run: RunState, what: str, future: Future[T], grace: float = 0) -> T:
+def leavable(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) -> T:
+    """Call `fn`. Under a deadline that the user set, it runs on a thread that is left behind if need be."""
+    if not run.has_set_deadline():
+        return fn()
+    threads: list[int] = []
+
+    def work() -> T:
+        threads.append(threading.get_ident())
+        return fn()
+
+    if _ends_in_time(run, future := on_thread(work), grace):
+        return future.result()
+    calls = [call for thread in threads for call in calls_on(thread)]
+    left_behind(run, calls[0].what if calls else what)
+    for call in calls:
+        with suppress(BudgetExceeded):  # which is how a model step ends
+            call.on_left(refused(run))
+    raise refused(run)
+
+
+def _ends_in_time(run: RunState, future: Future[T], grace: float = 0) -> bool:
     woken = threading.Event()
     future.add_done_callback(lambda _: woken.set())
     run.on_abort(woken.set)
@@ -87,10 +115,7 @@ def _wait_unless_aborted(run: RunState, what: str, future: Future[T], grace: flo
         woken.wait()
     finally:
         run.on_abort(woken.set, wanted=False)
-    if wait([future], grace).done:
-        return future.result()
-    left_behind(run, what)
-    raise refused(run)
+    return bool(wait([future], grace).done)
 
 
 def left_behind(run: RunState, what: str) -> None:
@@ -117,7 +142,7 @@ class UserCall(NamedTuple):
 
     def do(self) -> Any:
         run = self.run
-        result = abandonable(run, self.what, self._begin) if run and self.scope else self._begin()
+        result = interruptible(run, self.what, self._begin) if run and self.scope else self._begin()
         if not inspect.isawaitable(result):
             return result
         future: Future[Any]
@@ -125,7 +150,10 @@ class UserCall(NamedTuple):
             future = asyncio.run_coroutine_threadsafe(self._finish(result), run.loop)
         else:
             future = on_thread(lambda: asyncio.run(self._finish(result)))
-        return _wait_unless_aborted(run, self.what, future) if run else future.result()
+        if run and not _ends_in_time(run, future):
+            left_behind(run, self.what)
+            raise refused(run)
+        return future.result()
 
     async def ado(self) -> Any:
         return await (cancellable(self.run, self._ado()) if self.run else self._ado())

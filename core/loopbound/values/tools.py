@@ -28,8 +28,8 @@ class ToolRule(Sparse):
     """Calling it again with the same result is waiting, not a loop."""
     approve: bool = False
     """A person must approve each call."""
-    inline: bool = False
-    """Keep a sync tool on the caller's thread, where the deadline cannot interrupt it."""
+    inline: bool = True
+    """Keep a sync tool on its thread. With False, a set deadline gives it one that can be left behind."""
     breaker: Breaker | None = None
     is_error: Callable[[Any], bool] | None = None
     """Tells whether a result is an error, besides those that the built-in test finds."""
