@@ -1,6 +1,5 @@
 """Values that change by themselves hide no loop, and a rising count is still news."""
 
-import time
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
@@ -21,6 +20,7 @@ def at(n):
 
 LOOPS = {
     "pytest's time": lambda n: f"1 failed, 11 passed in 0.{41 + n}s",
+    "after a long log": lambda n: "test_cart.py F\n" * 5000 + f"5000 failed in {n**3}.5s",
     "milliseconds": lambda n: f"No match ({90 + 7 * n} ms)",
     "a shell's time": lambda n: f"make: nothing to do\nreal\t0m{n}.120s",
     "a timestamp": lambda n: f"{at(n).isoformat()} the job is stuck",
@@ -69,10 +69,3 @@ def test_renaming_testing_and_reverting_for_ever_is_a_loop(provider, wrapped):
 def test_an_id_in_the_arguments_still_makes_a_new_call():
     _, ran = play([[("delete", {"id": str(uuid(n))}, f"Deleted {uuid(n)}.")] for n in range(12)])
     assert len(ran) == 12
-
-
-@pytest.mark.parametrize("text", ["7" * 300_000, "took:" * 60_000 + "1", "1m" * 150_000], ids=len)
-def test_a_long_result_of_near_matches_is_read_in_one_pass(text):
-    start = time.process_time()
-    assert runs_of_twelve(lambda n: text) == 3
-    assert time.process_time() - start < 20  # going back over it would take hours

@@ -58,11 +58,12 @@ class JsonRequest(ModelRequest):
             signed=signed,
             setup=setup,
             path=path,
-            shows=shown_texts(data),
         )
         inputs = Inputs(self.prompt)
         self.describe(inputs)
         inputs.finish()
+        if not self.prompt.embedding:
+            self.prompt.shows = shown_texts(data)
 
     @staticmethod
     def owns(path: str) -> bool:

@@ -7,6 +7,7 @@ from uuid import UUID
 from loopbound.values.fingerprints import parsed
 
 _DEEPEST = 6
+_EDGE = 5000
 _MOST_ITEMS = 3
 """A longer list is data, such as a page of records that may differ only in their ids."""
 _NAME = (
@@ -23,9 +24,10 @@ _IN_TEXT = re.compile(
       | (?:\d{{4}}-\d\d-\d\d[T\ ])? \d\d?:\d\d:\d\d(?:[.,]\d++)?
       | (?:\d++m\ ?)? \d++(?:\.\d++)?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
     )""",
-    re.IGNORECASE | re.VERBOSE,
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
-_DIGIT = re.compile(r"\d")
+_LINE_WITH_DIGIT = re.compile(r"^[^0-9\n]*+[0-9].*", re.MULTILINE)
+"""Only these are searched, which is several times quicker for prose and code."""
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
@@ -39,7 +41,11 @@ def steady(result: object) -> object:
 
 
 def steady_text(text: str) -> str:
-    return _IN_TEXT.sub(r"\g<1>0", text) if _DIGIT.search(text) else text
+    """Of a long text, only the first and last lines are searched. That is where tools print such values."""
+    if len(text) > 4 * _EDGE:
+        start, end = text.rfind("\n", 0, _EDGE) + 1, text.find("\n", -_EDGE) % len(text)
+        return steady_text(text[:start]) + text[start:end] + steady_text(text[end:])
+    return _LINE_WITH_DIGIT.sub(lambda line: _IN_TEXT.sub(r"\g<1>0", line[0]), text)
 
 
 def _steady(value: object, depth: int) -> object:
