@@ -4,8 +4,8 @@ from functools import partial
 
 from loopbound.calls.accounts import accounts_of
 from loopbound.calls.charges import stops_if_unpriced
+from loopbound.calls.hidden_input import WideRoom
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.sizing.hidden_input import WideRoom
 from loopbound.calls.sizing.room import Fit, Room
 from loopbound.calls.take_hold import take_hold
 from loopbound.state import events

@@ -59,8 +59,9 @@ class WideRoom(Room):
         full = _passed(limits, wanted)
         return self._refuse(full) if full else wanted
 
-    def _refuse(self, full: Limit) -> None:
+    def _refuse(self, full: Limit) -> Amounts | None:
         self.cap, self.now = None, Fit(None, full.account, Amounts._fields[full.field], full.balance)
+        return None
 
     def cap_for_each_of(self, calls: int, each: RunAccount, balance: Balance) -> int | None:
         return None  # it is their input that does not fit
@@ -74,5 +75,5 @@ def _up_to_half(limits: list[Limit], least: Amounts, most: Amounts) -> Amounts:
     """Go from `least` towards `most`, until just over half of some limit's room is taken."""
     span = most.minus(least)
     parts = [Fraction(free // 2 + 1 - least[at], span[at]) for _, _, at, free in limits if span[at] > 0]
-    part = max(0, min([*parts, Fraction(1)]))
+    part = max(Fraction(0), min([*parts, Fraction(1)]))
     return least.plus(Amounts._make(ceil(part * each) for each in span))
