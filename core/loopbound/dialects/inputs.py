@@ -71,7 +71,7 @@ class Inputs:
             self._blobs.append(token)
         else:
             prompt.text, prompt.extra_input, self._blobs = b"%x" % hash(token), 0, []
-            prompt.hidden = prompt.hidden if prompt.passes > 1 else prompt.unbounded
+            prompt.hidden = prompt.unbounded  # its files are in `context`, but a hosted tool can find more
 
     def hosted_tool(self, uses: int | None = None, searches: int = 0) -> None:
         """`uses` is the limit on all its hosted tools, if any, and `searches` on those with a fee."""

@@ -34,6 +34,7 @@ def listed_rates(model: str, host: str, path: str, chosen: bool) -> Rates | None
     if (snapshot := get_snapshot()) is not _snapshot:
         _snapshot = snapshot
         _rates.cache_clear()
+        listed_window.cache_clear()
     return _rates(model.lower(), host, path, chosen, id(snapshot)) if len(model) <= _LONGEST_NAME else None
 
 
