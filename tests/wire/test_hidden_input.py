@@ -1,5 +1,6 @@
 """Files, stored histories and hosted tools: input that a request does not show."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -62,6 +63,21 @@ def test_a_history_that_this_process_has_seen_needs_no_count(provider, openai):
     outcome = Budget(usd=2).run(chat)
 
     assert (outcome.status, outcome.hard, provider.other_requests) == ("complete", True, [])
+
+
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_reasoning_that_the_server_keeps_is_held_as_its_reply_reported_it(provider, openai, was_seen):
+    thought = {"type": "reasoning", "id": f"rs_{was_seen}", "summary": []}
+    first = {"id": "resp_1", "output": [thought], "usage": {"input_tokens": 10, "output_tokens": 30_000}}
+    provider.script = [Reply(raw=json.dumps(first)), Reply("Done.", input_tokens=30_020)]
+    provider.counting = False
+    Budget().run(lambda: openai.responses.create(model="gpt-4o", input="Think."))
+    ask = asking(openai, turns=[thought if was_seen else thought | {"id": "rs_other"}])
+
+    roomy, tight = (Budget(input_tokens=tokens).run(lambda: ask(1)) for tokens in (40_000, 30_000))
+
+    assert (roomy.status, roomy.hard) == ("complete", was_seen)
+    assert tight.usage.model_calls == (0 if was_seen else 1)
 
 
 def test_files_go_side_by_side_where_their_context_windows_fit(provider, openai):

@@ -143,7 +143,7 @@ def test_compaction_is_counted_but_given_no_cap():
 def test_input_that_a_request_does_not_show_is_noticed(path, fields):
     plain, prompt = request(path).prompt, request(path, **fields).prompt
     assert not (plain.hidden or plain.continues)
-    assert prompt.hidden or prompt.continues
+    assert prompt.hidden or prompt.continues or prompt.kept_items
 
 
 IMAGE = {"type": "image", "source": {"type": "base64", "data": BLOB}}

@@ -141,7 +141,7 @@ class Inputs:
             else:
                 self.file(_inline(block, kind))
         elif kind == "item_reference" or (kind == "reasoning" and not block.get("encrypted_content")):
-            self.hidden("it refers to items that the server keeps")
+            self.prompt.kept_items.append(string(block.get("id")))
         elif kind == "tool_reference":
             self.hidden("it loads a deferred tool")
         else:

@@ -38,6 +38,10 @@ def responses_reply(data: Json) -> Reply:
         id=string(data.get("id")),
         pending=data.get("status") in ("queued", "in_progress"),
     )
+    if "reasoning" in kinds:
+        reply.kept_items = tuple(
+            [string(item.get("id")) for item in output if item.get("type") == "reasoning"]
+        )
     if not reply.pending:
         reply.usd = usage_cost(usage)
         reply.tokens = usage_tokens(

@@ -1,7 +1,7 @@
 """What passes between an agent and a model, in no provider's format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -87,6 +87,8 @@ class Prompt:
     """It adds to a history that the server keeps."""
     history_id: str = ""
     """The reply with which that history ends, if the request names one."""
+    kept_items: list[str] = field(default_factory=list)
+    """The ids of earlier output that it names but does not show, such as reasoning."""
     history_tokens: int | None = None
     """The size of that history, where the provider has reported it to this process."""
     setup: object = None
@@ -132,5 +134,7 @@ class Reply:
     """The size of all that a stream showed of the model's output, reasoning and tool calls included."""
     media: bool = False
     """It holds something besides text, thinking and calls, such as an image."""
+    kept_items: tuple[str, ...] = ()
+    """The ids of its reasoning, which a later request may name."""
     goes_on: bool = False
     """It is a part of an answer, and the next request asks for more of it."""

@@ -7,7 +7,7 @@ from loopbound.dialects.base import ModelRequest
 from loopbound.state.effects import Routine
 from loopbound.state.prompt_memory import SEAM, PromptMemory
 from loopbound.values.newest import Newest
-from loopbound.values.prompt import Reply
+from loopbound.values.prompt import Prompt, Reply
 
 Ask = Callable[[str, bytes], Routine[tuple[int, bytes] | None]]
 """Posts a body to a path of the request's own server. Gives the status and the content, or None."""
@@ -24,8 +24,8 @@ _BYTES_PER_TOKEN = 3
 _LEAST_DOUBT = 256
 _NO_SUCH_ENDPOINT = (404, 405, 501)
 
-_histories: Newest[int, int] = Newest(4096)
-"""The tokens of each history that a server keeps, by a hash of the server, the model and its last reply."""
+_kept: Newest[int, int] = Newest(8192)
+"""The tokens of each history and item that a server keeps, by a hash of the server, the model and its id."""
 
 
 class InputSize:
@@ -39,10 +39,8 @@ class InputSize:
         self._request, self._where, self._memory = request, (server, prompt.model), memory
         self.hidden = prompt.hidden
         """Why `estimate` is no upper bound, as a clause."""
-        if prompt.continues and prompt.history_tokens is None:
-            prompt.history_tokens = _histories.get(hash((self._where, prompt.history_id)))
-            if prompt.history_tokens is None:
-                self.hidden = self.hidden or "it continues a history that the server keeps"
+        if prompt.continues or prompt.kept_items:
+            self._recall(prompt)
         estimate = memory.estimate(prompt)
         if self.hidden:
             estimate = estimate._replace(tokens=estimate.tokens + HIDDEN_INPUT)
@@ -55,6 +53,18 @@ class InputSize:
             self._digest = known_prompts.digest(prompt)
             estimate = known_prompts.tighten(estimate, prompt, self._digest)
         self.estimate = estimate
+
+    def _recall(self, prompt: Prompt) -> None:
+        """Write into the prompt the sizes of what the server keeps, where earlier replies gave them."""
+        if prompt.continues and prompt.history_tokens is None:
+            prompt.history_tokens = _kept.get(hash((self._where, prompt.history_id)))
+            if prompt.history_tokens is None:
+                self.hidden = self.hidden or "it continues a history that the server keeps"
+        sizes = [_kept.get(hash((self._where, item))) for item in prompt.kept_items]
+        if None in sizes:
+            prompt.hidden = self.hidden = self.hidden or "it refers to items that the server keeps"
+        else:
+            prompt.extra_input, prompt.kept_items = prompt.extra_input + sum(filter(None, sizes)), []
 
     @property
     def doubt(self) -> int:
@@ -103,4 +113,6 @@ class InputSize:
         if self._digest and reported:
             known_prompts.learn(self._digest, reported)
         if used and reply.id and not reply.media:
-            _histories.put(hash((self._where, reply.id)), used.input + used.output)
+            _kept.put(hash((self._where, reply.id)), used.input + used.output)
+            for item in filter(None, reply.kept_items):
+                _kept.put(hash((self._where, item)), used.output)
