@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import greenlet
 import httpx
 import pytest
 
@@ -116,6 +117,15 @@ def test_a_call_that_is_being_settled_is_not_interrupted(monkeypatch):
     began = time.monotonic()
     outcome = BRIEF.run(bounded_tool(lambda: (bounded_tool(str)(), spins())))
     assert (outcome.usage.tool_calls, len(settled), time.monotonic() - began >= 0.5) == (2, 2, True)
+
+
+def test_other_work_is_not_interrupted_while_a_greenlet_has_switched_away_from_the_tool():
+    """As in SQLAlchemy's `run_sync`, where the other work is the whole event loop."""
+    other_work = greenlet.getcurrent()
+    agent = greenlet.greenlet(lambda: BRIEF.run(bounded_tool(lambda: (other_work.switch(), spins()))))
+    agent.switch()
+    time.sleep(0.6)
+    assert agent.switch().stop.bound == "seconds"
 
 
 def test_ctrl_c_still_raises_keyboard_interrupt():

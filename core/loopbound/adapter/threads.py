@@ -15,7 +15,8 @@ from loopbound.state.refusal import Refused, exceeded
 from loopbound.state.scope import Scope, call_within, current
 
 T = TypeVar("T")
-_ONLY_PASS_ON = frozenset({"submit", "map", "<listcomp>", "run_in_executor", "to_thread"})
+_ONLY_PASS_ON = ("submit", "map", "<listcomp>", "run_in_executor", "to_thread")
+"""How the names of such functions end, also in the wrappers that tracing libraries put around them."""
 
 
 def interruptible(what: str, fn: Callable[[], T], grace: float = GRACE) -> T:
@@ -62,7 +63,7 @@ def _submitter() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        if frame.f_code.co_name not in _ONLY_PASS_ON and not module.startswith("loopbound."):
+        if not (frame.f_code.co_name.endswith(_ONLY_PASS_ON) or module.startswith("loopbound.")):
             return module
         frame = frame.f_back
     return ""

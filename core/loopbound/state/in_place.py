@@ -30,6 +30,7 @@ _AGAIN = 0.5
 _PATIENCE = 1.0
 """How long an interrupt is put off while loopbound's own code runs, since that may be settling a call."""
 _READS = frozenset({"recv", "recv_into", "_sslobj"})
+_WRAPPERS = ("loopbound.api", "loopbound.adapter")
 _innermost: dict[int, "Interruptible"] = {}
 """By the id of the thread."""
 
@@ -54,6 +55,7 @@ class Interruptible:
 
     def call(self, fn: Callable[[], T]) -> T:
         """Raises `Refused` if `fn` was interrupted."""
+        self._frame_id = id(sys._getframe())
         try:
             try:
                 _innermost[self._thread] = self
@@ -98,13 +100,13 @@ class Interruptible:
         if next((each for each in calls_on(self._thread) if each._is_due), None) is not self:
             return False
         greenlet, hub = self._greenlet or (None, None)
-        frame = greenlet.gr_frame if greenlet is not None else sys._current_frames().get(self._thread)
-        if not frame or (is_patient and _is_in_our_code(frame)):
+        top = greenlet.gr_frame if greenlet is not None else sys._current_frames().get(self._thread)
+        if not (frames := _frames_above(top, self._frame_id)) or (is_patient and _is_our_code(frames)):
             return False
         if greenlet is not None and hub is not None:
             hub.run_callback_threadsafe(lambda: self._is_open and greenlet.throw(kind))
             return True
-        wake = _waker(frame, is_main=self._is_main)
+        wake = _waker(frames[0], is_main=self._is_main)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(kind))
         with suppress(OSError, RuntimeError):  # the socket or the loop is closed
             wake()
@@ -124,17 +126,24 @@ def _is_green() -> bool:
     return threading.get_ident.__module__ != "_thread"
 
 
-def _is_in_our_code(top: FrameType) -> bool:
-    frame: FrameType | None = top
-    while frame and frame.f_code not in (Interruptible.call.__code__, drive.__code__, adrive.__code__):
-        frame = frame.f_back
-    is_in_a_routine = bool(frame and frame.f_code is not Interruptible.call.__code__)
-    module = str(top.f_globals.get("__name__"))
-    # The wrappers are on top while a C function that they wrap, such as `time.sleep`, is running.
-    is_a_wrapper = (
-        module.startswith(("loopbound.api", "loopbound.adapter")) or top.f_code is call_within.__code__
-    )
-    return is_in_a_routine or (module.startswith("loopbound.") and not is_a_wrapper)
+def _frames_above(top: FrameType | None, frame_id: int) -> list[FrameType]:
+    """From the running frame down to that one. Empty if a greenlet has switched to other work."""
+    frames = []
+    while top:
+        frames.append(top)
+        if id(top) == frame_id:
+            return frames
+        top = top.f_back
+    return []
+
+
+def _is_our_code(frames: list[FrameType]) -> bool:
+    if any(each.f_code in (drive.__code__, adrive.__code__) for each in frames):
+        return True
+    module = str(frames[0].f_globals.get("__name__"))
+    # A wrapper is on top while the C function that it wraps, such as `time.sleep`, is running.
+    is_a_wrapper = module.startswith(_WRAPPERS) or frames[0].f_code is call_within.__code__
+    return module.startswith("loopbound.") and not is_a_wrapper
 
 
 def _woken(signum: int, frame: FrameType | None) -> None:
