@@ -19,7 +19,7 @@ class Part(NamedTuple):
     """What the framework's oldest release needs in order to work, beyond what it declares."""
 
 
-CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "gateway", "testing"]
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "gateway", "testing", "paid"]
 PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel,run", ["core"]),
     "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
@@ -79,6 +79,13 @@ def newest(session: nox.Session, part: str) -> None:
     """The tests on Python 3.13, with the newest release of everything."""
     install(session, part)
     run_tests(session, part)
+
+
+@nox.session(default=False, reuse_venv=False)
+def endpoints(session: nox.Session) -> None:
+    """Fail if the newest OpenAI, Anthropic or Google SDK has a POST endpoint that loopbound does not know."""
+    session.install("-e", ".", "openai", "anthropic", "google-genai")
+    session.run("python", "-m", "tests.paid.sdk_endpoints")
 
 
 @nox.session(default=False)

@@ -81,39 +81,34 @@ def test_another_aws_service_is_untouched(provider):
 
 
 PAID = {
-    "/v1/images/generations": {"prompt": "A cat"},
-    "/v2/rerank": {"model": "rerank-v3.5", "query": "cat", "documents": ["dog"]},
-    "/gateway/generate": {"model": "house-7b", "prompt": "Hello"},
-    "/router/generate": {"model": "house-7b", "prompt": "Hello", "usage": {"include": True}},
-    "/v1/text-to-speech/voice7": {"text": "Hello"},
-    "/v1/publishers/google/models/imagen-4.0-generate-001:predict": {"instances": [{"prompt": "A cat"}]},
+    "/v1/images/generations": ({"prompt": "A cat"}, "image"),
+    "/v2/rerank": ({"model": "house-ranker", "query": "cat", "documents": ["dog"]}, "house-ranker"),
+    "/v1/text-to-speech/voice7": ({"text": "Hello", "model_id": "house-voice"}, "house-voice"),
+    "/v1/publishers/google/models/imagen-9:predict": ({"instances": [{"prompt": "A cat"}]}, "imagen-9"),
 }
 
 
 @pytest.mark.parametrize("path", PAID)
-def test_a_paid_request_with_no_dialect_is_counted_and_named(provider, post, path):
-    outcome = Budget(model_calls=10, usd=1).run(
-        lambda: [post(provider.url + path, PAID[path]) for _ in range(11)]
-    )
+def test_unpriced_media_at_an_unknown_host_is_counted_and_named(provider, post, path):
+    body, name = PAID[path]
+
+    outcome = Budget(model_calls=10, usd=1).run(lambda: [post(provider.url + path, body) for _ in range(11)])
 
     assert len(provider.other_requests) == outcome.usage.model_calls == 10
-    assert {request.body == PAID[path] for request in provider.other_requests} == {True}
+    assert {request.body == body for request in provider.other_requests} == {True}
     assert (outcome.stop.bound, outcome.hard) == ("model_calls", False)
-    assert [path in warning for warning in outcome.warnings] == [True]
+    assert [f'"{name}" has no known price' in warning for warning in outcome.warnings] == [True]
 
 
-def test_a_key_in_its_path_is_not_named(provider):
-    url = f"{provider.url}/4f9a77c01be2d6385a0f9e1c7b24d863/v1/images/generations"
+@pytest.mark.parametrize("body", [CHAT, {"model": "house", "prompt": "Hello", "usage": {"include": True}}])
+def test_one_endpoint_gets_one_warning_with_no_id_or_key_in_it(body):
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={"text": "Hi"})))
+    url = "http://127.0.0.1/4f9a77c01be2d6385a0f9e1c7b24d863/chats/{}/ask"
 
-    [warning] = Budget().run(lambda: by_requests(url, {"prompt": "A cat"})).warnings
+    outcome = Budget().run(lambda: [client.post(url.format(n), json=body) for n in range(3)])
 
-    assert "127.0.0.1/***/v1/images/generations" in warning
-
-
-def test_one_endpoint_gets_one_warning_whatever_its_ids(provider):
-    outcome = Budget().run(lambda: [by_requests(f"{provider.url}/chats/{n}/ask", CHAT) for n in range(3)])
-
-    assert ["/chats/*/ask" in warning for warning in outcome.warnings] == [True]
+    assert outcome.usage.model_calls == 3
+    assert ["127.0.0.1/***/chats/*/ask" in warning for warning in outcome.warnings] == [True]
 
 
 def test_a_server_that_has_only_the_path_of_an_api_is_not_trusted_with_its_cap():
@@ -136,7 +131,7 @@ def test_speech_an_upload_and_bedrocks_images_are_counted(provider):
     outcome = Budget(usd=1).run(work)
 
     assert outcome.value.startswith(b"ID3")
-    assert (outcome.usage.model_calls, outcome.hard, len(outcome.warnings)) == (3, False, 3)
+    assert (outcome.usage.model_calls, outcome.hard, len(outcome.warnings)) == (3, False, 1)
     assert b"RIFF" in provider.other_requests[0].raw
 
 

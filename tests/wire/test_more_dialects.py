@@ -100,10 +100,14 @@ HELLO = [{"role": "user", "content": "Hello"}]
 @given(data=junk, noise=st.binary(max_size=40))
 def test_no_shape_of_request_or_reply_raises(path, body, framing, data, noise):
     with suppress(Unreadable):
-        if odd := dialect_for(path)(json.dumps(body | data).encode(), "", path, False):
+        if odd := dialect_for(path, headers={"user-agent": "ollama-python"})(
+            json.dumps(body | data).encode(), "", path, False
+        ):
             odd.results()
             odd.rewrite(cap=20, say="Stop.", tools_off=True)
-    request = dialect_for(path)(json.dumps(body).encode(), "", path, False)
+    request = dialect_for(path, headers={"user-agent": "ollama-python"})(
+        json.dumps(body).encode(), "", path, False
+    )
     request.read(json.dumps(data).encode())
     reader = request.reader()
     stream = b"".join(framing.frame({name: value}) for name, value in data.items()) + noise

@@ -5,7 +5,7 @@ Every optional feature comes in through `call.hooks`.
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from loopbound.calls import lost_usage, settling
 from loopbound.calls.accounts import accounts_of
@@ -13,7 +13,6 @@ from loopbound.calls.actions import fail_closed
 from loopbound.calls.call import Call, drain
 from loopbound.calls.hooks import StartOver
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.request_hold import hold_request
 from loopbound.state import events
 from loopbound.state.breach import Breach, out_of_time
 from loopbound.state.effects import Routine, Wait
@@ -36,10 +35,13 @@ class Answer(Protocol):
 
 A = TypeVar("A", bound=Answer)
 C = TypeVar("C", bound=Call)
+M = TypeVar("M", bound=ModelCall)
 
 
 class Client(Protocol[A]):
     is_async: bool
+    take_hold: Callable[[Any], Routine[None]]
+    """Sizes the call, and waits for room."""
 
     def send_once(self) -> Routine[A]:
         """Send the admitted request. An error is settled, and raised."""
@@ -51,14 +53,14 @@ class Client(Protocol[A]):
 def carry_out(call: ModelCall, client: Client[A]) -> Routine[tuple[A, bool]]:
     """Returns the answer for the caller, and whether it is a success. Raises `Refused` if the run says no."""
     while True:
-        yield from admit_model(call, hold_request, is_async=client.is_async)
+        yield from admit_model(call, client.take_hold, is_async=client.is_async)
         answer = yield from client.send_once()
         if answer.content is None:  # a stream, which is settled when it ends
             return answer, True
         if 200 <= answer.status < 300:
             if not (yield from settling.finish(call, (yield from client.read(answer)))):
                 return answer, True
-        elif not _should_resend(call, answer.status, answer.content):
+        elif not should_resend(call, answer.status, answer.content):
             yield from lost_usage.after_status(call, answer.status)
             return answer, False
 
@@ -104,9 +106,7 @@ def admit(call: C, take_hold: Callable[[C], Routine[None]]) -> Routine[None]:
     call.began = time.monotonic()
 
 
-def admit_model(
-    call: ModelCall, take_hold: Callable[[ModelCall], Routine[None]], *, is_async: bool
-) -> Routine[None]:
+def admit_model(call: M, take_hold: Callable[[M], Routine[None]], *, is_async: bool) -> Routine[None]:
     """A refused task first waits for the calls in flight, which its error would cancel."""
     call.begin()
     try:
@@ -129,7 +129,7 @@ def _resolve(call: Call, breach: Breach) -> Routine[None]:
     raise refused(breach.run)
 
 
-def _should_resend(call: ModelCall, status: int, content: bytes) -> bool:
+def should_resend(call: ModelCall, status: int, content: bytes) -> bool:
     """Whether the error may be about something that loopbound added. The next try is then the same call."""
     if call.output.should_resend(status, content):
         return True

@@ -8,8 +8,6 @@ from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.outcome import Stop
 from loopbound.values.prompt import OtherUsage, Reply, Tokens
 
-_HOW_TO_PRICE = "Give it one with Budget(prices={{{!r}: Price(input=..., output=...)}})."
-
 
 def charge_for(call: ModelCall, reply: Reply, tokens: Tokens, rates: Rates | None) -> Amounts:
     """A cost that the reply states covers the other models that it used, too."""
@@ -39,18 +37,26 @@ def _warn_of_guess(call: ModelCall, model: str, why: str) -> None:
     for each in call.hold.limited_in("usd"):
         for run in each.run.chain:
             run.tally.hard = False
-    text = f'Model "{model}" has no sure price, so usd is a guess: {why}. {_HOW_TO_PRICE.format(model)}'
+    text = f'Model "{model}" has no sure price, so usd is a guess: {why}. {_how_to_price(model)}'
     events.warn(call.run, f"guessed:{model}", text)
 
 
-def stops_if_unpriced(call: ModelCall, model: str) -> bool:
-    """Act on a model with no price. Returns whether a run stopped, as one under a set money cap does."""
-    advice = _HOW_TO_PRICE.format(model)
+def stops_if_unpriced(call: ModelCall, model: str, unit: str | None = None, *, what: str = "") -> bool:
+    """Act on what has no price. Returns whether a run stopped, as one under a set money cap does.
+
+    `unit` is the field of `Price` to suggest in place of tokens. `what` names it, if it is no model.
+    """
+    advice, what = _how_to_price(model, unit), what or f'model "{model}"'
     for each in call.hold.limited_in("usd"):
-        detail = f'Stopped because model "{model}" has no known price, so a money cap cannot hold. '
+        detail = f"Stopped because {what} has no known price, so a money cap cannot hold. "
         if stop_or_warn(each.run, Stop(bound="unpriced", detail=detail + advice)):
             return True
         each.run.tally.hard = False
-    text = f'Model "{model}" has no known price, so usd leaves it out. {advice}'
-    events.warn(call.run, f"unpriced:{model}", text)
+    text = f"{what[0].upper()}{what[1:]} has no known price, so usd leaves it out. {advice}"
+    events.warn(call.run, f"unpriced:{model}", text, hard=unit is None)
     return False
+
+
+def _how_to_price(model: str, unit: str | None = None) -> str:
+    fields = f"{unit}=..." if unit else "input=..., output=..."
+    return f"Give it one with Budget(prices={{{model!r}: Price({fields})}})."

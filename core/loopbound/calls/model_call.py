@@ -54,6 +54,8 @@ class ModelCall(Call):
     def __init__(self, scope: Scope, prompt: Prompt, given: ModelRequest | None = None) -> None:
         super().__init__(scope, "embedding" if prompt.embedding else "model", prompt.model)
         self.prompt, self.given, self.hold.host = prompt, given, prompt.host
+        self.is_a_turn = self.kind == "model" and not prompt.unknown_api
+        """It is a step of a conversation that can be followed: no embedding, order or live session."""
         if isinstance(given, JsonRequest) and not (prompt.signed or prompt.embedding):
             self.editable = given
         self.hooks = [hooks for each in self.run.plugins if (hooks := each.for_model(self))]
@@ -120,7 +122,7 @@ class ModelCall(Call):
 
     def on_reply(self, reply: Reply, output_tokens: int = 0) -> None:
         """Take in a whole reply. `output_tokens` is of one choice."""
-        if self.kind != "model" or self.prompt.unknown_api:
+        if not self.is_a_turn:
             return
         tree = self.run.tree
         tree.in_flight.note_reply(self.in_flight, len(reply.calls))
@@ -129,6 +131,10 @@ class ModelCall(Call):
             each.on_reply(reply)
         if reply.text:
             self.note_work(model=self.name, text=reply.text)
+
+    def hear_more(self) -> Routine[None]:
+        """Its stream goes on after it has been settled."""
+        yield from ()
 
     def record(self, amounts: Amounts, *, estimated: bool = False, error: str | None = None) -> CallRecord:
         return CallRecord(amounts, time.monotonic() - self.began, estimated, error)

@@ -1,5 +1,6 @@
 """Providers' APIs: recognise a request, cap it, and read what it cost."""
 
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
@@ -10,12 +11,15 @@ from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.chat import Chat, Completion
 from loopbound.dialects.embeddings import Embedding, GeminiEmbedding
 from loopbound.dialects.gemini import Generate
+from loopbound.dialects.hosts import is_vendors
 from loopbound.dialects.interactions import Interaction
 from loopbound.dialects.off_wire import read_value
+from loopbound.dialects.orders.endpoints import endpoint_at
+from loopbound.dialects.orders.request import order_at
 from loopbound.dialects.responses import Responses, Uncapped
 from loopbound.dialects.shapes import money, tokens, total
 from loopbound.dialects.stored import fetched
-from loopbound.dialects.unknown import Unknown, is_paid_endpoint
+from loopbound.dialects.unknown import resembling
 from loopbound.values.prompt import Tokens
 
 __all__ = ["Dialect", "dialect_for", "fetched", "read_value", "stated_cost", "stated_tokens"]
@@ -58,21 +62,51 @@ _BY_ENDING: dict[str, Dialect] = {
     ":predict": GeminiEmbedding.of,
 }
 _ENDINGS = tuple(_BY_ENDING)
+_ONLY_A_MODELS = re.compile(
+    r"/chat/completions$|/v\d\w*/(messages|responses(/compact)?|completions|embeddings|interactions|decisions)$"
+    r"|:\w+$|/(model|deployments)/"
+)
+"""Those of the paths above that an application is unlikely to have."""
 _STATED_COST = "x-litellm-response-cost"
 
 
-def dialect_for(path: str, host: str = "", body: bytes = b"") -> Dialect | None:
-    """The API that a POST to this path may be for. `body` can show a model call that the path does not."""
-    path = path.rstrip("/")
+def dialect_for(
+    path: str, host: str = "", body: bytes = b"", headers: Mapping[str, str] = {}, port: int | None = None
+) -> Dialect | None:
+    """How to read a POST that may cost money. `body` can show a model call that the path does not."""
+    path, dialect = path.rstrip("/"), None
     if path.endswith(_ENDINGS):
-        for ending in _ENDINGS:
-            if path.endswith(ending):
-                return partial(_or_unknown, _BY_ENDING[ending])
-    return Unknown.of if b'"model' in body or is_paid_endpoint(host, path) else None
+        dialect = next(_BY_ENDING[ending] for ending in _ENDINGS if path.endswith(ending))
+        if _ONLY_A_MODELS.search(path):
+            return partial(_or_else, dialect, headers, port)
+    return _other(dialect, path, host, body, headers, port)
 
 
-def _or_unknown(dialect: Dialect, body: bytes, host: str, path: str, signed: bool) -> ModelRequest | None:
-    return dialect(body, host, path, signed) or Unknown.of(body, host, path, signed)
+def _other(
+    dialect: Dialect | None, path: str, host: str, body: bytes, headers: Mapping[str, str], port: int | None
+) -> Dialect | None:
+    from_vendor = is_vendors(host, headers)
+    if dialect and from_vendor:
+        return partial(_or_else, dialect, headers, port)
+    if not dialect and (endpoint := endpoint_at(host, path, is_vendors=from_vendor)):
+        return partial(order_at, endpoint, from_vendor) if endpoint.reader else None
+    return partial(resembling, dialect, port) if dialect or b'"model' in body else None
+
+
+def _or_else(
+    dialect: Dialect,
+    headers: Mapping[str, str],
+    port: int | None,
+    body: bytes,
+    host: str,
+    path: str,
+    signed: bool,
+) -> ModelRequest | None:
+    """A body that is not in its API's form may still be paid for."""
+    if request := dialect(body, host, path, signed):
+        return request
+    other = _other(None, path.rstrip("/"), host, body, headers, port)
+    return other(body, host, path, signed) if other else None
 
 
 def stated_cost(headers: Mapping[str, str]) -> Decimal | None:

@@ -1,124 +1,153 @@
-"""A request that looks like a model call, to an API that has no dialect. It can be counted and no more."""
+"""A request to an unknown host that only resembles a model call. It may be an application's own.
 
-import json
+It is sent unchanged, as a *trial*, and its reply decides. If the server answers as a model does, the request
+is charged, and later ones are model calls. If not, it is not counted, and later ones are left alone.
+"""
+
 import re
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Self
+from collections.abc import Callable
+from functools import partial
 
-from loopbound.dialects.base import ModelRequest, StreamReader
-from loopbound.dialects.bedrock import bedrock_model
-from loopbound.dialects.openai_usage import usage_cost, usage_tokens
-from loopbound.dialects.shapes import is_record, obj, parse, string
-from loopbound.values.prompt import Prompt, Reply, Tokens, ToolResult
-from loopbound.values.urls import without_keys
+from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.orders.endpoints import shape_of
+from loopbound.dialects.orders.media import hear_usage
+from loopbound.dialects.orders.reading import Listener
+from loopbound.dialects.orders.request import OrderRequest
+from loopbound.dialects.shapes import Json, count, is_record, obj, parse, string
+from loopbound.prices.reply_limits import reply_limit
+from loopbound.values.newest import Newest
+from loopbound.values.orders import Item, News, Order
+from loopbound.values.prompt import Prompt, Tokens
 
-_PAID_PATH = re.compile(
-    r"(?:/images/(?:generations|edits|variations)|/audio/(?:speech|transcriptions|translations)"
-    r"|/v\d\w*/rerank|/threads/(?:thread_\w+/)?runs(?:/\w+/submit_tool_outputs)?|/fine_tuning/jobs"
-    r"|/messages/batches|/models/[^/]+:(?:predictLongRunning|rawPredict|streamRawPredict|batchGenerateContent)"
-    r"|/(?:publishers/[^/]+|v1beta)/models/[^/]+:predict|/v1/text-to-speech/\w+(?:/stream)?(?:/with-timestamps)?"
-    r"|/model/.+/invoke[-a-z]*|/agentAliases/\w+/sessions/[^/]+/text|/retrieveAndGenerate\w*)/?$"
-)
-# Paths that an application could well have too, so they count only at a provider.
-_PROVIDER = re.compile(
-    r"api\.(openai|anthropic|mistral|x|cohere|replicate)\.(com|ai)$|\.openai\.azure\.com$|^generativelanguage\.|^bedrock"
-)
-_PAID_AT_PROVIDER = re.compile(
-    r"/(videos|batches|batch/jobs|ocr|conversations|async-invoke|rerank|cachedContents|predictions|v1/chat)$"
-    r"|/videos/.*(remix|generations)$|/sessions/\w+/events$|:predict$"
-)
-_FREE = re.compile(r"(?i)(token(s|ize|izer)(:rawPredict)?|/moderations|/api/(show|pull|push|create|copy))/?$")
 _PROMPT_FIELDS = ("messages", "prompt", "contents")
 _INPUT_FIELDS = ("input", "inputs", "text", "texts", "query", "documents", "document", "message")
 _AI_MODEL = re.compile(
-    r"(?i)gpt|claude|gemini|llama|(mi|mini|magi|code|dev)stral|qwen|deepseek|grok|command-|embed|rerank"
-    r"|voyage-|jina|sonar|\btts-|-tts|whisper|eleven_"
+    r"(?i)gpt|claude|gemini|gemma|llama|(mi|mini|magi|code|dev)stral|qwen|deepseek|grok|command-|embed|rerank"
+    r"|voyage-|jina|sonar|\btts-|-tts|whisper|eleven_|^o\d|^phi\d|\d+b\b"
 )
-_ID = re.compile(r"\b(thread|run|sesn)_\w+|(?<=/sessions/)[^/]+|(?<=/)([a-z]+_)?\d[\w-]*")
-"""Left out of a warning, so that one endpoint gets one."""
-_USAGE = re.compile(rb'"usage":\s*(?=\{)')
-_EDGE = 8192
+_BARE_PATH = re.compile(r"(/api|/openai|/ollama)?(/v\d|/api)?/(?!messages)\w+/?")
+"""An API's path with nothing of an application's before it. Messages has a header to be known by."""
+_OLLAMAS_PORT = 11434
+_ANSWER_FIELDS = frozenset(
+    {"usage", "usageMetadata", "choices", "candidates", "completion", "generation", "generations"}
+    | {
+        "generated_text",
+        "output_text",
+        "embedding",
+        "embeddings",
+        "finish_reason",
+        "stop_reason",
+        "eval_count",
+    }
+    | {"delta", "token", "response", "output", "answer", "reply", "text", "content"}
+)
+
+_is_model_server: Newest[tuple[str, int | None, str], bool] = Newest(1000)
+"""What each endpoint's trial showed, by its host, its port and the shape of its path."""
 
 
-def is_paid_endpoint(host: str, path: str) -> bool:
-    return bool(_PAID_PATH.search(path) or (_PROVIDER.search(host) and _PAID_AT_PROVIDER.search(path)))
-
-
-class Unknown(ModelRequest):
-    @classmethod
-    def of(cls, body: bytes, host: str, path: str, signed: bool) -> Self | None:
-        if _FREE.search(path):
-            return None
-        is_paid = is_paid_endpoint(host, path)
-        data = obj(parse(body)) if is_paid or b'"model' in body else {}
-        model = string(data.get("model") or data.get("modelId") or data.get("model_id"))
-        if not is_paid:
-            fields = _PROMPT_FIELDS + _INPUT_FIELDS if _AI_MODEL.search(model) else _PROMPT_FIELDS
-            if not (model and any(map(data.get, fields))) or is_record(data):
-                return None
-        elif path.endswith("/conversations") and "inputs" not in data:  # OpenAI's only stores items
-            return None
-        streamed = bool(data.get("stream")) or "stream" in path.lower() or path.endswith(("speech", "text"))
-        return cls(model or bedrock_model(path), host, path, streamed)
-
-    def __init__(self, model: str, host: str, path: str, streamed: bool) -> None:
-        self.streamed = streamed
-        self.prompt = Prompt(
-            model,
-            b"",
-            host,
-            "unknown",
-            cap=0,
-            least_cap=0,
-            signed=True,
-            repeatable=False,
-            unknown_api=True,
-            needs_price=False,
-        )
-        where = _ID.sub("*", without_keys(path))[-120:]
-        self.prompt.unbounded = f"loopbound cannot read or cap its API ({host + where!r})"
-
-    def results(self) -> Sequence[ToolResult]:
-        return ()
-
-    def rewrite(self, **changes: object) -> None:
+def resembling(
+    dialect: Callable[[bytes, str, str, bool], ModelRequest | None] | None,
+    port: int | None,
+    body: bytes,
+    host: str,
+    path: str,
+    signed: bool,
+) -> ModelRequest | None:
+    """Given the first two, this is a dialect. `dialect` is that of the API whose path ends like this one."""
+    request = dialect(body, host, path, signed) if dialect else None
+    is_usual = port == _OLLAMAS_PORT or (
+        request and _BARE_PATH.fullmatch(path) and _AI_MODEL.search(request.prompt.model)
+    )
+    if request and is_usual:
+        return request
+    endpoint = host, port, shape_of(path)
+    verdict = _is_model_server.get(endpoint)
+    if verdict is False or (verdict and request):
+        return request if verdict else None
+    data = obj(parse(body)) if b'"model' in body else {}
+    if not (prompt := request.prompt if request else _prompt_in(data, body)):
         return None
+    cap = reply_limit(prompt.model).most if prompt.cap is None else prompt.cap
+    item = Item(
+        prompt.model, None, tokens=Tokens(len(prompt.text) + prompt.extra_input, cap * prompt.choices)
+    )
+    where = host + endpoint[2]
+    why = f"loopbound cannot read or cap its API ({where!r})"
+    if request:
+        why = f"it was the first to {where!r}, which was not yet known to be a model's server"
+    listener = _Trial(
+        item,
+        request,
+        _ANSWER_FIELDS.difference(data),
+        None if verdict else partial(_is_model_server.put, endpoint),
+    )
+    order = Order(
+        [item], why, needs_price=False, is_elastic=True, is_trial=not verdict, has_dialect=bool(request)
+    )
+    return OrderRequest(
+        order,
+        listener,
+        host,
+        streamed=request.streamed if request else bool(data.get("stream")),
+        signed=signed,
+    )
 
-    def takes_cap(self, without: frozenset[str]) -> bool:
-        return False
 
-    def new_fields(self) -> frozenset[str]:
-        return frozenset()
-
-    def read(self, content: bytes) -> Reply:
-        return _reply(content[:_EDGE] + content[-_EDGE:])
-
-    def reader(self) -> StreamReader:
-        return _Reader()
+def _prompt_in(data: Json, body: bytes) -> Prompt | None:
+    """The prompt of a body that has a model and something for it to read, and no answer yet."""
+    model = string(data.get("model") or data.get("modelId") or data.get("model_id"))
+    fields = _PROMPT_FIELDS + _INPUT_FIELDS if _AI_MODEL.search(model) else _PROMPT_FIELDS
+    if not (model and any(map(data.get, fields))) or is_record(data):
+        return None
+    return Prompt(model, body, cap=count(data.get("max_tokens")))
 
 
-def _reply(edges: bytes) -> Reply:
-    """Take the usage if it is in one of OpenAI's forms. The rest may be megabytes of media."""
-    for found in reversed([*_USAGE.finditer(edges)][-2:]):
-        with suppress(ValueError, RecursionError):
-            usage = json.JSONDecoder().raw_decode(edges[found.end() :].decode(errors="replace"))[0]
-            used = usage_tokens(usage, "input_tokens", "output_tokens") or usage_tokens(
-                usage, "prompt_tokens", "completion_tokens"
-            )
-            return Reply(used or Tokens(0, 0), usd=usage_cost(usage))
-    return Reply(Tokens(0, 0))
+class _Trial(Listener):
+    def __init__(
+        self,
+        item: Item,
+        request: ModelRequest | None,
+        answers: frozenset[str],
+        decide: Callable[[bool], object] | None,
+    ) -> None:
+        """`answers` are the fields that show an answer. Those of the request do not, as it may be echoed."""
+        super().__init__(self._take)
+        self._answers = answers
+        self._item, self._request, self._decide = item, request, decide
+        self._reader = request.reader() if request and request.streamed else None
+        self._content, self._size = bytearray(), 0
+        self._is_like_a_model = self._has_failed = self._has_ended = False
 
+    def _take(self, record: Json, news: News) -> None:
+        self._is_like_a_model |= any(map(record.get, self._answers))
+        self._has_failed |= bool(record.get("error"))
+        if not self._request:
+            hear_usage(self._item, record, news)
 
-class _Reader(StreamReader):
-    _tail = b""
+    def feed(self, chunk: bytes) -> None:
+        super().feed(chunk)
+        self._size += len(chunk)
+        if self._reader:
+            self._reader.feed(chunk)
+            if self._reader.done:  # the caller may leave at this chunk
+                self.end()
+        elif self._request:
+            self._content += chunk
 
-    def feed(self, chunk: bytes) -> bytes:
-        self._tail = (self._tail + chunk[-_EDGE:])[-_EDGE:]
-        return chunk
-
-    def flush(self) -> bytes:
-        return b""
-
-    def reply(self) -> Reply:
-        return _reply(self._tail)
+    def end(self) -> None:
+        if self._has_ended:
+            return
+        self._has_ended = True
+        super().end()
+        news, request = self.news, self._request
+        reply = request and (self._reader.reply() if self._reader else request.read(bytes(self._content)))
+        if reply and reply.tokens:
+            news.items, news.usd = [self._item._replace(tokens=reply.tokens)], reply.usd
+        is_model = self._is_like_a_model or bool(news.items or (reply and (reply.text or reply.calls)))
+        if self._decide and (is_model or not self._has_failed):  # an error shows neither
+            self._decide(is_model)
+            news.is_free = not is_model
+        if not news.items and (most := self._item.tokens):  # a token is at least a byte
+            news.items = [self._item._replace(tokens=most._replace(output=min(most.output, self._size)))]
+            news.is_guess = True

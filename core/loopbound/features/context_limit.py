@@ -17,7 +17,7 @@ class ContextLimit(Plugin):
         return "context_tokens" in run.bounds.base
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | None:
-        return _Check(call, self.run) if call.given and call.kind == "model" else None
+        return _Check(call, self.run) if call.given and call.is_a_turn else None
 
 
 class _Check(Hooks[ModelCall]):

@@ -18,7 +18,7 @@ class TokenCounter(Plugin):
         return run.budget.token_counter is not None
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | None:
-        return _Count(call, self.run) if call.given and call.kind == "model" else None
+        return _Count(call, self.run) if call.given and call.is_a_turn else None
 
 
 class _Count(Hooks[ModelCall]):

@@ -19,12 +19,12 @@ from loopbound.calls.call import Call
 from loopbound.calls.carry_out import admit_model, carry_out
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
+from loopbound.calls.order_call import OrderCall
 from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
-from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.envelope import read_envelope
+from loopbound.dialects.orders.request import OrderRequest
 from loopbound.features import gateway_caps
-from loopbound.state import events
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import Cancellable
@@ -86,6 +86,7 @@ class Attempt(NamedTuple):
 
 class Exchange(ABC):
     call: ModelCall
+    take_hold: Callable[[Any], Routine[None]]
     connection: socket.socket | None = None
     """Shutting this down ends a sync read that blocks."""
     block: Cancellable
@@ -170,10 +171,13 @@ class Exchange(ABC):
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return False
-            if parsed.prompt.unknown_api and self._is_left_to_the_framework(parsed):
-                return False
             parsed.shows_usage = getattr(self.scope.model_call, "reads_usage", False)
-            self.call = ModelCall(self.scope, parsed.prompt, parsed)
+            if not isinstance(parsed, OrderRequest):
+                self.call, self.take_hold = ModelCall(self.scope, parsed.prompt, parsed), hold_request
+            elif parsed.order.is_model_call and self._is_counted_above():
+                return False
+            else:
+                self.call, self.take_hold = OrderCall(self.scope, parsed), OrderCall.take_hold
             self.call.put_on_wire(request.body, f"{request.host}:{request.port}", self._ask, request.headers)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
@@ -206,16 +210,12 @@ class Exchange(ABC):
     def admit_retry(self) -> Routine[Attempt]:
         """A layer below the client is sending the request again, which is a call of its own."""
         self.call.last_of, self.call.taken_over = None, False
-        yield from admit_model(self.call, hold_request, is_async=self.is_async)
+        yield from admit_model(self.call, self.take_hold, is_async=self.is_async)
         return (yield from self._attempt())
 
-    def _is_left_to_the_framework(self, parsed: ModelRequest) -> bool:
-        """For a request with no dialect: whether an adapter has counted it, and will read the reply too."""
-        if not (outer := self.scope.model_call):
-            return False
-        why = parsed.prompt.unbounded
-        events.warn(self.run, f"hard:{why}", f"A request had no true upper bound, because {why}.", hard=False)
-        return isinstance(outer, Call) and outer.hold.is_open
+    def _is_counted_above(self) -> bool:
+        """For a model call with no dialect: whether an adapter has counted it, and will read the reply."""
+        return isinstance(outer := self.scope.model_call, Call) and outer.hold.is_open
 
     def _attempt(self) -> Routine[Attempt]:
         call, run = self.call, self.run

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from loopbound.dialects import Dialect, dialect_for
+from loopbound.dialects.orders.batches import is_for_a_batch, uploaded
 from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope
 from loopbound.transports import fetches, strict
@@ -26,6 +27,10 @@ class Caught(ABC):
     @abstractmethod
     def read(self) -> bytes | Awaitable[bytes]:
         """Read a body that is a stream, in such a way that the request can still be sent."""
+
+    def form_start(self) -> bytes:
+        """What a form has before its first file, if that can be had without using the body up."""
+        return self.request.body
 
     @abstractmethod
     def made_up(self, reply: MadeUpReply) -> Any:
@@ -51,18 +56,20 @@ class _InClient(NamedTuple):
 
 def is_idle() -> bool:
     """Whether a request outside any run needs no look, so that a hook can pass straight through."""
-    return not strict.is_watching() and not fetches.expected
+    return not strict.is_watching() and not fetches.is_any_expected()
 
 
 def intercept(caught: Caught, scope: Scope | None) -> Routine[Any]:
     """The response for the caller, or None if the client is to send the request as it is."""
-    request = caught.request
-    if fetches.expected and (tap := fetches.tap_for(request.path)):
-        return (yield from _fetch(caught, tap))
-    if caught.method != "POST" or (scope is None and not strict.is_watching()):
-        return None
-    if not (dialect := dialect_for(request.path, request.host, request.body)):
-        return None
+    request, run, dialect = caught.request, scope and scope.run, None
+    if caught.method == "POST" and (scope or strict.is_watching()):
+        dialect = dialect_for(request.path, request.host, request.body, request.headers, request.port)
+    if not dialect:
+        if run and request.path.endswith("/files") and is_for_a_batch(caught.form_start()):
+            tap = fetches.tap_for_upload(run, uploaded(request.body or (yield _InClient(caught.read))))
+            return (yield from _fetch(caught, tap))
+        found = yield from fetches.tap_for(request, run)
+        return found and (yield from _fetch(caught, found))
     if not request.body:
         request = request._replace(body=(yield _InClient(caught.read)))
     if (outer := SENDING.get()) and request.body in outer.bodies:

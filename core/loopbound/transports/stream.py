@@ -118,7 +118,7 @@ class Stream:
 
     def _end(self, error: BaseException | None = None, *, early: bool = False) -> Routine[None]:
         if not self._is_open:
-            return
+            return (yield from self._exchange.call.hear_more())
         self._is_open = False
         if not self._finalizer.detach():  # the garbage collector is closing it, and the watchdog settles
             return

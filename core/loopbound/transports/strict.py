@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from loopbound.prices.quotes import quote
 from loopbound.state.scope import Scope
 from loopbound.transports.messages import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
+from loopbound.values.orders import Order
 
 if TYPE_CHECKING:
     from loopbound.dialects import Dialect
@@ -21,7 +23,6 @@ _ELSEWHERE = (
     "This test has the provider fixture, so a model call to another server ({}) was refused. "
     "Make the client inside the test, or give it provider.base_url."
 )
-_NO_DIALECT = "Strict mode refused a model call, because {}."
 
 
 def is_watching() -> bool:
@@ -31,16 +32,29 @@ def is_watching() -> bool:
 
 def refusal_for(dialect: "Dialect", request: Request, scope: Scope | None) -> MadeUpReply | None:
     from loopbound.dialects.base import Unreadable
-    from loopbound.dialects.unknown import Unknown
+    from loopbound.dialects.orders.request import OrderRequest
 
     try:
         parsed = dialect(request.body, request.host, request.path, True)
     except Unreadable:
         return refusal("strict", DETAIL) if on and not scope else None  # a run stops for it
-    if parsed and only_server not in (None, f"{request.host}:{request.port}"):
+    order = parsed.order if isinstance(parsed, OrderRequest) else None
+    if (
+        parsed
+        and not (order and order.is_trial)
+        and only_server not in (None, f"{request.host}:{request.port}")
+    ):
         return refusal("strict", _ELSEWHERE.format(request.host))
     if not on:
         return None
-    if scope and isinstance(parsed, Unknown):
-        return refusal("strict", _NO_DIALECT.format(parsed.prompt.unbounded))
+    if scope and order and (why := _why_unbounded(order, request, scope)):
+        return refusal("strict", f"Strict mode refused a paid request, because {why}.")
     return refusal("strict", DETAIL) if parsed and not scope else None
+
+
+def _why_unbounded(order: Order, request: Request, scope: Scope) -> str | None:
+    if order.is_model_call:
+        return None if order.has_dialect else order.unbounded
+    is_in_store = order.ceiling or order.upload  # whether that can be bounded is found out with its hold
+    unpriced = None if is_in_store else quote(order.items, request.host, scope.run.bounds.prices).unpriced
+    return unpriced and f'"{unpriced.model}" has no known price'

@@ -36,7 +36,7 @@ class Loops(Plugin):
         return run.bounds.repeats is not None
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | None:
-        return _ModelWatch(call, self) if call.kind == "model" and not call.prompt.unknown_api else None
+        return _ModelWatch(call, self) if call.is_a_turn else None
 
     def for_tool(self, call: ToolCall) -> Hooks[ToolCall]:
         return _ToolWatch(call, self)

@@ -27,7 +27,7 @@ class AnswerRoom(Plugin):
         return bool(going_on) and any(run.bounds.action(bound) in going_on for bound in _SPEND)
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | None:
-        return _KeepRoom(call) if call.kind == "model" else None
+        return _KeepRoom(call) if call.is_a_turn else None
 
 
 class _KeepRoom(Hooks[ModelCall]):

@@ -36,7 +36,7 @@ class WrapUp(Plugin):
         return "wrap_up" in run.bounds.actions
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | Hooks[Call]:
-        return _MayBeLast(call, self) if call.kind == "model" else _NeverLast(call, self.run)
+        return _MayBeLast(call, self) if call.is_a_turn else _NeverLast(call, self.run)
 
     def for_tool(self, call: ToolCall) -> Hooks[Call]:
         return _NeverLast(call, self.run)

@@ -1,7 +1,8 @@
 """What stands in for `Client.send` and `AsyncClient.send`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from loopbound.state.effects import adrive, drive
@@ -52,6 +53,12 @@ class _Caught(Caught):
 
     def read(self) -> Any:
         return self._request.read()
+
+    def form_start(self) -> bytes:
+        if not hasattr(form := self._request.stream, "boundary"):
+            return self.request.body
+        pieces: Iterable[bytes] = form
+        return b"".join(takewhile(lambda piece: b"filename=" not in bytes(piece), pieces))
 
     def made_up(self, reply: MadeUpReply) -> Any:
         return response_for(self._lib, self._request, reply)
