@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from . import _apis, _signature
+from . import _apis, _signature, _sockets
 from ._batches import Batches
 from ._bill import USUAL_MAX_OUTPUT, Bill, PriceList, Prices, Usage
 from ._cache import Cache, Cached
@@ -69,7 +69,7 @@ class Provider:
     def __enter__(self) -> Self:
         if self._server and not self._server.closed.is_set():
             raise RuntimeError("This Provider is already running.")
-        self._server = Server(self._respond)
+        self._server = Server(self._respond, _sockets.serve)
         return self
 
     def __exit__(self, *exc_info: object) -> None:

@@ -33,13 +33,15 @@ class Outgoing(NamedTuple):
 
 # What `respond` puts on the stack ends just before the last bytes leave, or when the client does.
 Respond = Callable[[Incoming, ExitStack], Outgoing]
+# Takes a connection that asks to become a WebSocket, and a function with which to wait.
+ServeSocket = Callable[[socket.socket, Incoming, Respond, Callable[[float], None]], None]
 
 
 class Server:
     """One daemon thread for each connection; closing waits for none of them."""
 
-    def __init__(self, respond: Respond) -> None:
-        self.respond = respond
+    def __init__(self, respond: Respond, serve_socket: ServeSocket) -> None:
+        self.respond, self.serve_socket = respond, serve_socket
         self.closed = threading.Event()
         self._connections: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)
@@ -90,6 +92,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(400, "The body's length is not a number")
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
+        if headers.get("upgrade", "").lower() == "websocket":
+            self.close_connection = True
+            opening = Incoming(self.command, self.path, headers, raw)
+            self._owner.serve_socket(self.connection, opening, self._owner.respond, self._wait)
+            return
         with ExitStack() as in_flight:
             outgoing = self._owner.respond(Incoming(self.command, self.path, headers, raw), in_flight)
             last = self._send_all_but_last(*outgoing)

@@ -1,4 +1,4 @@
-"""The HTTP clients other than httpx. Each one's transport is loaded when its library is."""
+"""The clients other than httpx. Each one's transport is loaded when its library is."""
 
 import sys
 from collections.abc import Callable
@@ -32,6 +32,10 @@ _BY_MODULE = dict(
         ("aiohttp", _transport("aiohttp", "aiohttp")),
         ("dspy._vendor.lm15.transports._sync", _transport("DSPy", "dspy")),
         ("dspy._vendor.lm15.transports._async", _transport("DSPy", "dspy", "install_async")),
+        ("websockets.sync.client", _transport("websockets", "sockets.websockets")),
+        ("websockets.asyncio.client", _transport("websockets", "sockets.websockets", "install_async")),
+        ("grpc._channel", _transport("gRPC", "grpc")),
+        ("grpc.aio._channel", _transport("gRPC", "grpc", "install_async")),
         _hook(_UNCAPPED, "botocore.auth", "SigV4Auth", "add_auth", signing.remember),
         _hook(_UNCAPPED, "botocore.crt.auth", "CrtSigV4Auth", "add_auth", signing.remember),
         _hook(_LATE, "botocore.retryhandler", "RetryHandler", "__call__", retries.shorten_backoff),
