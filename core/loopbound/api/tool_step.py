@@ -117,7 +117,9 @@ class ToolStep(Step[Refusal]):
 
     def wait_for(self, fn: Callable[[], T]) -> T:
         """Call `fn`, on a thread of the framework's. A set deadline frees that and leaves `fn` behind."""
-        return leavable(call.run, self._what, lambda: self._work(call, fn)) if (call := self._call) else fn()
+        if not (call := self._call):
+            return fn()
+        return leavable(call.run, self._what, lambda: self._work(call, fn))
 
     async def to_thread(self, fn: Callable[[], T]) -> T:
         """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
