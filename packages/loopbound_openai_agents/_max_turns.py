@@ -71,10 +71,10 @@ def default_lifted(frame: Frame, options: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     finally:
-        keep_a_limit(frame)
+        keep_a_limit(frame, has_ended=True)
 
 
-def keep_a_limit(frame: Frame) -> None:
+def keep_a_limit(frame: Frame, *, has_ended: bool = False) -> None:
     """Put a `max_turns` back on the state and the result, which may be resumed with no budget.
 
     A float stays a float through JSON, which is how `read` knows this limit from one that a user set.
@@ -86,8 +86,11 @@ def keep_a_limit(frame: Frame) -> None:
         state._max_turns = cast(int, frame.max_turns) + len(frame.responses)
     if result := frame.result:
         turns = len(result.raw_responses)
-        is_over = result.final_output is not None
-        result.max_turns = max(default, turns) if is_over else cast(int, float(turns + default))
+        if result.final_output is not None:
+            result.max_turns = max(default, turns)
+        else:  # a stream's reader checks this limit, so one that is still at work always needs room
+            room = default if has_ended and turns < default else turns + default
+            result.max_turns = cast(int, float(room))
 
 
 def watched(handlers: dict[str, Any] | None, frame: Frame) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def test_the_default_max_turns_gives_way_after_a_resume_only_if_that_has_a_budge
     result = run(agent, hooks=hooks, stream=stream)
     with pytest.raises(MaxTurnsExceeded):
         run(agent, answered(agent, result, True), stream=stream)
-    assert provider.bill.calls == 1 + 10
+    assert provider.bill.calls == 10  # as the SDK has it alone
     provider.script = finishes(after=13)
     assert run(agent, answered(agent, result, True), hooks=hooks, stream=stream).final_output == "Done."
 

@@ -199,7 +199,7 @@ def test_a_state_whose_resume_failed_keeps_a_limit(provider, stream, saved_when)
     with pytest.raises(BadRequestError):
         run(agent, state, hooks=hooks, stream=stream)
     saved["after the failure"] = state.to_json()
-    assert saved[saved_when]["max_turns"] == 1 + 10
+    assert saved[saved_when]["max_turns"] == 10
 
 
 def test_a_stream_that_is_saved_midway_keeps_a_limit(provider):
@@ -214,10 +214,22 @@ def test_a_stream_that_is_saved_midway_keeps_a_limit(provider):
     provider.script, agent, limits = never_finishes(), agent_on(provider), []
     state = asyncio.run(save_midway())
     assert None not in limits
-    before = provider.bill.calls
     with pytest.raises(MaxTurnsExceeded):
         run(agent, state)
-    assert provider.bill.calls == before + 10
+    assert provider.bill.calls == 10
+
+
+def test_a_state_that_has_passed_the_default_gets_ten_more_turns(provider):
+    provider.script, hooks = never_finishes(), BudgetHooks(Budget(model_calls=12))
+
+    async def late(*_):
+        return provider.bill.calls == 12
+
+    state = run(agent := agent_on(provider, tools=[search_tool(needs_approval=late)]), hooks=hooks).to_state()
+    state.approve(*state.get_interruptions())
+    with pytest.raises(MaxTurnsExceeded):
+        run(agent, state)
+    assert provider.bill.calls == 12 + 10
 
 
 @pytest.mark.skipif(

@@ -1,6 +1,7 @@
 """A pytest plugin for the Agents SDK's own tests. With `--budget`, each run gets roomy `BudgetHooks`."""
 
 import functools
+import inspect
 import ipaddress
 import json
 import sys
@@ -54,7 +55,11 @@ def pytest_configure(config):
                 hooks = BudgetHooks(Budget(**ROOMY), hooks=hooks)
             return method(*args, hooks=hooks, **options)
 
-        return run
+        @functools.wraps(method)
+        async def arun(*args, **options):  # a mock that takes the class as its spec must see a coroutine
+            return await run(*args, **options)
+
+        return arun if inspect.iscoroutinefunction(method) else run
 
     Budget().run(bounded_model(str, model="gpt-4o"))  # loads the prices outside any test's short timeout
     BudgetHooks()  # loopbound's patches go in first, beneath these
