@@ -108,6 +108,6 @@ class _AgentRun(Invocation):
         self.run.partial = self._response.messages
         options = {**getattr(self._context.agent, "default_options", {}), **(self._context.options or {})}
         if self._models.tools_were_off and options.get("tool_choice") != "none":
-            self.framework_ended(described(self._limits))
+            self.framework_limit(described(self._limits))
         # With no session nothing can resume the run, but it is still paused and not complete.
         return (self._key or self.run.run_id) if self._response.user_input_requests else None

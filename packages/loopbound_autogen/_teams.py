@@ -147,7 +147,7 @@ class _TeamRun:
             del CHATS[team_id]
         if self._adapters and chat.limit and not chat.is_over:
             reason = (self._result.stop_reason or "").rstrip(".")
-            invocation.framework_ended(f"Stopped by AutoGen's own limit: {reason}.", chat.limit.figure)
+            invocation.framework_limit(f"Stopped by AutoGen's own limit: {reason}.", chat.limit.figure)
 
     async def _read(self, emit: Emit) -> None:
         async for message in self._stream():

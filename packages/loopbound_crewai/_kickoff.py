@@ -131,7 +131,7 @@ class Kickoff(Invocation):
             work |= {"state": copy.copy(flow.state), "outputs": flow.method_outputs}
         self.run.partial = work
         if isinstance(flow, Flow) and isinstance(error, RecursionError) and raised_by(error, "flow"):
-            self.framework_ended(f"The Flow's own limit ended it: {error}", error=error)
+            self.framework_limit(f"The Flow's own limit ended it: {error}", error=error)
         return self._pause_key() if isinstance(value, _Pending) else None
 
     def follows_from_stop(self, error: Any) -> bool:

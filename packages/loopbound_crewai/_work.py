@@ -129,7 +129,7 @@ def _time_limit(agent: Agent) -> Iterator[None]:
         if (kickoff := innermost()) and raised_by(error, "agent"):
             seconds = agent.max_execution_time
             detail = f'Agent "{_role(agent)}" reached its max_execution_time of {seconds} s.'
-            kickoff.framework_ended(detail, seconds, error=error)
+            kickoff.framework_limit(detail, seconds, error=error)
         raise
 
 
@@ -147,7 +147,7 @@ def _iteration_limit(executor: Any) -> Iterator[None]:
         detail = (
             f'Agent "{_role(agent)}" reached its max_iter of {limit}, and CrewAI forced an answer from it.'
         )
-        kickoff.framework_ended(detail, limit)
+        kickoff.framework_limit(detail, limit)
 
 
 async def _method(original: Any, flow: Flow[Any], name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -164,7 +164,7 @@ class Bounded(Invocation):
         is_paused = isinstance(error, GraphInterrupt) or self._has_paused()
         ending = {"value": value, "error": error, "paused": None}
         if limit := _notices.limit_in([error] if error else [*results, *states], self.place.notices or {}):
-            self.framework_ended(f"Stopped by the framework's own limit: {limit}.", error=error)
+            self.framework_limit(f"Stopped by the framework's own limit: {limit}.", error=error)
         elif isinstance(error, ParentCommand):
             ending |= {"value": error.args[0], "error": None}
         elif is_paused or (error and _is_invalid_resume(error)):

@@ -22,10 +22,10 @@ class RunnerInvocation(Invocation):
     def ending(self, value: Any, error: BaseException | None) -> str | None:
         self.frame.error, limit, out_of_turns = error, self.frame.max_turns, self.frame.out_of_turns
         if isinstance(error, ComputerRefused):
-            self.framework_ended(str(error), error=error)
+            self.framework_limit(str(error), error=error)
         elif out_of_turns and isinstance(error, MaxTurnsExceeded | None):
             detail = f"The Agents SDK stopped at max_turns={limit}. Raise it, or leave it to the budget."
-            self.framework_ended(detail, limit, error=error or out_of_turns)
+            self.framework_limit(detail, limit, error=error or out_of_turns)
         data, result = _run_data(self.frame), self.frame.result
         items = [item.to_input_item() for item in data.new_items if item.type != "tool_approval_item"]
         self.run.partial = ItemHelpers.input_to_new_input_list(data.input) + [

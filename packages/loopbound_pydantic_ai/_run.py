@@ -90,7 +90,7 @@ class BoundedRun(AbstractCapability[Any]):
             return
         self._is_closed, invocation, run = True, self._invocation, self._invocation.run
         if isinstance(error, UsageLimitExceeded) and not isinstance(error, BudgetExceeded):
-            invocation.framework_ended(f"Pydantic AI stopped the run. {error}", error=error)
+            invocation.framework_limit(f"Pydantic AI stopped the run. {error}", error=error)
         # What Pydantic AI makes of a reply that the budget cut short, or of a pause that it cannot return.
         is_from_stop = run.stop and isinstance(error, UnexpectedModelBehavior | UserError)
         paused = pause_key(self._messages, self._depth) if isinstance(value, DeferredToolRequests) else None

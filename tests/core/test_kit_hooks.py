@@ -52,7 +52,7 @@ class Work(Invocation):
     [(True, LookupError, BudgetExceeded), (True, ValueError, ValueError), (False, LookupError, LookupError)],
 )
 def test_only_the_frameworks_own_error_after_a_stop_gives_way_to_it(is_stopped, error, raised):
-    invocation = Work(Adapter(Budget()), None)
+    invocation = Work(Adapter(), None)
 
     def work():
         if is_stopped:
@@ -66,7 +66,7 @@ def test_only_the_frameworks_own_error_after_a_stop_gives_way_to_it(is_stopped, 
 def out_of_turns(invocation, error=None):
     def work():
         think()
-        invocation.framework_ended("Out of turns.", 1, error=error)
+        invocation.framework_limit("Out of turns.", 1, error=error)
         if error:
             raise error
         return think()
@@ -100,7 +100,7 @@ def test_in_shadow_mode_a_frameworks_error_stands_as_it_is():
 def test_a_frameworks_limit_before_a_pause_keeps_the_resumed_run_incomplete(tmp_path):
     adapter = Adapter(Budget(store=f"sqlite:///{tmp_path}/ledger.db"))
     first = Invocation(adapter, None).open()
-    first.framework_ended("Out of turns.", 3)
+    first.framework_limit("Out of turns.", 3)
     assert first.close(paused="review").status == "paused"
     outcome = Invocation(adapter, None, resumes="review").open().close("Done.")
     assert (outcome.run_id, outcome.status, outcome.stop.limit) == (first.run.run_id, "incomplete", 3)

@@ -130,11 +130,7 @@ class Invocation(Runner):
         """Give `resumes` and `decision` just before opening, where they must first be read from a store."""
         self._resumes, self._answer = key, self._answer if decision is None else decision
 
-    def framework_limit(self, detail: str, limit: float | None = None) -> None:
-        """Record that the framework's own limit ended the work."""
-        self._scope.run.stop(Stop(bound="framework_limit", limit=limit, used=limit, detail=detail))
-
-    def framework_ended(
+    def framework_limit(
         self, detail: str, limit: float | None = None, *, error: BaseException | None = None
     ) -> None:
         """Record that one of the framework's own limits was reached. `error` is what it raises for that.
