@@ -18,6 +18,7 @@ from loopbound.state.scope import Scope
 from loopbound.state.threads import caller
 from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, StoreError, Verdict
 from loopbound.values.amounts import ZERO, Amounts
+from loopbound.values.forks import in_child
 
 Choose = Callable[[tuple[Balance, ...]], Amounts | None]
 _ACCOUNT, _OUTCOME = attrgetter("account"), attrgetter("outcome")
@@ -30,8 +31,7 @@ def _new_ids() -> None:
 
 _ids: "map[str]"
 _new_ids()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_ids)
+in_child(_new_ids)
 
 
 class Hold(OpenHold):

@@ -1,7 +1,6 @@
 """The writes that a store missed while it was down, repeated in order until it is back."""
 
 import atexit
-import os
 import threading
 import time
 from collections import deque
@@ -9,6 +8,7 @@ from collections.abc import Callable
 
 from loopbound.state.threads import spawn
 from loopbound.stores.ledger import Ledger, RunFinished, RunGone, StoreError
+from loopbound.values.forks import in_child
 
 Job = Callable[[], object]
 
@@ -68,5 +68,4 @@ def _reset() -> None:
 _lock: threading.Lock
 _backlogs: dict[Ledger, _Backlog]
 _reset()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
+in_child(_reset)

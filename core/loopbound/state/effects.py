@@ -6,7 +6,6 @@ and `adrive` by awaiting.
 
 import asyncio
 import inspect
-import os
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from loopbound.state.run import RunState
 from loopbound.state.signal import Signal
 from loopbound.state.threads import running_loop
+from loopbound.values.forks import in_child
 
 T = TypeVar("T")
 
@@ -97,8 +97,7 @@ def _new_pool() -> None:
 
 _pool: ThreadPoolExecutor
 _new_pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_pool)
+in_child(_new_pool)
 
 
 class StoreCall(NamedTuple):

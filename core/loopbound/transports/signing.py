@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from loopbound.state.run import RunState
 from loopbound.state.scope import current
+from loopbound.values.newest import Newest
 
 _MOST_KEPT = 1024
 
@@ -43,7 +44,7 @@ class Signer(NamedTuple):
 
 
 _lock = threading.Lock()
-_signers: WeakKeyDictionary[object, dict[str, Signer]] = WeakKeyDictionary()
+_signers: WeakKeyDictionary[object, Newest[str, Signer]] = WeakKeyDictionary()
 """By tree of runs, so that credentials are kept no longer than the run, and then by signature."""
 
 
@@ -57,10 +58,8 @@ def remember(original: Callable[..., Any], auth: Any, request: Any) -> Any:
     ):
         headers = {name.lower(): value for name, value in request.headers.items()}
         with _lock:
-            signers = _signers.setdefault(scope.run.tree, {})
-            signers[signature] = Signer(partial(original, auth), request.url, headers, time.monotonic())
-            if len(signers) > _MOST_KEPT:
-                del signers[next(iter(signers))]
+            signers = _signers.setdefault(scope.run.tree, Newest(_MOST_KEPT))
+            signers.put(signature, Signer(partial(original, auth), request.url, headers, time.monotonic()))
     return result
 
 
@@ -69,4 +68,4 @@ def is_signed(headers: Mapping[str, str]) -> bool:
 
 
 def signer_of(run: RunState, headers: Mapping[str, str]) -> Signer | None:
-    return _signers.get(run.tree, {}).get(headers["authorization"])
+    return _signers.get(run.tree, Newest(0)).get(headers["authorization"])
