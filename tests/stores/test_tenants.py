@@ -11,7 +11,7 @@ import pytest
 from loopbound import Budget, Cap, Price, open_store
 from loopbound.testing import Provider, Reply
 from tests.stores.agents import MODEL, asker, budget, forever
-from tests.stores.kit import balance, durable, in_processes, only_memory, only_sqlite
+from tests.stores.kit import balance, durable, in_processes, only_memory
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*multi-threaded.*:DeprecationWarning", "ignore:On the memory store"
@@ -158,9 +158,3 @@ def test_a_tenant_cap_needs_a_tenant_and_warns_on_the_memory_store(url, model):
         budget(url, tenant_usd=1).run(asker(model))
     [warning] = budget(url, tenant_usd=1).run(asker(model), tenant="acme").warnings
     assert "memory" in warning
-
-
-@only_sqlite
-def test_a_run_inside_another_warns_that_its_own_store_is_not_used(url):
-    with pytest.warns(UserWarning, match="outermost run's store"):
-        Budget().run(lambda: Budget(store=url).run(int, tenant="acme"))

@@ -93,7 +93,7 @@ def accounts_of(run: RunState) -> RunAccounts:
 
 def part_of(run: RunState, key: str, limits: Limits, bound: str) -> RunAccount:
     """An account that counts only some of a run's calls."""
-    return RunAccount(run, Account(run.id, key, limits, mode=_mode(run, bound)), bound)
+    return RunAccount(run, Account(run.id, key, limits, mode=_mode(run, bound), store=run.store), bound)
 
 
 def tool_caps(run: RunState, tool: str) -> list[RunAccount]:
@@ -123,7 +123,9 @@ def _own(run: RunState) -> list[RunAccount]:
     fair, accounts = ZERO.minus(run.tally.padding), []
     for mode, limits in by_mode.items():
         is_default = mode == "backstop"
-        account = Account(run.id, "", Limits(**limits), keep=fair if is_default else ZERO, mode=mode)
+        account = Account(
+            run.id, "", Limits(**limits), keep=fair if is_default else ZERO, mode=mode, store=run.store
+        )
         accounts.append(RunAccount(run, account, is_default=is_default))
     return accounts
 
@@ -139,10 +141,12 @@ def _shared(run: RunState) -> list[RunAccount]:
             if grants := each.bounds.grants:
                 keep = Amounts._make(-grants.get(f"{field}@{cap.key}", 0) for field in Amounts._fields)
             named = RunAccount(
-                each, Account(None, cap.key, limits, cap.schedule, keep, _mode(each, bound)), bound
+                each,
+                Account(None, cap.key, limits, cap.schedule, keep, _mode(each, bound), each.store),
+                bound,
             )
-            same = accounts.get((cap.key, cap.schedule))
-            accounts[cap.key, cap.schedule] = _stricter(same, named) if same else named
+            same = accounts.get(name := (each.store, cap.key, cap.schedule))
+            accounts[name] = _stricter(same, named) if same else named
     return list(accounts.values())
 
 

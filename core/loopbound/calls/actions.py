@@ -35,14 +35,20 @@ def _store_stop(error: StoreError) -> Stop:
 
 
 def store_failed(run: RunState, error: StoreError) -> bool:
-    """The outermost run owns the store. Returns whether it stopped."""
-    return stop_or_warn(run.chain[-1], _store_stop(error))
+    """Returns whether the run stopped."""
+    return stop_or_warn(_owner_of_store(run), _store_stop(error))
+
+
+def _owner_of_store(run: RunState) -> RunState:
+    """The outermost run in a store owns it. Under several, calls go on only if every owner allows that."""
+    owners = [each.stored_chain[-1] for each in run.chain if each.store.durable] or [run.chain[-1]]
+    return next((each for each in owners if each.bounds.action("store") != "warn"), owners[0])
 
 
 def fail_closed(run: RunState, what: str, error: Exception) -> None:
     """A fault in loopbound, or in a function that it needs, stops the run."""
     if isinstance(error, StoreError):
-        run.chain[-1].stop(_store_stop(error))
+        _owner_of_store(run).stop(_store_stop(error))
     else:
         run.stop(fault(what, error))
 

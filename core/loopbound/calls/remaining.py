@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from loopbound.calls.accounts import RunAccount, accounts_of
+from loopbound.calls.wait_queue import queue_of
 from loopbound.state import report
 from loopbound.state.effects import Routine, StoreCall, on_thread
 from loopbound.state.run import RunState
@@ -61,9 +62,9 @@ class _LastRead:
 
     def keep(self, accounts: Sequence[RunAccount], balances: Sequence[Balance]) -> None:
         for each, balance in zip(accounts, balances, strict=True):
-            self._readings[each.account.key, each.account.period] = balance, each.run.tally.spent
+            self._readings[queue_of(each)] = balance, each.run.tally.spent
 
     def balance(self, each: RunAccount) -> Balance:
         unread = Balance(ZERO, ZERO, each.account.limits), ZERO
-        balance, spent_then = self._readings.get((each.account.key, each.account.period), unread)
+        balance, spent_then = self._readings.get(queue_of(each), unread)
         return balance._replace(spent=balance.spent.plus(each.run.tally.spent.minus(spent_then)))

@@ -1,18 +1,18 @@
 """The calls of this process that wait for room in an account, in the order in which they came."""
 
-import os
 import threading
 from collections.abc import Iterable
 
 from loopbound.calls.accounts import RunAccount
 from loopbound.state.signal import Signal
+from loopbound.values.forks import in_child
 
 queues: "dict[object, dict[Waiter, None]]" = {}
 """Each account's queue. An empty one is removed."""
 
 
 def queue_of(each: RunAccount) -> object:
-    return each.run.ledger, each.account.run_id, each.account.key, each.account.period
+    return each.run.store, each.account.run_id, each.account.key, each.account.period
 
 
 class Waiter:
@@ -68,5 +68,4 @@ def _reset() -> None:
 
 _lock: threading.RLock
 _reset()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
+in_child(_reset)

@@ -113,7 +113,7 @@ def _reached(run: RunState, used: int, limit: int) -> list[float]:
 
 
 def _store_is_down(run: RunState) -> bool:
-    reason = run.chain[-1].stopping.reason
+    reason = run.stopped()
     return run.tree.missed_store or bool(reason and reason.stop.bound == "store")
 
 
@@ -127,16 +127,18 @@ def _claim_those_due(ledger: Ledger, accounts: Sequence[RunAccount], claimed: li
                 # A run that only telemetry listens to must not use up the alert of a run with on_event.
                 name = json.dumps([key, period, field, limit, threshold, bool(run.listeners)])
                 ends = balance.resets_at or math.inf
-                if run.once(f"{name}{ends}") and _claim(ledger, _PREFIX + name, ends):
+                if run.once(f"{name}{ends}") and _claim(run.store, _PREFIX + name, ends):
                     detail = f'Used {share(field, used, limit)} of "{key}"{period_words(period)}.'
                     claimed.append(Alert(run, each.bound, threshold, detail, key))
 
 
 def _claim(ledger: Ledger, name: str, period_ends: float) -> bool:
     """True for one caller in each period. The store keeps the end of the last period that had this alert."""
-    while True:
-        last, _ = ledger.get(name)
-        if last is not None and float(last) >= period_ends:
-            return False
-        if ledger.compare_and_set(name, last, str(period_ends)):
-            return True
+
+    def is_new(last: str | None) -> bool:
+        return last is None or float(last) < period_ends
+
+    # Most runs find it told already, and reading takes no lock.
+    return is_new(ledger.get(name)[0]) and is_new(
+        ledger.update(name, lambda last, _: str(period_ends) if is_new(last) else last)
+    )

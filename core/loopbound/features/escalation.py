@@ -205,23 +205,20 @@ def _publish(run: RunState, pending: Pending) -> Routine[None]:
         pending = pending.model_copy(
             update={"request": pending.request.model_copy(update={"arguments": None})}
         )
-    tree, key = run.tree, PREFIX + run.id
-    while True:
-        old, _ = yield in_store(run, tree.ledger.get, key)
-        if (yield in_store(run, tree.ledger.compare_and_set, key, old, pending.dump())):
-            return
+    text = pending.dump()
+    yield in_store(run, run.store.update, PREFIX + run.id, lambda *_: text)
 
 
 def take_answer(run: RunState, given: Decision | None = None) -> Routine[Pending | None]:
     """Remove the run's open question if it has an answer, so that each answer counts once."""
-    tree, key = run.tree, PREFIX + run.id
-    text, _ = yield in_store(run, tree.ledger.get, key)
+    key = PREFIX + run.id
+    text, _ = yield in_store(run, run.store.get, key)
     if text is None:
         return None
     pending = Pending.model_validate_json(text)
     # An answer that is already stored wins over `given`, unless `given` abandons the run.
     decision = given if given and given.kind == "abandon" else pending.decision or given
-    if decision and (yield in_store(run, tree.ledger.compare_and_set, key, text, None)):
+    if decision and (yield in_store(run, run.store.compare_and_set, key, text, None)):
         return pending.model_copy(update={"decision": decision})
     return None
 

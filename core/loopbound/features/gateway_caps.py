@@ -77,12 +77,11 @@ def _limits_in(text: str, each: RunAccount) -> Limits | None:
 
 
 def _is_shared(each: RunAccount) -> bool:
-    return each.account.run_id is None and each.account.mode != "warn" and each.run.ledger.durable
+    return each.account.run_id is None and each.account.mode != "warn" and each.run.store.durable
 
 
 def _name(each: RunAccount) -> str:
     """The same in every process that has this account in this store."""
-    store = each.run.chain[-1].budget.store or os.environ.get("LOOPBOUND_STORE", "")
-    if store.startswith("sqlite:///"):
-        store = os.path.realpath(store.removeprefix("sqlite:///"))
-    return hashlib.sha256(ascii((store, each.account.key, each.account.period)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((each.run.store.address, each.account.key, each.account.period)).encode()
+    ).hexdigest()

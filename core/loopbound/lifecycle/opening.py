@@ -13,7 +13,6 @@ from loopbound.state import events
 from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.saved import load
-from loopbound.state.tree import Tree
 from loopbound.stores import DEFAULT_URL, ledger_for
 from loopbound.stores.ledger import Ledger, SavedRun, StoreError
 from loopbound.values.budget_fields import BudgetFields
@@ -27,10 +26,12 @@ MAX_DEPTH = 200
 
 def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Cap]) -> Ledger:
     """The nearest store that is named. With none, a shared cap gets the default file, so that it is kept."""
-    if parent:
-        return parent.tree.ledger
-    url = budget.store or os.environ.get("LOOPBOUND_STORE")
-    return ledger_for(url or (DEFAULT_URL if caps or budget.tenant_usd is not None else None))
+    named = (each.budget.store for each in (parent.chain if parent else ()) if each.budget.store)
+    if url := budget.store or next(named, None) or os.environ.get("LOOPBOUND_STORE"):
+        return ledger_for(url)
+    if caps or budget.tenant_usd is not None:
+        return ledger_for(DEFAULT_URL)
+    return parent.store if parent else ledger_for("memory")
 
 
 def new_run(
@@ -51,15 +52,12 @@ def new_run(
     if parent and any(run.id == run_id for run in parent.chain):
         raise ValueError(f"run_id {run_id!r} is the id of a run that this one is inside.")
     shared = _shared_accounts(budget, parent, tenant, caps)
-    tree = parent.tree if parent else Tree(ledger_of(budget, None, caps))
-    run = RunState(budget, run_id, parent, tree, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
+    store = ledger_of(budget, parent, caps)
+    run = RunState(budget, run_id, parent, store, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
     run.plugins = plugins_for(run)
-    if not tree.ledger.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
+    if not store.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
         text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
         events.warn(run, "store:memory", text, aloud=True)
-    if parent and budget.store and ledger_for(budget.store) is not tree.ledger:
-        text = "This run's store= is not used: a run inside another uses the outermost run's store."
-        events.warn(run, "store:nested", text, aloud=True)
     return run
 
 

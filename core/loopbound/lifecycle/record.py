@@ -17,16 +17,17 @@ from loopbound.values.outcome import Outcome, Status
 
 class Record:
     def __init__(self, run: RunState) -> None:
-        self._run, self._ledger = run, run.ledger
+        self._run, self._ledger = run, run.store
         self._pid = os.getpid()
         self._is_written = False
         self._is_queued = False  # its start waits for the store to come back
 
     def write_start(self) -> Routine[SavedRun]:
         """A store that fails stops the run and raises nothing. A finished run's id raises."""
-        run, parent_id = self._run, self._run.parent.id if self._run.parent else None
+        run, *above = self._run.stored_chain
+        root_id, parent_id = (above[-1].id, above[0].id) if above else (run.id, None)
         limits = {field: str(as_figure(field, units)) for field, units in run.bounds.base.items()}
-        start = RunStart(run.id, run.chain[-1].id, parent_id, run.budget.name, run.task, run.tenant, limits)
+        start = RunStart(run.id, root_id, parent_id, run.budget.name, run.task, run.tenant, limits)
         try:
             saved: SavedRun = yield in_store(run, self._open, start)
         except StoreError as error:

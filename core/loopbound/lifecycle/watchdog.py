@@ -40,17 +40,16 @@ class Watchdog:
         """Work from the garbage collector, which may take no lock. Each job gets a thread."""
 
     def watch(self, run: RunState) -> None:
-        ledger = run.ledger
         with self._lock:
             self._watched.add(run)
-            wake, is_polled = self._wake, ledger in self._polled
+            wake, new_stores = self._wake, {each.store for each in run.chain} - self._polled
             event = self._wake = wake or threading.Event()
-            self._polled.add(ledger)
+            self._polled |= new_stores
         if not wake:
             spawn(partial(self._keep_deadlines, event), "deadlines")
         elif run.least_seconds_left() < NAP:
             wake.set()
-        if not is_polled:
+        for ledger in new_stores:
             spawn(partial(self._keep_in_touch, ledger), "store")
 
     def forget_if_over(self, run: RunState) -> None:
@@ -81,7 +80,7 @@ class Watchdog:
         while True:
             time.sleep(POLL)
             with self._lock:
-                if runs := [run for run in self._with_those_above() if run.ledger is ledger]:
+                if runs := [run for run in self._with_those_above() if run.store is ledger]:
                     busy = time.monotonic()
                 elif time.monotonic() - busy > LINGER:
                     self._polled.discard(ledger)

@@ -11,6 +11,8 @@ from loopbound.state.tally import Tally
 from loopbound.state.threads import caller, running_loop
 from loopbound.state.tree import Tree
 from loopbound.state.work import Work
+from loopbound.stores.ledger import Ledger
+from loopbound.stores.spanning import spanning
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.events import Event
@@ -35,19 +37,26 @@ class RunState:
         budget: BudgetFields,
         run_id: str,
         parent: "RunState | None",
-        tree: Tree,
+        store: Ledger,
         *,
         tenant: str | None,
         caps: tuple[tuple[str, Cap], ...],
         task: str | None,
     ) -> None:
-        self.budget, self.id, self.parent, self.tree, self.task = budget, run_id, parent, tree, task
-        self.ledger = tree.ledger
+        self.budget, self.id, self.parent, self.task = budget, run_id, parent, task
+        tree = parent.tree if parent else Tree()
+        self.tree: Tree = tree
         self.tenant: str | None = tenant or (parent.tenant if parent else None)
         self.caps = caps
         """Its shared accounts, each with the bound that a stop on it names."""
         self.chain: tuple[RunState, ...] = (self, *parent.chain) if parent else (self,)
         """This run and those above it, innermost first."""
+        self.store = store
+        """Where it is recorded, and its caps are kept."""
+        self.ledger = spanning(*dict.fromkeys(run.store for run in self.chain)) if parent else store
+        """What its calls draw on: its store, and any others that the runs above it have."""
+        self.stored_chain = [run for run in self.chain if run.store is store]
+        """The part of `chain` that its store knows of."""
         self.opener, self.loop = caller(), running_loop()
         self.listeners: tuple[Listener, ...] = parent.listeners if parent else ()
         if budget.on_event and budget.on_event not in self.listeners:

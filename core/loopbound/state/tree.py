@@ -5,12 +5,10 @@ import threading
 from loopbound.state.in_flight import CallsInFlight
 from loopbound.state.learned import Learned
 from loopbound.state.signal import Signal
-from loopbound.stores.ledger import Ledger
 
 
 class Tree:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self) -> None:
         self.lock = threading.RLock()
         self.changed = Signal()
         """Fires when a call settles, a run stops, or a person has answered."""

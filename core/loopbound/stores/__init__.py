@@ -27,7 +27,11 @@ def ledger_for(url: str | None) -> Ledger:
 def backend_for(url: str | None) -> "MemoryStore | SqlStore":
     """This process's one store for a URL. Nothing is opened until it is used."""
     url = "memory" if url is None else url
-    return _LEDGERS.get(url) or _LEDGERS.setdefault(url, _build(url))
+    if url not in _LEDGERS:
+        new = _build(url)
+        # A file has one store, however its path is spelled.
+        _LEDGERS.setdefault(url, _LEDGERS.setdefault(new.address, new) if url.startswith("sqlite") else new)
+    return _LEDGERS[url]
 
 
 def _build(url: str) -> "SqlStore":

@@ -183,6 +183,8 @@ class Ledger(ABC):
 
     durable: bool
     """Other processes see it. Its methods block, so they are kept off event loops."""
+    address = ""
+    """A hash of where it is, which is the same in every process."""
 
     @abstractmethod
     def open_run(self, start: RunStart) -> SavedRun:

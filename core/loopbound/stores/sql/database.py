@@ -103,8 +103,8 @@ class Transaction:
 
 
 class Database(ForkAware, ABC):
-    def __init__(self, name: str, connections: int) -> None:
-        self.name = name
+    def __init__(self, name: str, place: str, connections: int) -> None:
+        self.name, self.address = name, digest(place)
         self._connections = connections
         self._pool: Pool[Connection] = Pool(connections)
         self.own = ThisProcess()

@@ -27,7 +27,11 @@ class Postgres(Database):
             )
         self._url = url
         self._inherited: list[Pool[Connection]] = []
-        super().__init__(f"PostgreSQL store at {parts['where'] or 'the default host'}", CONNECTIONS)
+        super().__init__(
+            f"PostgreSQL store at {parts['where'] or 'the default host'}",
+            _PASSWORDS.sub("", url),
+            CONNECTIONS,
+        )
 
     def connect(self, create: bool, deadline: float) -> Connection:
         late = deadline - time.monotonic() < TIMEOUT / 2  # a hung connect would overrun it by seconds

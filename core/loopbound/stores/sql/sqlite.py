@@ -74,7 +74,7 @@ class Sqlite(Database):
             self._path = Path(os.path.abspath(path))
         except OSError:
             raise StoreError("The SQLite store is under the working directory, which is gone.") from None
-        super().__init__(f"SQLite store at {self._path}", connections=1)
+        super().__init__(f"SQLite store at {self._path}", os.path.realpath(self._path), connections=1)
 
     def exists(self) -> bool:
         return os.path.exists(self._path)

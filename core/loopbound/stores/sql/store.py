@@ -34,7 +34,7 @@ class SqlStore(Ledger, Backend):
     durable = True
 
     def __init__(self, db: Database) -> None:
-        self.db = db
+        self.db, self.address = db, db.address
 
     def exists(self) -> bool:
         return self.db.exists()
