@@ -109,7 +109,7 @@ def fill(url: str, runs: int, steps: int) -> None:
             f"CREATE TEMP TABLE ids AS {count(runs)} SELECT i, {random_id} AS new FROM n",
             """INSERT INTO loopbound_runs SELECT new, new, parent_id, name, task, tenant, limits,
                 started - i, seen - i, lease, paused, status, seconds, hard, bound, stop, killed, grants,
-                memory, spent, held, estimates, warnings, waiting, diagnosis, key
+                memory, spent, held, estimates, warnings, waiting, diagnosis, seed
                 FROM loopbound_runs, ids WHERE id = 'seed' ORDER BY i DESC""",
             f"""{count(steps // runs)} INSERT INTO loopbound_steps SELECT new || n.i, new, started, kind,
                 name, label, amounts, seconds, estimated, error, fingerprint, arguments,

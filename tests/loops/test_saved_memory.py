@@ -16,7 +16,7 @@ def search(detector, id):
 
 
 def test_the_first_release_s_memory_loads_and_its_loop_goes_on():
-    detector = Detector(Repeats(), lambda name: False)
+    detector = Detector(Repeats(), lambda name: False, b"")
     detector.load(RELEASED.read_text())
     assert "asked for 4 times" in detector.before_tool("search", {"query": "it"}, None).detail
     detector.forgive()
@@ -26,7 +26,7 @@ def test_the_first_release_s_memory_loads_and_its_loop_goes_on():
 
 
 def test_arguments_that_wait_for_their_result_are_not_saved():
-    detector = Detector(Repeats(), lambda name: False)
+    detector = Detector(Repeats(), lambda name: False, b"")
     detector.after_model(Reply(calls=(AskedCall("search", {"query": "private"}, "c1"),)), 1, True)
     assert "c1" in detector.dump()
     assert "private" not in detector.dump()

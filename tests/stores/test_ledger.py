@@ -261,13 +261,13 @@ def test_nul_and_lone_surrogates_never_break_a_run(ledger, other, store):
     assert begin(other, "odd")[4:6] == ({odd: 1}, odd)
 
 
-def test_a_runs_first_key_is_kept_until_it_finishes(ledger, other):
-    def start(ledger, key):
-        return ledger.open_run(RunStart("job", "job", None, "", None, None, {}, key))
+def test_a_runs_first_seed_is_kept_until_it_finishes(ledger, other):
+    def start(ledger, seed):
+        return ledger.open_run(RunStart("job", "job", None, "", None, None, {}, seed))
 
-    assert start(ledger, "first").key == "first"
-    assert end(ledger, "job", "paused").key == start(other, "second").key == "first"
-    assert end(other, "job").key == ""
+    assert start(ledger, "first").seed == "first"
+    assert end(ledger, "job", "paused").seed == start(other, "second").seed == "first"
+    assert end(other, "job").seed == ""
 
 
 def test_a_diagnosis_is_kept_with_the_ending_that_it_explains(ledger, other):

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Literal
 
 from loopbound.calls import tool_errors
@@ -17,7 +16,7 @@ from loopbound.state.refusal import is_refusal
 from loopbound.state.scope import Scope
 from loopbound.stores.ledger import CallRecord
 from loopbound.values.amounts import Amounts, to_units
-from loopbound.values.fingerprints import fingerprint
+from loopbound.values.fingerprints import PROCESS_KEY, fingerprint
 from loopbound.values.outcome import Stop
 from loopbound.values.text import in_full
 from loopbound.values.urls import copy_without_keys, without_keys
@@ -52,10 +51,6 @@ class ToolCall(Call):
         self._cost = Amounts(tool_calls=1, usd=to_units(price) if price else 0)
         self.asked_for = self.run.tree.in_flight.take_asked_tool_call()
         self.hooks = [hooks for each in self.run.plugins if (hooks := each.for_tool(self))]
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.name, self.arguments)
 
     def take_hold(self) -> Routine[None]:
         if not self.skipped:
@@ -108,7 +103,8 @@ class ToolCall(Call):
         if any(run.budget.record_arguments for run in self.run.chain):
             arguments = _shown(self.arguments)[:_MAX_ARGUMENTS]
         what = type(error).__name__ if error else "error result" if self.failed else None
-        return CallRecord(self._cost, time.monotonic() - self.began, False, what, self.fingerprint, arguments)
+        same = fingerprint(self.name, self.arguments, key=self.run.stored_chain[-1].key or PROCESS_KEY)
+        return CallRecord(self._cost, time.monotonic() - self.began, False, what, same, arguments)
 
 
 def _shown(arguments: object) -> str:

@@ -8,6 +8,7 @@ from loopbound.calls.tool_call import ToolCall
 from loopbound.state.breach import Breach
 from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
+from loopbound.values.fingerprints import fingerprint
 from loopbound.values.outcome import Stop
 
 
@@ -38,7 +39,7 @@ class _Approval(Hooks[ToolCall]):
         if run.bounds.action("approval") == "warn":
             warn_instead(run, stop)
             return
-        key = f"approve:{call.fingerprint}"
+        key = f"approve:{fingerprint(call.name, call.arguments, key=run.key)}"
         self._is_answered = yield from use_answer(call, run, key)
         # A stored answer is used up all the same, so that it cannot serve a later call.
         if call.approved_by_framework:

@@ -18,6 +18,7 @@ from loopbound.stores.ledger import Ledger, SavedRun, StoreError
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap, check_key
 from loopbound.values.decision import Decision
+from loopbound.values.fingerprints import key_from
 from loopbound.values.text import in_own_words
 
 _MAX_TASK = 200
@@ -101,5 +102,5 @@ def _restore(run: RunState, saved: SavedRun) -> None:
     run.tally.restore(saved.used, estimated=saved.estimated)
     run.grant(saved.grants)
     run.clock.set(max(0, saved.seconds - saved.grants.get("paused_ms", 0) / 1000))
-    if saved.memory:
-        load(run, saved.memory)
+    run.key = key_from(saved.seed)
+    load(run, saved.memory or "{}")

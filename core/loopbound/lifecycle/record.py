@@ -27,7 +27,7 @@ class Record:
         run, *above = self._run.stored_chain
         root_id, parent_id = (above[-1].id, above[0].id) if above else (run.id, None)
         limits = {field: str(as_figure(field, units)) for field, units in run.bounds.base.items()}
-        start = RunStart(run.id, root_id, parent_id, run.budget.name, run.task, run.tenant, limits)
+        start = RunStart(run.id, root_id, parent_id, run.budget.name, run.task, run.tenant, limits, run.seed)
         try:
             saved: SavedRun = yield in_store(run, self._open, start)
         except StoreError as error:

@@ -1,6 +1,7 @@
 """The state of one run: who it is, its bounds and clock, and the parts that change as it goes."""
 
 import math
+import os
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from loopbound.stores.spanning import spanning
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap
 from loopbound.values.events import Event
+from loopbound.values.fingerprints import key_from
 from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
 
 T = TypeVar("T")
@@ -64,6 +66,9 @@ class RunState:
 
         self.bounds: Bounds = Bounds(budget, parent.bounds if parent else None)
         self.clock = Clock()
+        self.seed = os.urandom(16).hex()
+        self.key = key_from(self.seed)
+        """For the fingerprints that it stores. A resumed run gets back the key of its first life."""
         self.stopping: StopState[Stopped] = StopState(tree)
         self.tally, self.work = Tally(tree), Work()
         self.plugins: tuple[Any, ...] = ()

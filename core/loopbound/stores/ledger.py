@@ -146,8 +146,8 @@ class RunStart(NamedTuple):
     tenant: str | None
     limits: Mapping[str, str]
     """Each bound in force, as a decimal number (dollars for `usd`), for reports."""
-    key: str = ""
-    """What its fingerprints are keyed with. The first is kept, and erased when the run finishes."""
+    seed: str = ""
+    """What the key of its fingerprints is made from. The first is kept until the run finishes."""
 
 
 class SavedRun(NamedTuple):
@@ -161,7 +161,7 @@ class SavedRun(NamedTuple):
     estimated: bool = False
     grants: Mapping[str, int] = {}
     memory: str | None = None
-    key: str = ""
+    seed: str = ""
 
 
 class RunEnd(NamedTuple):

@@ -82,7 +82,7 @@ class MemoryStore(MemoryLedger, Backend):
 
     def figures(self, query: Query) -> Iterable[Figures]:
         for run, status, spent, _ in self.runs(query):
-            run_id, _root, _parent, name, task, tenant, limits, _key = run.start
+            run_id, _root, _parent, name, task, tenant, limits, _seed = run.start
             ending = status, run.stop.bound if run.stop else None, json.dumps(dict(limits))
             yield (
                 run_id,

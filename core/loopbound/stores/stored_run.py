@@ -48,7 +48,7 @@ class StoredRun:
             self.paused += max(0, now - self.seen)
         first = self.start
         self.start = start._replace(
-            task=start.task or first.task, tenant=start.tenant or first.tenant, key=first.key
+            task=start.task or first.task, tenant=start.tenant or first.tenant, seed=first.seed
         )
         self.status, self.stop, self.seen, self.waiting, self.diagnosis = "running", None, now, None, None
 
@@ -80,8 +80,8 @@ class StoredRun:
 
     def _end(self, status: str, stop: Stop | None) -> None:
         self.status, self.stop = status, stop
-        if self.finished:  # with its key gone, nobody can test a guess against its fingerprints
-            self.start = self.start._replace(key="")
+        if self.finished:  # with its seed gone, nobody can test a guess against its fingerprints
+            self.start = self.start._replace(seed="")
 
     def grant(self, grants: dict[str, int]) -> dict[str, int]:
         for name, amount in grants.items():
@@ -90,7 +90,7 @@ class StoredRun:
 
     def state(self, resumed: bool, used: Amounts, estimated: bool) -> SavedRun:
         seconds = max(0, self.seen - self.started - self.paused)
-        return SavedRun(resumed, seconds, used, estimated, dict(self.grants), self.memory, self.start.key)
+        return SavedRun(resumed, seconds, used, estimated, dict(self.grants), self.memory, self.start.seed)
 
 
 def gone(run_id: str) -> RunGone:

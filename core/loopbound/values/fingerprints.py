@@ -1,7 +1,11 @@
-"""Short hashes of arguments, results and replies, equal only for values known to be equal."""
+"""Short hashes of arguments, results and replies, equal only for values known to be equal.
+
+They are keyed, since a short value such as a PIN could otherwise be found by trying each one.
+"""
 
 import dataclasses
 import json
+import os
 import re
 import secrets
 from collections import deque
@@ -28,7 +32,22 @@ _WORD = re.compile(r"\w+")
 _SHOWN_WHOLE = (Decimal, Fraction, complex, date, time, timedelta, UUID, PurePath, range)
 
 
-def fingerprint(name: str, arguments: object, volatile: Collection[str] = ()) -> str:
+PROCESS_KEY = secrets.token_bytes(16)
+"""For hashes that no other process has to match. It is never stored."""
+
+
+def key_from(seed: str) -> bytes:
+    """A run's key. Its store keeps `seed` until it finishes, so that any process can resume it.
+
+    A run from before format 3 has no seed, and the hashes that it saved have no key.
+    """
+    secret = seed + os.environ.get("LOOPBOUND_SECRET", "")
+    return blake2b(os.fsencode(secret)).digest() if seed else b""
+
+
+def fingerprint(
+    name: str, arguments: object, volatile: Collection[str] = (), key: bytes = PROCESS_KEY
+) -> str:
     """Hash a value under a name. Key order, JSON spacing and the `volatile` fields do not count.
 
     A value that cannot be read in full (cyclic, over 100 levels deep, a generator, an object of an
@@ -37,7 +56,7 @@ def fingerprint(name: str, arguments: object, volatile: Collection[str] = ()) ->
     try:
         value = parsed(arguments)
         form = '"' + str.__str__(value) if isinstance(value, str) else _Writer(volatile).write(value, 0)
-        return _hash(f"{name!r}{form}", 8)
+        return _hash(f"{name!r}{form}", 8, key)
     except Exception:  # A user's subclass can raise anything.
         return secrets.token_hex(8)
 
@@ -48,12 +67,14 @@ def words(arguments: object, volatile: Collection[str] = ()) -> frozenset[int]:
     return frozenset(crc32(word.encode()) for word in found) if len(found) <= _MOST_WORDS else frozenset()
 
 
-def without_echo(result: object, arguments: object, volatile: Collection[str] = ()) -> str:
+def without_echo(
+    result: object, arguments: object, volatile: Collection[str] = (), key: bytes = PROCESS_KEY
+) -> str:
     """Hash the words of a result, less those that it copies from the call's arguments."""
     echoed = set(_words_in(arguments, volatile))
     if not (said := _words_in(result, volatile)):
-        return fingerprint("", result, volatile)
-    return _hash(" ".join([word for word in said if word not in echoed]), 8)
+        return fingerprint("", result, volatile, key)
+    return _hash(" ".join([word for word in said if word not in echoed]), 8, key)
 
 
 def _words_in(value: object, volatile: Collection[str]) -> list[str]:
@@ -65,8 +86,8 @@ def _words_in(value: object, volatile: Collection[str]) -> list[str]:
     return _WORD.findall(" ".join(leaves).casefold())
 
 
-def _hash(text: str, size: int = 16) -> str:
-    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=size).hexdigest()
+def _hash(text: str, size: int = 16, key: bytes = b"") -> str:
+    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=size, key=key).hexdigest()
 
 
 def parsed(value: object) -> object:

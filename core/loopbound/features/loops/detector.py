@@ -60,12 +60,13 @@ def _is_empty(reply: Reply) -> bool:
 class Detector:
     """Watches one run. The caller serialises its calls."""
 
-    def __init__(self, repeats: Repeats, polling: Callable[[str], bool]) -> None:
-        self._settings = repeats
+    def __init__(self, repeats: Repeats, polling: Callable[[str], bool], key: bytes) -> None:
+        """`key` keys the hashes that are saved."""
+        self._settings, self._hash_key = repeats, key
         self._volatile = frozenset(repeats.volatile)
         self._polling, self._heeds_results = polling, not repeats.ignore_results
         self._running: list[tuple[str, Step]] = []
-        self._key = Wordings(repeats).key
+        self._key = Wordings(repeats, key).key
         self._conversations = Conversations()
         self._news = News()
         self._samples = 0
@@ -157,7 +158,7 @@ class Detector:
             return
         self._running.remove(running[0])
         step, memory = running[0][1], self._memory
-        outcome = returned(name, arguments, result, error, self._volatile)
+        outcome = returned(name, arguments, result, error, self._volatile, self._hash_key)
         if step.id and not (outcome.error or memory.loop):
             # A framework may wrap a result in ids or in its whole state, so wait for what the model is shown.
             step.returned = outcome.forms[0]
@@ -261,7 +262,7 @@ class Detector:
                 memory.waiting.append(step)
                 continue
             if step.id not in read:
-                read[step.id] = shown(step, by_id[step.id], prompt, self._volatile)
+                read[step.id] = shown(step, by_id[step.id], prompt, self._volatile, self._hash_key)
             self._record(step, read[step.id])
 
     def _give_up_on(self, conversation: str, is_aside: bool) -> None:
@@ -276,7 +277,7 @@ class Detector:
     def _see_state(self, state: object) -> None:
         if self._settings.state is None:
             return
-        key = fingerprint("", state, self._volatile)
+        key = fingerprint("", state, self._volatile, self._hash_key)
         if key not in self._memory.states:
             self._progress()
         remember(self._memory.states, key, None, _STATES_KEPT)

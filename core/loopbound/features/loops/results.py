@@ -13,19 +13,21 @@ _TARGET_WORDS = 4
 """An argument of up to this many words may only name a target, as "aws s3 ls payroll" does."""
 
 
-def returned(name: str, arguments: object, value: object, failed: bool, volatile: Collection[str]) -> Result:
+def returned(
+    name: str, arguments: object, value: object, failed: bool, volatile: Collection[str], key: bytes
+) -> Result:
     failed = failed or reads_as_error(_text(value))
     value = steady(_without_block_ids(value))
-    forms = (fingerprint("", value, volatile),)
-    return _failure(forms, name, arguments, value, volatile) if failed else Result(forms)
+    forms = (fingerprint("", value, volatile, key),)
+    return _failure(forms, name, arguments, value, volatile, key) if failed else Result(forms)
 
 
 def shown(
-    step: Step, results: Sequence[ToolResult], prompt: Prompt | None, volatile: Collection[str]
+    step: Step, results: Sequence[ToolResult], prompt: Prompt | None, volatile: Collection[str], key: bytes
 ) -> Result:
     contents = [steady(_without_block_ids(result.content)) for result in results]
     value = contents[0] if len(contents) == 1 else contents
-    forms = (fingerprint("", value, volatile),)
+    forms = (fingerprint("", value, volatile, key),)
     if step.returned:  # the tool ran, and did not fail
         # The user's volatile fields may be lost in the text that a framework makes of a result.
         return Result((*forms, step.returned)) if volatile else Result(forms, returned=step.returned)
@@ -35,17 +37,17 @@ def shown(
     if all(
         each.is_error or is_error(each.content) or reads_as_error(_text(each.content)) for each in results
     ):
-        return _failure(forms, step.name, step.arguments, value, volatile)
+        return _failure(forms, step.name, step.arguments, value, volatile, key)
     return Result(forms)
 
 
 def _failure(
-    forms: tuple[str, ...], name: str, arguments: object, value: object, volatile: Collection[str]
+    forms: tuple[str, ...], name: str, arguments: object, value: object, volatile: Collection[str], key: bytes
 ) -> Result:
     given = parsed(arguments)
     fields = given.values() if isinstance(given, dict) else [given]
     is_attempt = any(isinstance(text, str) and text.count(" ") >= _TARGET_WORDS for text in fields)
-    return Result(forms, f"{name}/{without_echo(value, given, volatile)}", is_attempt)
+    return Result(forms, f"{name}/{without_echo(value, given, volatile, key)}", is_attempt)
 
 
 def _is_text_block(value: object) -> bool:

@@ -29,7 +29,7 @@ class Loops(Plugin):
     def __init__(self, run: RunState) -> None:
         assert run.bounds.repeats
         self.run, self.repeats = run, run.bounds.repeats
-        self.detector = Detector(self.repeats, self._is_polling)
+        self.detector = Detector(self.repeats, self._is_polling, run.key)
 
     @staticmethod
     def is_wanted(run: RunState) -> bool:
@@ -46,6 +46,7 @@ class Loops(Plugin):
 
     def load(self, saved: dict[str, Any]) -> None:
         self._go_aheads = self.run.bounds.grants.get("repeats", 0)
+        self.detector = Detector(self.repeats, self._is_polling, self.run.key)
         if "version" in saved:
             self.detector.load(json.dumps(saved))
 

@@ -36,8 +36,8 @@ class _Message(NamedTuple):
 class Wordings:
     """Gives each call a key. One that says what an earlier call said gets that call's key."""
 
-    def __init__(self, repeats: Repeats) -> None:
-        self._settings = repeats
+    def __init__(self, repeats: Repeats, key: bytes) -> None:
+        self._settings, self._hash_key = repeats, key
         self._volatile = frozenset(repeats.volatile)
         self._messages: dict[str, _Message] = {}
         self._similar: dict[str, tuple[str, frozenset[int]]] = {}
@@ -45,7 +45,7 @@ class Wordings:
     def key(self, name: str, arguments: object) -> str:
         """The key of a call of the tool `name`, or with no name, of a reply."""
         arguments = parsed(arguments)
-        exact = fingerprint(name, arguments, self._volatile)
+        exact = fingerprint(name, arguments, self._volatile, self._hash_key)
         if name and (share := self._settings.similarity):
             return self._similar_to(name, arguments, exact, share)
         if self._settings.ignore_results:

@@ -23,12 +23,13 @@ class Addition(NamedTuple):
 class Additions:
     """The caller serialises its calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
         self.kept: list[Addition] = []
 
     def add(self, history: Sequence[Any], text: str, topic: str = "") -> Addition:
         """Note a turn that is appended to this history."""
-        new = Addition(len(history), _Marks(history).before(len(history)), text, topic)
+        new = Addition(len(history), _Marks(history, self._key).before(len(history)), text, topic)
         self.kept = [*(each for each in self.kept[1 - _MOST_KEPT :] if each != new), new]
         return new
 
@@ -37,7 +38,7 @@ class Additions:
 
     def found_in(self, history: Sequence[Any]) -> list[Addition]:
         """Those that belong in this history, oldest first. Trimming moves one to an earlier place."""
-        marks, found = _Marks(history), []
+        marks, found = _Marks(history, self._key), []
         for at, addition in enumerate(self.kept):
             if place := marks.place_of(addition):
                 self.kept[at] = addition._replace(place=place)
@@ -48,8 +49,8 @@ class Additions:
 class _Marks:
     """Hashes each turn at most once, and only if it is looked at."""
 
-    def __init__(self, history: Sequence[Any]) -> None:
-        self._history = history
+    def __init__(self, history: Sequence[Any], key: bytes) -> None:
+        self._history, self._key = history, key
         self._hashes = {-1: ""}
 
     def place_of(self, addition: Addition) -> int:
@@ -70,7 +71,9 @@ class _Marks:
     def before(self, place: int) -> str:
         for at in (place - 2, place - 1):
             if at not in self._hashes:
-                self._hashes[at] = fingerprint("", _settled(self._history[at])) if at >= 0 else ""
+                self._hashes[at] = (
+                    fingerprint("", _settled(self._history[at]), key=self._key) if at >= 0 else ""
+                )
         return self._hashes[place - 2] + self._hashes[place - 1]
 
 

@@ -16,7 +16,7 @@ class Notes(Plugin):
     """An outermost run keeps it for all below. Any feature may have something to `tell`."""
 
     def __init__(self, run: RunState) -> None:
-        self.run, self.said = run, Said()
+        self.run, self.said = run, Said(run.key)
 
     @staticmethod
     def is_wanted(run: RunState) -> bool:
@@ -29,6 +29,7 @@ class Notes(Plugin):
         return json.dumps({"additions": kept}) if (kept := self.said.additions.kept) else None
 
     def load(self, saved: dict[str, Any]) -> None:
+        self.said = Said(self.run.key)
         self.said.additions.kept = [Addition(*each) for each in saved.get("additions", ())]
 
 

@@ -8,10 +8,10 @@ class Said:
     has_tools = False
     """Some request has offered tools."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: bytes) -> None:
         self.notices: dict[RunState, str] = {}
         """What waits for each run's next request."""
-        self.additions = Additions()
+        self.additions = Additions(key)
         self.stale_thinking: set[str] = set()
         self.no_notes_for: set[str] = set()
         """Models whose provider has turned a note down."""

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _FIELDS = (
     *("id", "root_id", "parent_id", "name", "task", "tenant", "limits"),
     *("started", "seen", "lease", "paused", "status", "seconds"),
-    *("hard", "bound", "stop", "killed", "grants", "memory", "warnings", "waiting", "diagnosis", "key"),
+    *("hard", "bound", "stop", "killed", "grants", "memory", "warnings", "waiting", "diagnosis", "seed"),
 )
 COLUMNS = ", ".join([*_FIELDS, "spent", "held", "estimates"])
 _LOAD = f"SELECT {COLUMNS} FROM loopbound_runs WHERE id = ?"
@@ -32,8 +32,8 @@ _DROP_VALUE = "DELETE FROM loopbound_values WHERE id = ?"
 
 
 def load_run(row: Sequence[Any]) -> StoredRun:
-    hard, _, stop, killed, grants, memory, warnings, waiting, diagnosis, key = row[13:23]
-    start = RunStart._make([*row[:6], json.loads(row[6]), key])
+    hard, _, stop, killed, grants, memory, warnings, waiting, diagnosis, seed = row[13:23]
+    start = RunStart._make([*row[:6], json.loads(row[6]), seed])
     ending = bool(hard), stop and Stop.model_validate_json(stop), killed
     middle = row[7], row[8], row[9], row[10], row[11], row[12]
     kept = json.loads(grants), memory and json.loads(memory), tuple(json.loads(warnings))
@@ -54,7 +54,7 @@ def _save_run(tx: Transaction, run: StoredRun) -> None:
         *(run.started, run.seen, run.lease, run.paused, str(run.status), run.seconds, int(run.hard)),
         *(stop and stop.bound, stop and stop.model_dump_json(), optional(run.killed), json.dumps(run.grants)),
         None if run.memory is None else json.dumps(run.memory),
-        *(json.dumps(run.warnings), run.waiting, optional(run.diagnosis), start.key),
+        *(json.dumps(run.warnings), run.waiting, optional(run.diagnosis), start.seed),
     )
     if run.finished:
         tx.write(_DROP_VALUE, digest(approvals.PREFIX + start.run_id))
@@ -74,7 +74,7 @@ def open_run(db: Database, start: RunStart) -> SavedRun:
         run.reopen(start, tx.now)
         run.lease = tx.now + LEASE
         _save_run(tx, run)
-        return _state(run, True, rows[0]) if rows else SavedRun(key=start.key)
+        return _state(run, True, rows[0]) if rows else SavedRun(seed=start.seed)
 
     run_id, locks = start.run_id, locks_of([start.run_id, start.root_id])
     release_doubtful(db)

@@ -86,8 +86,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
     ),
     (
         "ALTER TABLE loopbound_runs ADD COLUMN diagnosis TEXT",
-        # A run from before this has no key, and so goes on with the fingerprints that it has saved.
-        "ALTER TABLE loopbound_runs ADD COLUMN key TEXT NOT NULL DEFAULT ''",
+        # A run from before this has no seed, and so goes on with the fingerprints that it has saved.
+        "ALTER TABLE loopbound_runs ADD COLUMN seed TEXT NOT NULL DEFAULT ''",
         "CREATE TABLE loopbound_reserves (key TEXT NOT NULL, run_id TEXT NOT NULL, upto BIGINT NOT NULL)",
         "CREATE INDEX loopbound_reserves_by_key ON loopbound_reserves (key)",
     ),
