@@ -123,6 +123,7 @@ BENCHMARKS = [
     "healthy",
     "loops",
     "stores",
+    "rate",
     "cli",
     "clients",
     "service",

@@ -11,7 +11,7 @@ from loopbound.api.trim import trim_messages
 from loopbound.api.wrappers import bounded_model, bounded_tool
 from loopbound.patching.registry import unpatch
 from loopbound.stores.ledger import RunFinished, StoreError
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision
 from loopbound.values.events import Event
 from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, ReplyCut, Status, Stop, Usage
@@ -43,6 +43,7 @@ __all__ = [
     "Event",
     "Outcome",
     "Price",
+    "Rate",
     "Repeats",
     "ReplyCut",
     "Run",

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from loopbound import Budget
+from loopbound import Budget, Rate
 
 FILE = """\
 # Limits for the café.
@@ -193,3 +193,51 @@ def test_an_alert_that_is_not_a_share_is_refused(load, shares):
 def test_a_models_name_with_a_dot_is_told_to_take_quotes(load):
     with pytest.raises(ValueError, match="a name with a dot needs quotes"):
         load('[cheaper_models]\ngpt-4.1 = "gpt-4.1-mini"')
+
+
+RATES = """\
+reserve_usd = "$0.30"
+
+[rates.openai]
+model_calls = 500
+tokens = "2M"
+
+[rates.burn]
+usd = "$20"
+seconds = "1h"
+
+[budgets.nightly]
+rates.openai.model_calls = 50
+rates.burn = "none"
+
+[budgets.free]
+rates = "none"
+"""
+
+
+def test_rates_are_tables_that_a_named_budget_can_change_or_drop(load):
+    budget = load(RATES)
+    assert budget.rates == (
+        Rate("openai", model_calls=500, tokens=2_000_000),
+        Rate("burn", usd=20, seconds=3600),
+    )
+    assert budget.reserve_usd == Decimal("0.30")
+    assert Budget(**budget.model_dump()) == Budget.model_validate_json(budget.model_dump_json()) == budget
+    assert load(RATES, "nightly").rates == (Rate("openai", model_calls=50, tokens=2_000_000),)
+    assert load(RATES, "free").rates == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("rates.a.usd = 1\nrates.b.model_calls = 0", "rates.b.model_calls = 0: input should be greater"),
+        ("rates.a.seconds = 60", "rates.a: a rate needs model_calls, tokens or usd"),
+        ("rates.a.token = 5", "unknown key rates.a.token. Did you mean tokens?"),
+        ("rates.model_calls = 5", "rates.model_calls = 5: expected a table"),
+        ("[[rates]]\nkey = 'a'", "rates: expected a table, such as [rates.NAME]"),
+    ],
+)
+def test_a_mistake_in_a_rate_is_named(load, text, words):
+    with pytest.raises(ValueError) as caught:
+        load(text)
+    assert words in str(caught.value)

@@ -42,7 +42,7 @@ def everything_stored(request, url, tmp_path):
     return read
 
 
-def stories(provider):
+def stories():
     """Each is a provider's script, a budget's fields, and an agent."""
     client = openai.OpenAI(max_retries=0)
     prompt = [{"role": "user", "content": f"{MARK}-prompt"}]
@@ -108,7 +108,8 @@ def test_no_key_prompt_reply_argument_result_or_error_is_written(
     events = []
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        for number, (provider.script, fields, agent) in enumerate(stories(provider)):
+        for number, (script, fields, agent) in enumerate(stories()):
+            provider.script = script
             provider.reset()
             with contextlib.suppress(Exception):
                 Budget(**{"store": url, "on_event": events.append} | fields).run(agent, run_id=f"r{number}")

@@ -16,7 +16,7 @@ from loopbound.state.effects import Routine, StoreCall, adrive, in_store
 from loopbound.state.framework_error import with_outcome
 from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision, as_decision
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
@@ -40,7 +40,7 @@ class AdapterOptions(TypedDict, total=False):
     """The keyword arguments of `Adapter`, for a subclass that passes them on."""
 
     tenant: str | Callable[[Any], str | None] | None
-    caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]]
+    caps: Iterable[Cap | Rate] | Callable[[Any], Iterable[Cap | Rate]]
     run_id: str | Callable[[Any], str | None] | None
     task: str | Callable[[Any], str | None] | None
     decision: Decision | bool | Callable[[Any], Decision | bool | None] | None
@@ -57,7 +57,7 @@ class Adapter:
         budget: Budget | None = None,
         *,
         tenant: str | Callable[[Any], str | None] | None = None,
-        caps: Iterable[Cap] | Callable[[Any], Iterable[Cap]] = (),
+        caps: Iterable[Cap | Rate] | Callable[[Any], Iterable[Cap | Rate]] = (),
         run_id: str | Callable[[Any], str | None] | None = None,
         task: str | Callable[[Any], str | None] | None = None,
         decision: Decision | bool | Callable[[Any], Decision | bool | None] | None = None,
@@ -65,7 +65,7 @@ class Adapter:
         if budget is not None and not isinstance(budget, Budget):
             raise TypeError(f"budget must be a loopbound.Budget, not {type(budget).__name__}.")
         self.budget = budget
-        caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap) else tuple(caps)
+        caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap | Rate) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
         self._options["decision"] = decision
         self._runs = LastRuns()

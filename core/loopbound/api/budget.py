@@ -12,7 +12,7 @@ from loopbound.api.block import RunBlock
 from loopbound.api.runner import Runner
 from loopbound.features.escalation import AnswerInStore
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision
 from loopbound.values.outcome import ApprovalRequest, BudgetExceeded, Outcome, Status
 from loopbound.values.passwords import hiding_passwords
@@ -23,7 +23,7 @@ _STREAM_ADVICE = "Pass what a generator function returns: to stream if it is syn
 
 class RunOptions(TypedDict, total=False):
     tenant: str | None
-    caps: Iterable[Cap]
+    caps: Iterable[Cap | Rate]
     run_id: str | None
     task: str | None
     decision: Decision | bool | None

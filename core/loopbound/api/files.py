@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from loopbound.api.units import parse_count, parse_dollars, parse_seconds, parse_share
 from loopbound.values.budget_fields import BudgetFields
+from loopbound.values.caps import Rate
 from loopbound.values.passwords import LIKE_A_SECRET
 from loopbound.values.price import Price
 from loopbound.values.repeats import Repeats
@@ -32,14 +33,16 @@ _COUNTS = (
 _PARSERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_COUNTS, parse_count),
     **dict.fromkeys(("seconds", "cooldown"), parse_seconds),
-    **dict.fromkeys(("usd", "tenant_usd", "input", "output", "cache_read", "cache_write"), parse_dollars),
+    **dict.fromkeys(
+        ("usd", "tenant_usd", "reserve_usd", "input", "output", "cache_read", "cache_write"), parse_dollars
+    ),
 }
 _TABLES: dict[str, type[BaseModel]] = {"repeats": Repeats, "breaker": Breaker}
-_TABLES_BY_NAME: dict[str, type[BaseModel]] = {"tools": ToolRule, "prices": Price}
+_TABLES_BY_NAME: dict[str, type[BaseModel]] = {"tools": ToolRule, "prices": Price, "rates": Rate}
 _FUNCTIONS = frozenset({"approver", "verifier", "on_event", "token_counter", "state", "is_error"})
 _UNSET = object()
 _WORDS = ("none", "default")
-_NONE_OF: dict[str, object] = {"holds": "none", "alert_at": ()}
+_NONE_OF: dict[str, object] = {"holds": "none", "alert_at": (), "rates": ()}
 """What "none" means for the fields that cannot be None."""
 
 
@@ -112,8 +115,9 @@ def _choose(cls: type[B], file: Table, name: str | None) -> B:
     if isinstance(top.get("on_limit"), str) and isinstance(own.get("on_limit"), dict):
         top["on_limit"] = {"*": top["on_limit"]}
     fields = _merge(top, own)
+    rates = fields.get("rates") or {}
     try:
-        return cls.model_validate(fields)
+        return cls.model_validate(fields | ({"rates": [*rates.values()]} if rates else {}))
     except ValidationError as error:
         raise _explain(error, fields, own, name or "") from None
 
@@ -127,8 +131,8 @@ def _table(key: Key, value: object) -> Table:
 def _fields(model: type[BaseModel], at: Key, table: object) -> Table:
     fields = _table(at, table)
     for field in fields:
-        if field not in model.model_fields:
-            raise _unknown((*at, field), {*model.model_fields, *(() if at else ["budgets"])} - _FUNCTIONS)
+        if field not in (known := model.model_fields.keys() - {"key"}):  # a rate's key is its table's name
+            raise _unknown((*at, field), {*known, *(() if at else ["budgets"])} - _FUNCTIONS)
     return {field: _value((*at, field), value) for field, value in fields.items()}
 
 
@@ -146,10 +150,7 @@ def _value(key: Key, value: object) -> object:
         return _fields(_TABLES[field], key, value)
     if field in _TABLES_BY_NAME:
         model = _TABLES_BY_NAME[field]
-        return {
-            name: each if model is Price and isinstance(each, str) else _fields(model, (*key, name), each)
-            for name, each in _table(key, value).items()
-        }
+        return {name: _entry(model, (*key, name), each) for name, each in _table(key, value).items()}
     if field == "on_limit" and isinstance(value, dict):
         for bound, action in value.items():
             if not isinstance(action, str):
@@ -166,6 +167,16 @@ def _value(key: Key, value: object) -> object:
         return _PARSERS[field](f"{value:f}" if is_plain else value if isinstance(value, str) else "")
     except ValueError as error:
         raise _bad(key, value, f'{error}, or "none"') from None
+
+
+def _entry(model: type[BaseModel], key: Key, value: object) -> object:
+    """One tool's rule, one model's price, or one rate."""
+    if model is Price and isinstance(value, str):
+        return value
+    if model is Rate and isinstance(value, str) and value.strip().lower() == "none":
+        return _UNSET
+    fields = _fields(model, key, value)
+    return fields | {"key": key[-1]} if model is Rate else fields
 
 
 def _share(key: Key, value: object) -> float:
@@ -207,6 +218,8 @@ def _explain(error: ValidationError, fields: Table, own: Table, name: str) -> _F
 def _follow(value: Any, location: tuple[int | str, ...]) -> tuple[Key, object]:
     key: Key = ()
     for part in map(str, location):
+        if key == ("rates",) and isinstance(value, dict) and part.isdigit():  # the budget has them as a list
+            part = [*value][int(part)]
         if isinstance(value, dict) and part in value:
             key, value = (*key, part), value[part]
     return key, value

@@ -22,7 +22,7 @@ from loopbound.state.refusal import Refused, count_refusal
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, current
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision, as_decision
 from loopbound.values.outcome import BudgetExceeded, Outcome, Stop
 
@@ -45,7 +45,7 @@ class Runner:
         budget: BudgetFields,
         *,
         tenant: str | None = None,
-        caps: Iterable[Cap] = (),
+        caps: Iterable[Cap | Rate] = (),
         run_id: str | None = None,
         task: str | None = None,
         decision: Decision | bool | None = None,
@@ -53,7 +53,7 @@ class Runner:
         if decision is not None and run_id is None:
             raise ValueError("decision= answers a paused run, so it needs that run's run_id=.")
         self._fields, self._decision = budget, None if decision is None else as_decision(decision)
-        caps = (caps,) if isinstance(caps, Cap) else tuple(caps)
+        caps = (caps,) if isinstance(caps, Cap | Rate) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
 
     @property

@@ -11,7 +11,7 @@ from loopbound.asgi.connections import Http, Receive, Send, WebSocket
 from loopbound.asgi.request_run import RequestRun
 from loopbound.state.effects import adrive
 from loopbound.state.interrupt import Cancellable
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.outcome import BudgetExceeded, Status
 
 T = TypeVar("T")
@@ -33,11 +33,11 @@ class BudgetMiddleware:
         budget: Budget | OfScope[Budget] = Budget(),  # noqa: B008 (it is frozen)
         *,
         tenant: str | OfScope[str | None] | None = None,
-        caps: Iterable[Cap] | OfScope[Iterable[Cap] | None] = (),
+        caps: Iterable[Cap | Rate] | OfScope[Iterable[Cap | Rate] | None] = (),
     ) -> None:
         if not callable(budget):
             _check(budget)
-        if not (callable(caps) or isinstance(caps, Cap)):
+        if not (callable(caps) or isinstance(caps, Cap | Rate)):
             caps = tuple(caps or ())  # an iterator would serve only the first request
         self.app, self._options = app, (budget, tenant, caps)
 

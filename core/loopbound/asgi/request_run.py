@@ -13,7 +13,7 @@ from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, current
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.outcome import Status, Stop
 
 _CLIENT_LEFT = Stop(bound="killed", detail="The client disconnected before the response was complete.")
@@ -28,7 +28,7 @@ class RequestRun(Runner):
 
     @classmethod
     async def of(
-        cls, budget: BudgetFields, tenant: str | None, caps: Iterable[Cap], inside: Self | None
+        cls, budget: BudgetFields, tenant: str | None, caps: Iterable[Cap | Rate], inside: Self | None
     ) -> Self:
         """`inside` is the run that an outer middleware has given the same request."""
         request = cls(budget, tenant=tenant, caps=caps)

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from loopbound.state.bounds import as_figure
-from loopbound.state.breach import Breach, share, used_up
+from loopbound.state.breach import Breach, quantity, share, used_up
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Account, Balance, Mode
-from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts, Limits, to_units
+from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts, Limits
+from loopbound.values.caps import Rate, limits_of
 from loopbound.values.outcome import Stop
 from loopbound.values.periods import local_time, period_words
 
@@ -47,10 +48,19 @@ class RunAccount(NamedTuple):
             amount -= run.bounds.grants.get(grant, 0)
             detail = f'Stopped after {used:,} of {limit:,} calls of tool "{name}". '
             detail += "Raise its ToolRule(calls=...) if the task needs more."
+        elif self.bound == "rate":
+            name, used = key.removeprefix("rate:"), 0
+            detail = (
+                f'Stopped because the rate "{name}" allows only {quantity(field, limit)} at a time{why}. '
+            )
+            detail += "Raise that Rate, or make the call smaller."
         else:
             owner = "tenant" if self.bound == "tenant_usd" else "the shared cap"
             detail = f'Stopped because {owner} "{key}" has used {share(field, used, limit)}'
-            detail += f"{period_words(self.account.period)}{why}. Raise that cap to go on."
+            detail += f"{period_words(self.account.period)}{why}. "
+            if field == "usd" and balance.reserved:
+                detail += f"Other runs have set aside {quantity(field, balance.reserved)}. "
+            detail += "Raise that cap to go on."
         # A new period is no help to an account that is allowed nothing.
         resets_at = (
             local_time(self.account.period, balance.resets_at) if balance.resets_at and limit else None
@@ -67,8 +77,13 @@ class RunAccounts:
     def __init__(self, run: RunState) -> None:
         self.version = run.tree.limits_version
         totals = [account for each in run.chain for account in _own(each)] + _shared(run)
+        per_call = [
+            _per_call(each, rate) for each in run.chain for rate in each.rates if rate.tokens or rate.usd
+        ]
         # An operator can put a limit on a shared account at any time.
-        at_stake = [each for each in totals if each.is_in_force and (each.bound or _limits_spend(each))]
+        at_stake = [
+            each for each in totals + per_call if each.is_in_force and (each.bound or _limits_spend(each))
+        ]
         self.may_limit_spend = bool(at_stake)
         self.may_limit_input = bool(at_stake) or any(
             "context_tokens" in each.bounds.base for each in run.chain
@@ -79,6 +94,8 @@ class RunAccounts:
         self.holding = max(asked, key=_STRICTNESS.index, default="fitted")
         if self.holding == "none":
             totals = [each.changed(mode="backstop") if each.is_in_force else each for each in totals]
+        else:
+            totals += [each for each in per_call if each.is_in_force]
         self.totals = totals
         self.thinking: dict[tuple[str, int], int] = {}
         """What the thinking budget of a model has been lowered to, as this run neared its end."""
@@ -130,13 +147,17 @@ def _own(run: RunState) -> list[RunAccount]:
     return accounts
 
 
+def _per_call(run: RunState, rate: Rate) -> RunAccount:
+    """No wait would make room for a call that is larger than a whole rate."""
+    account = part_of(run, f"rate:{rate.key}", limits_of(rate)._replace(model_calls=None), "rate")
+    return account.changed(mode="per_call") if account.is_in_force else account
+
+
 def _shared(run: RunState) -> list[RunAccount]:
     accounts: dict[object, RunAccount] = {}
     for each in run.chain:
         for bound, cap in each.caps:
-            usd = None if cap.usd is None else to_units(cap.usd)
-            limits = Limits(model_calls=cap.model_calls, tokens=cap.tokens, usd=usd)
-            keep = ZERO
+            limits, keep = limits_of(cap), ZERO
             # An operator can replace the limit, so take a grant off the spend instead.
             if grants := each.bounds.grants:
                 keep = Amounts._make(-grants.get(f"{field}@{cap.key}", 0) for field in Amounts._fields)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from loopbound.calls.hooks import Hooks
+from loopbound.calls.hooks import Hooks, Work
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.tool_call import ToolCall
 from loopbound.state.run import RunState
@@ -25,6 +25,10 @@ class Plugin:
         return None
 
     def for_tool(self, call: ToolCall) -> Hooks[Any] | None:
+        return None
+
+    def on_start(self) -> Work:
+        """Its run has opened. This is skipped for a run that starts only with its first call."""
         return None
 
     def on_end(self) -> None:

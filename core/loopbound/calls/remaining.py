@@ -21,11 +21,13 @@ _next_try: dict[Ledger, float] = {}
 
 
 def remaining(run: RunState) -> Routine[Remaining]:
-    shared = [each for each in accounts_of(run).totals if each.account.run_id is None]
+    totals = accounts_of(run).totals
+    shared = [each for each in totals if each.account.run_id is None]
     last_read, ledger = run.attached(_LastRead), run.ledger
     if shared and time.monotonic() >= _next_try.get(ledger, 0):
         try:
-            last_read.keep(shared, (yield _Read(ledger, [each.account for each in shared])))
+            # With the runs' own totals, so that what they have set aside counts as theirs.
+            last_read.keep(totals, (yield _Read(ledger, [each.account for each in totals])))
         except (StoreError, TimeoutError):
             _next_try[ledger] = time.monotonic() + _REST_AFTER_FAILURE
     left: dict[str, int] = {}

@@ -98,7 +98,7 @@ def _breach(room: Room, *, loose: bool) -> Breach:
     why, least = "", getattr(room.need.size(room.need.least), field)
     if getattr(account.account.keep, field) > 0:
         why = ", keeping the rest to wrap up"
-    elif least > 1 and account.account.mode == "enforce":
+    elif least > 1 and account.account.mode != "backstop":
         why = f": the next call could take {quantity(field, least)}"
         if loose and field != "output_tokens":
             why += f" ({AN_ESTIMATE})"

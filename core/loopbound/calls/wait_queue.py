@@ -44,15 +44,15 @@ class Waiter:
             if not self._others and queues.get(self.queue) is self._others:
                 del queues[self.queue]
         if was_first:  # there may be room for the next one too
-            _call_first(self.queue)
+            call_first(self.queue)
 
 
 def room_was_freed(accounts: Iterable[RunAccount]) -> None:
     for each in accounts:
-        _call_first(queue_of(each))
+        call_first(queue_of(each))
 
 
-def _call_first(queue: object) -> None:
+def call_first(queue: object) -> None:
     with _lock:
         if not (first := next(iter(queues.get(queue, ())), None)):
             return

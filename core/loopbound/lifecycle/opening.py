@@ -15,8 +15,9 @@ from loopbound.state.run import RunState
 from loopbound.state.saved import load
 from loopbound.stores import DEFAULT_URL, ledger_for
 from loopbound.stores.ledger import Ledger, SavedRun, StoreError
+from loopbound.values.amounts import Limits
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap, check_key
+from loopbound.values.caps import Cap, Rate, check_key, limits_of
 from loopbound.values.decision import Decision
 from loopbound.values.fingerprints import key_from
 from loopbound.values.text import in_own_words
@@ -25,12 +26,12 @@ _MAX_TASK = 200
 MAX_DEPTH = 200
 
 
-def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Cap]) -> Ledger:
+def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Cap | Rate]) -> Ledger:
     """The nearest store that is named. With none, a shared cap gets the default file, so that it is kept."""
     named = (each.budget.store for each in (parent.chain if parent else ()) if each.budget.store)
     if url := budget.store or next(named, None) or os.environ.get("LOOPBOUND_STORE"):
         return ledger_for(url)
-    if caps or budget.tenant_usd is not None:
+    if caps or budget.rates or budget.tenant_usd is not None:
         return ledger_for(DEFAULT_URL)
     return parent.store if parent else ledger_for("memory")
 
@@ -40,7 +41,7 @@ def new_run(
     parent: RunState | None,
     *,
     tenant: str | None,
-    caps: Collection[Cap],
+    caps: Collection[Cap | Rate],
     run_id: str | None,
     task: str | None,
 ) -> RunState:
@@ -53,21 +54,24 @@ def new_run(
     if parent and any(run.id == run_id for run in parent.chain):
         raise ValueError(f"run_id {run_id!r} is the id of a run that this one is inside.")
     shared = _shared_accounts(budget, parent, tenant, caps)
+    rates = (*budget.rates, *(each for each in caps if isinstance(each, Rate))) if caps else budget.rates
     store = ledger_of(budget, parent, caps)
-    run = RunState(budget, run_id, parent, store, tenant=tenant, caps=shared, task=task and task[:_MAX_TASK])
+    run = RunState(
+        budget, run_id, parent, store, tenant=tenant, caps=shared, rates=rates, task=task and task[:_MAX_TASK]
+    )
     run.plugins = plugins_for(run)
-    if not store.durable and any((c.usd, c.tokens, c.model_calls) != (None,) * 3 for _, c in shared):
+    if not store.durable and (rates or any(limits_of(cap) != Limits() for _, cap in shared)):
         text = "On the memory store a cap is neither shared between processes nor kept. Set store=."
         events.warn(run, "store:memory", text, aloud=True)
     return run
 
 
 def _shared_accounts(
-    budget: BudgetFields, parent: RunState | None, tenant: str | None, caps: Collection[Cap]
+    budget: BudgetFields, parent: RunState | None, tenant: str | None, caps: Collection[Cap | Rate]
 ) -> tuple[tuple[str, Cap], ...]:
-    shared = [("caps", cap) for cap in caps]
+    shared = [("caps", cap) for cap in caps if not isinstance(cap, Rate)]
     if wrong := [cap for _, cap in shared if not isinstance(cap, Cap)]:
-        raise TypeError(f"caps must hold Cap objects, not {type(wrong[0]).__name__}.")
+        raise TypeError(f"caps must hold Cap and Rate objects, not {type(wrong[0]).__name__}.")
     if tenant is None and budget.tenant_usd is not None:
         tenant = parent.tenant if parent else None
         if tenant is None:
@@ -88,6 +92,9 @@ def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
         yield from answer_open_question(run, decision)
     watchdog.watch(run)
     events.emit(run, "run_started", detail="resumed" * saved.resumed)
+    for each in run.plugins:
+        if each.run is run:
+            yield from each.on_start() or ()
 
 
 def answer_open_question(run: RunState, decision: Decision | None) -> Routine[None]:

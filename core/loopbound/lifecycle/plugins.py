@@ -12,7 +12,9 @@ from loopbound.features.gateway_caps import GatewayCaps
 from loopbound.features.idle_rules.plugin import IdleRules
 from loopbound.features.loops.watch import Loops
 from loopbound.features.notes.plugin import Notes
+from loopbound.features.rates.plugin import RateLimits
 from loopbound.features.refuse import Refuse
+from loopbound.features.reserve import Reserve
 from loopbound.features.shadow import Shadow
 from loopbound.features.token_counter import TokenCounter
 from loopbound.features.verify import ToolVerifier
@@ -23,6 +25,7 @@ from loopbound.state.run import RunState
 
 PLUGINS: list[type[Plugin]] = [
     Escalation,
+    Reserve,
     GatewayCaps,
     WrapUp,
     Loops,
@@ -40,6 +43,7 @@ PLUGINS: list[type[Plugin]] = [
     Alerts,
     Breakers,
     ToolVerifier,
+    RateLimits,  # last, so that a call leaves as soon as it has its turn
 ]
 
 

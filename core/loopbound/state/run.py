@@ -15,7 +15,7 @@ from loopbound.state.work import Work
 from loopbound.stores.ledger import Ledger
 from loopbound.stores.spanning import spanning
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap
+from loopbound.values.caps import Cap, Rate
 from loopbound.values.events import Event
 from loopbound.values.fingerprints import key_from
 from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
@@ -43,6 +43,7 @@ class RunState:
         *,
         tenant: str | None,
         caps: tuple[tuple[str, Cap], ...],
+        rates: tuple[Rate, ...],
         task: str | None,
     ) -> None:
         self.budget, self.id, self.parent, self.task = budget, run_id, parent, task
@@ -51,6 +52,7 @@ class RunState:
         self.tenant: str | None = tenant or (parent.tenant if parent else None)
         self.caps = caps
         """Its shared accounts, each with the bound that a stop on it names."""
+        self.rates = rates
         self.chain: tuple[RunState, ...] = (self, *parent.chain) if parent else (self,)
         """This run and those above it, innermost first."""
         self.store = store

@@ -67,4 +67,4 @@ def shared_balance(
         if (left := upto - total.spent.usd) > 0 and all(each.run_id != run_id for each in beside):
             reserved += left
             held = held._replace(usd=max(0, held.usd - min(left, total.held.usd)))  # not to count it twice
-    return Balance(cell.spent.plus(Amounts(usd=reserved)), held, limits, span_at(account.period, now).end)
+    return Balance(cell.spent, held, limits, span_at(account.period, now).end, reserved)

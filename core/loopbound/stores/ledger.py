@@ -24,8 +24,11 @@ class RunFinished(ValueError):
 RESERVE = "reserve"
 """The kind of hold that sets money aside for its run's later calls. It is never settled."""
 
-Mode = Literal["enforce", "backstop", "warn"]
-"""When an account refuses a hold: if it does not fit; if its tokens or money are used up already; never."""
+USD = Amounts._fields.index("usd")
+
+Mode = Literal["enforce", "backstop", "warn", "per_call"]
+"""When an account refuses a hold: if it does not fit; if its tokens or money are used up already; never; if
+the hold alone is over a limit."""
 
 
 class Account(NamedTuple):
@@ -55,6 +58,8 @@ class Balance(NamedTuple):
     limits: Limits
     resets_at: float | None = None
     """When a shared account's period ends, in Unix seconds on the store's clock."""
+    reserved: int = 0
+    """Money that other runs have set aside. No call waits for it, as those runs may wait for that call."""
 
     def room(self, account: Account, held: Amounts | None = None) -> dict[int, int]:
         """What a new hold may take of each field that limits it, by the field's place in `Amounts`.
@@ -64,8 +69,10 @@ class Balance(NamedTuple):
         room: dict[int, int] = {}
         for index, limit in enumerate(() if account.mode == "warn" else self.limits):
             if limit is not None:
-                left = limit - self.spent[index] - account.keep[index]
-                if account.mode == "enforce" or index < FIRST_SPEND_FIELD:
+                left = limit - self.spent[index] - account.keep[index] - (index == USD) * self.reserved
+                if account.mode == "per_call":
+                    room[index] = limit
+                elif account.mode == "enforce" or index < FIRST_SPEND_FIELD:
                     room[index] = left - (held or self.held)[index]
                 elif left <= 0:
                     room[index] = left

@@ -128,7 +128,7 @@ class MemoryLedger(Ledger, ForkAware):
                         if run.killed is not None:
                             killed = killed or self._kill_of(run_id)
                         cell = run.cells.get(key) or run.cells.setdefault(key, _Cell())
-                        found.append(_new(Balance, (cell.spent, cell.held, limits, None)))
+                        found.append(_new(Balance, (cell.spent, cell.held, limits, None, 0)))
                     else:
                         slot = key, span_at(account.period, now).name
                         cell = self._shared.get(slot) or self._shared.setdefault(slot, _Cell())

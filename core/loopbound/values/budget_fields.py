@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from loopbound.values.base import Count, Dollars, Fraction, Positive, Seconds, Sparse
-from loopbound.values.caps import Period, check_key
+from loopbound.values.caps import Period, Rate, check_key
 from loopbound.values.events import Event
 from loopbound.values.outcome import ApprovalRequest
 from loopbound.values.price import Price
@@ -25,7 +25,7 @@ ACTIONS: dict[str, frozenset[str]] = {
     **dict.fromkeys(("tenant_usd", "caps", "repeats", "seconds"), _ANY),
     **dict.fromkeys(("tool_calls", "tools", "breaker"), _ALL),
     **dict.fromkeys(("context_tokens", "checkpoint_every", "approval"), _ASKS),
-    **dict.fromkeys(("reply_tokens", "verifier", "unpriced", "store"), _ENDS | {"warn"}),
+    **dict.fromkeys(("reply_tokens", "verifier", "unpriced", "store", "rate"), _ENDS | {"warn"}),
     **dict.fromkeys(("framework_limit", "killed", "fault"), _ENDS),
 }
 """The actions that each bound can take."""
@@ -42,6 +42,10 @@ class BudgetFields(Sparse):
     usd: Dollars | None = Decimal(5)
     tenant_usd: Dollars | None = None
     tenant_period: Period | None = "month"
+    reserve_usd: Dollars | None = None
+    """Set aside in each shared cap as a run opens. A run that cannot have it stops before its first call."""
+    rates: tuple[Rate, ...] = ()
+    """Rates for every run, as if each had them in `caps=`."""
     tool_calls: Count | None = None
     tools: dict[str, ToolRule] = {}
     repeats: Repeats | None = Field(default_factory=Repeats)

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from loopbound.values.base import Count, Dollars, Settings
+from loopbound.values.amounts import Limits, to_units
+from loopbound.values.base import Count, Dollars, Positive, Seconds, Settings
 from loopbound.values.periods import LocalPeriod, Schedule, time_zone
 from loopbound.values.periods import Period as Period
 from loopbound.values.text import in_own_words
@@ -24,10 +25,13 @@ def check_key(field: str, text: object) -> str:
     return text
 
 
+Key = Annotated[str, Field(strict=True), AfterValidator(lambda key: check_key("key", key))]
+
+
 class Cap(Settings):
     """A limit that all runs naming the same `key` share, over a period or, with None, for ever."""
 
-    key: Annotated[str, Field(strict=True), AfterValidator(lambda key: check_key("key", key))]
+    key: Key
     usd: Dollars | None = None
     tokens: Count | None = None
     model_calls: Count | None = None
@@ -69,3 +73,41 @@ class Cap(Settings):
         if self.period is None or (self.timezone == "UTC" and self.first_day == 1):
             return self.period
         return LocalPeriod(self.period, self.timezone, self.first_day)
+
+
+class Rate(Settings):
+    """The most that all runs naming the same `key` may use in any `seconds`. Calls wait their turn."""
+
+    key: Key
+    """The name that runs share it by, such as the provider account's. It covers all calls of those runs."""
+    model_calls: Positive | None = None
+    """Requests to a model, retries included."""
+    tokens: Positive | None = None
+    """Input and output together. A call in flight counts as its worst case."""
+    usd: Annotated[Dollars, Field(gt=0)] | None = None
+    """Dollars, counted in the same way, with the prices of tools."""
+    seconds: Annotated[Seconds, Field(ge=0.01)] = 60
+    """The length of the span."""
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        model_calls: int | None = None,
+        tokens: int | None = None,
+        usd: Decimal | float | str | None = None,
+        seconds: float = 60,
+    ) -> None:
+        limits = {"model_calls": model_calls, "tokens": tokens, "usd": usd}
+        super().__init__(**{"key": key, "seconds": seconds} | limits)
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if (self.model_calls, self.tokens, self.usd) == (None,) * 3:
+            raise ValueError("a rate needs model_calls, tokens or usd")
+        return self
+
+
+def limits_of(shared: Cap | Rate) -> Limits:
+    usd = None if shared.usd is None else to_units(shared.usd)
+    return Limits(model_calls=shared.model_calls, tokens=shared.tokens, usd=usd)

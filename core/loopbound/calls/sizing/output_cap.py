@@ -41,6 +41,8 @@ class OutputCap:
     """The thinking budget that it is sent with, if that is not its own."""
     unenforced: str | None = None
     """Why less is held than the request allows, as a clause."""
+    first_cap = 0
+    """For plug-ins to set: a working cap for the first try, unless replies have lately been longer."""
     _cut_at = 0  # the cap that cut the last try
     _too_low = 0  # the same, if the end of a budget had set it
     _rejections = 0
@@ -90,7 +92,7 @@ class OutputCap:
             accepted = self._limit.accepted
         # Where the server takes only a low cap, it is better to send the request as it is, if that can fit.
         takes_all = accounts.holding == "worst" or is_last or self._ceiling
-        is_low = accepted and accepted < working_cap.LOWEST
+        is_low = accepted and accepted < working_cap.LOWEST and not self.first_cap
         return Need(
             size, least, most, None if takes_all or is_low else self._pick, accepted, self._cut_at * _GROWTH
         )
@@ -107,6 +109,9 @@ class OutputCap:
             lowest, wanted = working_cap.for_a_stream(*about)
         else:
             lowest, wanted = working_cap.for_a_plain_request(*about, has_own_cap=prompt.cap is not None)
+        if self.first_cap:
+            first = max(self.first_cap, at_least, 2 * self._lately.longest)
+            lowest, wanted = min(lowest, first), min(wanted, first)
         if (rate_cap := self._lately.rate_cap) and wanted < most and prompt.cap is None:
             if room.now.cap == most:
                 return most, most

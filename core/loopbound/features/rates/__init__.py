@@ -1,0 +1,1 @@
+"""`Rate`: calls wait their turn, so that no span of time holds more than it allows."""
