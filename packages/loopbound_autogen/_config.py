@@ -51,11 +51,11 @@ def load(config: BudgetTerminationConfig) -> dict[str, Any]:
 
 
 def _functions(path: str, value: object) -> Iterator[str]:
-    if callable(value):
-        yield path
-    elif isinstance(value, BaseModel | dict):
+    if isinstance(value, BaseModel | dict):
         for name, each in dict(value).items():
             yield from _functions(f"{path}.{name}", each)
+    elif callable(value):
+        yield path
 
 
 def _has_password(url: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from pydantic.functional_validators import ModelWrapValidatorHandler, model_validator
 
 from loopbound.api.block import RunBlock
+from loopbound.api.decorator import F, decorated
 from loopbound.api.runner import Runner
 from loopbound.features.escalation import AnswerInStore
 from loopbound.values.budget_fields import BudgetFields
@@ -39,6 +40,10 @@ class Budget(BudgetFields):
     @classmethod
     def _hide_passwords(cls, fields: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         return hiding_passwords(lambda: validate(fields))
+
+    def __call__(self, fn: F) -> F:
+        """As `@budget`: each call of `fn` is a run, which gives its value or raises `BudgetExceeded`."""
+        return decorated(self, fn)
 
     def start(self, **options: Unpack[RunOptions]) -> RunBlock:
         """A run for a `with` or `async with` block. A stop leaves the block as `BudgetExceeded`."""

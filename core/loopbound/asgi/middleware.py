@@ -84,7 +84,7 @@ class BudgetMiddleware:
 
 
 async def _value(given: Any, scope: Message) -> Any:
-    value = given(scope) if callable(given) else given
+    value = given(scope) if callable(given) and not isinstance(given, Budget) else given
     return await value if inspect.isawaitable(value) else value
 
 
