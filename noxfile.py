@@ -61,7 +61,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session, part: str) -> None:
     """Strict mypy and the tests."""
     install(session, part)
-    session.run("mypy", "-p", PARTS[part].package)
+    session.run("mypy", "-p", PARTS[part].package, *["-p", "pytest_loopbound"] * (part == "core"))
     run_tests(session, part)
 
 

@@ -25,6 +25,13 @@ def test_the_first_release_s_memory_loads_and_its_loop_goes_on():
     assert "asked for 5 times" in search(detector, "c5").detail
 
 
+def test_the_second_release_s_memory_still_knows_its_conversation():
+    """It was saved after the fourth reply that asked, in plain text, for the same search."""
+    detector = Detector(Repeats(), lambda name: False, b"")
+    detector.load(RELEASED.with_name("memory_format_2.json").read_text())
+    assert "asked for 4 times" in detector.before_tool("search", {"query": "it"}, None).detail
+
+
 def test_arguments_that_wait_for_their_result_are_not_saved():
     detector = Detector(Repeats(), lambda name: False, b"")
     detector.after_model(Reply(calls=(AskedCall("search", {"query": "private"}, "c1"),)), 1, True)
