@@ -150,7 +150,7 @@ def test_a_paused_run_resumes_with_its_counts_grants_memory_and_clock(ledger, ot
     assert not spend(other, 0.1, Account("run", "tool:search", Limits(model_calls=1)))
 
 
-@pytest.mark.parametrize("status", ["complete", "incomplete", "failed", "cancelled"])
+@pytest.mark.parametrize("status", ["complete", "incomplete", "cancelled"])
 def test_a_finished_id_is_refused(ledger, other, status):
     end(ledger, status=status)
     with pytest.raises(RunFinished, match=f"'run' has finished: it ended as {status}"):

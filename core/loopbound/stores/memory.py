@@ -105,6 +105,7 @@ class MemoryLedger(Ledger, ForkAware):
                     start = start._replace(root_id=run.start.root_id, parent_id=run.start.parent_id)
                 run.reopen(start, now)
                 self._paused.pop(start.run_id, None)
+                self._finished.pop(start.run_id, None)
             run.lives += 1
             run.lease = inf
             if run.lives == 1 and (parent := self._runs.get(start.parent_id or "")):

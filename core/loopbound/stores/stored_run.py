@@ -38,23 +38,27 @@ class StoredRun:
         return self.status not in ("running", "paused")
 
     def reopen(self, start: RunStart, now: float) -> None:
-        if self.finished:
+        may_retry = self.status == "failed" and not (self.stop or self.killed)
+        if self.finished and not may_retry:
             how = f"was stopped from outside ({self.killed})" if self.killed else f"ended as {self.status}"
             raise RunFinished(
-                f"Run {start.run_id!r} has finished: it {how}. Only a paused or crashed run can be resumed; "
-                "use a new run_id."
+                f"Run {start.run_id!r} has finished: it {how}. A run can be started again only if it "
+                "paused, crashed or ended on the program's own error; use a new run_id."
             )
-        if self.status == "paused" and self.lease <= now:
+        if may_retry:
+            self.memory = None  # a retry repeats its steps, and that is no loop
+        if self.status != "running" and self.lease <= now:
             self.paused += max(0, now - self.seen)
         first = self.start
         self.start = start._replace(
-            task=start.task or first.task, tenant=start.tenant or first.tenant, seed=first.seed
+            task=start.task or first.task, tenant=start.tenant or first.tenant, seed=first.seed or start.seed
         )
         self.status, self.stop, self.seen, self.waiting, self.diagnosis = "running", None, now, None, None
 
     def close(self, end: RunEnd, now: float) -> None:
         """Of processes that share a run, the first to finish it decides how it ended."""
-        if not self.finished or (end.amends and self.status == "complete"):
+        is_in_use = end.amends and end.status == "complete" and self.status == "running"
+        if not (self.finished or is_in_use) or (end.amends and self.status == "complete"):
             self._end(end.status, end.stop)
             self.diagnosis = end.diagnosis or self.diagnosis
         if not end.amends:
