@@ -9,18 +9,18 @@ from loopbound.api.budget import Budget
 from loopbound.api.runner import Runner
 from loopbound.calls.actions import store_failed
 from loopbound.calls.call import is_top
-from loopbound.lifecycle.nesting import scope_to_nest_in
+from loopbound.carrying.nesting import scope_to_nest_in
 from loopbound.lifecycle.opening import answer_open_question, ledger_of
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state.effects import Routine, StoreCall, adrive, in_store
 from loopbound.state.framework_error import with_outcome
 from loopbound.state.scope import Scope, current, current_if_deeper
 from loopbound.stores.ledger import StoreError
+from loopbound.stores.stored_run import RESUME
 from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision, as_decision
 from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
-_RESUME = "resume:"
 _LIMIT = "framework_limit:"
 
 
@@ -86,6 +86,8 @@ class Invocation(Runner):
     `hooks` are the `optional` patches that the run should have.
     """
 
+    _resumes_itself = True
+
     def __init__(
         self,
         adapter: Adapter,
@@ -124,7 +126,8 @@ class Invocation(Runner):
 
     async def aanswer(self, decision: Decision | None) -> None:
         """Like `decision=`, for a framework that shows a person's answer only once the run is open."""
-        await adrive(answer_open_question(self._scope.run, decision))
+        for run in (self._scope.run, *self._resumed_above):
+            await adrive(answer_open_question(run, decision))
 
     def resume(self, key: str, decision: Decision | bool | None = None) -> None:
         """Give `resumes` and `decision` just before opening, where they must first be read from a store."""
@@ -158,7 +161,7 @@ class Invocation(Runner):
         if self._resumes is not None and options["run_id"] is None:
             ledger = ledger_of(self.budget, self._outer and self._outer.run, options["caps"])
             try:
-                options["run_id"], _ = yield StoreCall(ledger.durable, ledger.get, (_RESUME + self._resumes,))
+                options["run_id"], _ = yield StoreCall(ledger.durable, ledger.get, (RESUME + self._resumes,))
             except StoreError as error:
                 failure = error
         if options["run_id"] and self._answer is not None:
@@ -199,10 +202,10 @@ class Invocation(Runner):
         ledger = run.ledger
         try:
             if self._resumes is not None and self._resumes != paused:
-                yield in_store(run, ledger.compare_and_set, _RESUME + self._resumes, run.id, None)
+                yield in_store(run, ledger.compare_and_set, RESUME + self._resumes, run.id, None)
             if paused is not None:
-                old, _ = yield in_store(run, ledger.get, _RESUME + paused)
-                yield in_store(run, ledger.compare_and_set, _RESUME + paused, old, run.id)
+                old, _ = yield in_store(run, ledger.get, RESUME + paused)
+                yield in_store(run, ledger.compare_and_set, RESUME + paused, old, run.id)
             # A limit that was reached before a pause keeps the resumed run from being complete too.
             kept, _ = yield in_store(run, ledger.get, _LIMIT + run.id)
             self._cut_short = self._cut_short or (Stop.model_validate_json(kept) if kept else None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from loopbound import carrying
+from loopbound.carrying.processes import starting
 from loopbound.patching import crewai
 from loopbound.patching.optional import OptionalPatch, when_imported
 from loopbound.patching.registry import HookMissing, once, patch
@@ -30,6 +31,7 @@ def _install() -> None:
     httpx.install()
     clients.install()
     carrying.install()
+    starting.install(install_in_child=install)
     when_imported(crewai.MODULE, crewai.patches)
 
 

@@ -1,6 +1,6 @@
 """Open a run, do its work inside it, and close it: written once, for blocks, calls and streams."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, aclosing, closing
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -8,9 +8,10 @@ from typing import Any, Self, TypeVar
 from loopbound.api.install import install, warn_of_missing
 from loopbound.api.run import Run
 from loopbound.api.steps import aeach_step, each_step
+from loopbound.carrying.nesting import scope_to_nest_in
+from loopbound.lifecycle import resuming
 from loopbound.lifecycle.dropped import Droppable
 from loopbound.lifecycle.ending import close_run
-from loopbound.lifecycle.nesting import scope_to_nest_in
 from loopbound.lifecycle.opening import new_run, open_run
 from loopbound.patching.optional import OptionalPatch
 from loopbound.state import report
@@ -24,7 +25,7 @@ from loopbound.state.scope import Scope, Within, current
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.caps import Cap, Rate
 from loopbound.values.decision import Decision, as_decision
-from loopbound.values.outcome import BudgetExceeded, Outcome, Stop
+from loopbound.values.outcome import BudgetExceeded, Outcome, Status, Stop
 
 T = TypeVar("T")
 GRACE = 0.2
@@ -38,6 +39,9 @@ class Runner:
     _scope: Scope
     _outer: Scope | None = None
     _hooks: tuple[OptionalPatch, ...] = ()
+    _resumes_itself = False
+    """A framework's resume finds this run again, although it has no `run_id`."""
+    _resumed_above: Sequence[RunState] = ()
     _cut_short: Stop | None = None
 
     def __init__(
@@ -100,6 +104,10 @@ class Runner:
         )
         warn_of_missing(run, (*hooks, *self._hooks))
         try:
+            if options["run_id"] is None and not self._resumes_itself:
+                resuming.unnamed.add(run)
+            elif options["run_id"] and (outer or self._resumes_itself):
+                self._resumed_above = yield from resuming.resume_those_above(run, self._decision)
             yield from self._start(run)
         except (Exception, GeneratorExit):
             raise
@@ -115,6 +123,8 @@ class Runner:
         run = self._scope.run
         run.work.set_value(value)
         onward = yield from close_run(run, error, paused=paused is not None, cut_short=self._cut_short)
+        if run.parent and self.run.outcome.status is Status.PAUSED:
+            yield from resuming.note_those_above(run)
         if onward is not None and onward is not error:
             raise onward
         if onward is None and (stopped := run.stopped()):

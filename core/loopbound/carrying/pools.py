@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from loopbound.carrying.processes.starting import for_another_process
 from loopbound.patching.optional import when_imported
 from loopbound.patching.registry import patch
 from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.lineage import LINEAGE, Lineage, own_lineage
 from loopbound.state.refusal import Halt
-from loopbound.state.scope import call_within, current, to_carry
+from loopbound.state.scope import call_within, to_carry
 
 Function = Callable[..., Any]
 _POOL = "multiprocessing.pool"
+_PROCESS_EXECUTORS = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
 _TAKE_JOBS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _END: Any = object()
 
@@ -22,6 +24,14 @@ _END: Any = object()
 def install() -> None:
     patch(ThreadPoolExecutor, "submit", _submit)
     when_imported(_POOL, _multiprocessing)
+    for module in _PROCESS_EXECUTORS:
+        when_imported(module, _process_executors)
+
+
+def _process_executors() -> None:
+    for name in _PROCESS_EXECUTORS:
+        if executor := getattr(sys.modules.get(name), "ProcessPoolExecutor", None):
+            patch(executor, "submit", _submit_to_a_process)
 
 
 def _multiprocessing() -> None:
@@ -35,6 +45,11 @@ def _submit(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs
     return call_within(None, original, pool, _as_job(fn, keeps_halt=True), *args, **kwargs)
 
 
+def _submit_to_a_process(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
+    job = for_another_process(scope, fn) if (scope := to_carry()) else fn
+    return call_within(None, original, pool, job, *args, **kwargs)
+
+
 def _outside_any_run(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return call_within(None, original, *args, **kwargs)
 
@@ -42,14 +57,22 @@ def _outside_any_run(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _give_jobs(original: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The pool's own threads call the callbacks, and read the input of `imap`."""
     call = inspect.signature(original).bind(pool, *args, **kwargs)
-    given = call.arguments
+    given, scope = call.arguments, to_carry()
     if isinstance(pool, sys.modules[_POOL].ThreadPool):
         given["func"] = _as_job(given["func"])
-    if current():
+    elif scope:
+        given["func"] = for_another_process(scope, given["func"])
+    if scope:
         given |= {name: _as_job(given[name]) for name in ("callback", "error_callback") if given.get(name)}
         if original.__name__.startswith("imap"):
             given["iterable"] = _read_with(_as_job(next), given["iterable"])
-    return original(*call.args, **call.kwargs)
+    result = original(*call.args, **call.kwargs)
+    # Its jobs may outlive the run, and must still reach it. So the result keeps the run alive.
+    if scope and inspect.isgenerator(result):
+        return _read_with(_as_job(next), result)
+    if scope and not isinstance(result, list):
+        result._loopbound_run = scope.run
+    return result
 
 
 def _read_with(take_next: Function, iterable: Iterable[Any]) -> Iterator[Any]:

@@ -25,9 +25,21 @@ _SERVES: ContextVar[tuple[int, int]] = ContextVar("loopbound_serves", default=(0
 """For a worker: the ids of its queue, and of the scope that its job gave it."""
 
 
+class Origin(NamedTuple):
+    """From which outermost run and tenant a job was sent, and when."""
+
+    root_id: str | None
+    tenant: str | None
+    time: float
+
+    @classmethod
+    def of(cls, scope: Scope | None) -> "Origin":
+        return cls(scope and scope.run.chain[-1].id, scope and scope.run.tenant, time.monotonic())
+
+
 class _Sender(NamedTuple):
     scope: Scope | None
-    time: float
+    origin: Origin
 
 
 class _Senders(deque[_Sender | None]):
@@ -48,7 +60,7 @@ def _put(original: Callable[..., Any], queue: Any, item: object) -> None:
     original(queue, item)
     senders = vars(queue).get(_SENDERS) or vars(queue).setdefault(_SENDERS, _Senders())
     is_given_back = _TAKEN.get() == (id(queue), id(item))
-    senders.append(None if is_given_back else _Sender(to_carry(), time.monotonic()))
+    senders.append(None if is_given_back else _Sender(scope := to_carry(), Origin.of(scope)))
     while len(senders) > _size(queue):  # items were taken out in some other way
         senders.popleft()
 
@@ -68,7 +80,7 @@ def _size(queue: Any) -> int:
 def _take_job(queue: object, sender: _Sender) -> None:
     scope = current()
     if _SERVES.get() == (id(queue), id(scope)) or (
-        scope and _is_anothers(sender, scope.run) and scope.opener is not own_lineage()
+        scope and is_anothers(sender.origin, scope.run) and scope.opener is not own_lineage()
     ):
         SCOPE.set(sender.scope)
         _SERVES.set((id(queue), id(sender.scope)))
@@ -78,13 +90,13 @@ def _take_job(queue: object, sender: _Sender) -> None:
         stopped.run.stopping.forget_refusals(caller())
 
 
-def _is_anothers(sender: _Sender, run: RunState) -> bool:
+def is_anothers(job: Origin, run: RunState) -> bool:
     """Whether the job is another tenant's, or was sent from outside after `run` and those above ended."""
-    theirs, root = sender.scope and sender.scope.run, run.chain[-1]
-    if theirs and theirs.chain[-1] is root:
+    root = run.chain[-1]
+    if job.root_id == root.id:
         return False
-    if theirs and None not in (theirs.tenant, run.tenant) and theirs.tenant != run.tenant:
+    if job.tenant and run.tenant and job.tenant != run.tenant:
         return True
-    if not all(each.outcome for each in run.chain) or not root.outcome:
+    if not (root.outcome and all(each.outcome for each in run.chain)):
         return False
-    return time.monotonic() - sender.time < root.clock.elapsed() - root.outcome.usage.seconds
+    return time.monotonic() - job.time < root.clock.elapsed() - root.outcome.usage.seconds

@@ -30,10 +30,19 @@ def ledger_of(budget: BudgetFields, parent: RunState | None, caps: Collection[Ca
     """The nearest store that is named. With none, a shared cap gets the default file, so that it is kept."""
     named = (each.budget.store for each in (parent.chain if parent else ()) if each.budget.store)
     if url := budget.store or next(named, None) or os.environ.get("LOOPBOUND_STORE"):
-        return ledger_for(url)
+        return _open_store(url, parent)
     if caps or budget.rates or budget.tenant_usd is not None:
-        return ledger_for(DEFAULT_URL)
+        return _open_store(DEFAULT_URL, parent)
     return parent.store if parent else ledger_for("memory")
+
+
+def _open_store(url: str, parent: RunState | None) -> Ledger:
+    """A run above may reach the same store in its own way, as in a child process. A cap counts once."""
+    store = ledger_for(url)
+    return next(
+        (each.store for each in (parent.chain if parent else ()) if each.store.address == store.address),
+        store,
+    )
 
 
 def new_run(
@@ -85,7 +94,11 @@ def _shared_accounts(
 def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
     if run.parent and run.parent.postponed:
         yield from run.parent.postponed()
-    saved = yield from run.attached(Record).write_start()
+    yield from carry_on(run, (yield from run.attached(Record).write_start()), decision)
+
+
+def carry_on(run: RunState, saved: SavedRun, decision: Decision | None) -> Routine[None]:
+    """Begin a life of a run whose start is written, from what its earlier lives left."""
     run.clock.set(0)
     if saved.resumed:
         _restore(run, saved)

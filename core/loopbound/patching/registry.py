@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from loopbound.patching.wrapping import Method, Switch, wrap
+from loopbound.values.forks import in_child
 
 _lock = threading.RLock()
 _patches: "WeakValueDictionary[tuple[int, str], _Patch]" = WeakValueDictionary()
@@ -133,6 +134,14 @@ def once(install: Callable[[], object]) -> None:
         for entry in _lasting:
             if vars(entry.owner).get(entry.name) is not entry.top:
                 entry.mend()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+in_child(_new_lock)
 
 
 def is_installed(install: Callable[[], object]) -> bool:

@@ -31,14 +31,16 @@ def emit(run: RunState, kind: EventKind, **fields: Any) -> None:
     if not has_listeners(run):
         return
     parent_id = run.parent.id if run.parent else None
-    event = Event(
-        kind=kind, run_id=run.id, name=run.budget.name, parent_id=parent_id, tenant=run.tenant, **fields
-    )
+    fields.setdefault("run_id", run.id)
+    deliver(run, Event(kind=kind, name=run.budget.name, parent_id=parent_id, tenant=run.tenant, **fields))
+
+
+def deliver(run: RunState, event: Event) -> None:
     for listener in (*run.listeners, *everywhere):
         try:
             pending = call_within(None, listener, event)
         except Exception as error:
-            log.error("An on_event listener failed on %s: %s", kind, described(error))
+            log.error("An on_event listener failed on %s: %s", event.kind, described(error))
             continue
         if inspect.isawaitable(pending):
             _schedule(pending, event)

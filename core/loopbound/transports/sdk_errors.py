@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from loopbound.patching.registry import patch
 from loopbound.state import report
@@ -36,7 +36,7 @@ _ERRORS = {
 
 
 class _Refused(BudgetExceeded):
-    __init__ = Exception.__init__  # type: ignore[assignment]
+    __init__ = Exception.__init__
 
 
 def watch() -> None:
@@ -52,7 +52,7 @@ def _made(original: Callable[..., None], error: Exception, /, *args: Any, **kwar
         return
     if stopped := scope.run.stopped() or next(filter(None, map(RunState.due_stop, scope.run.chain)), None):
         vars(error)["outcome"] = report.stopped_outcome(scope.run, stopped)
-        error.__class__ = _also_exceeded(type(error))
+        error.__class__ = _also_exceeded(cast(Any, type(error)))
 
 
 @cache
