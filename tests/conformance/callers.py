@@ -8,8 +8,8 @@ from multiprocessing.pool import ThreadPool
 import openai
 import pytest
 
-from loopbound import Budget
-from loopbound.testing import Reply, finishes
+from loopbound import Budget, BudgetExceeded
+from loopbound.testing import Reply, finishes, never_finishes
 from tests.conformance.story import streamed_or_not
 
 CUSTOMERS = {"brief": 10, "wordy": 70}
@@ -66,6 +66,20 @@ def test_threads_that_share_an_adapter_each_read_their_own_outcome(story, provid
     for thread in threads:
         thread.join()
     assert seen == CUSTOMERS
+
+
+def test_a_pause_inside_a_block_is_resumed_with_the_blocks_counts(story, provider):
+    def turn(**options):
+        agent = story.agent(asking, **options)
+        with Budget(model_calls=3).start() as run, contextlib.suppress(BudgetExceeded):
+            agent.run("Go.")
+        return run.outcome
+
+    provider.script, asking = never_finishes(), Budget(model_calls=2, on_limit="escalate")
+    first = turn()
+    with pytest.raises(BudgetExceeded, match="3 of 3 model calls") as caught:
+        turn(run_id=story.adapter.outcome.run_id, decision=True)
+    assert (first.status, caught.value.outcome.run_id, provider.bill.calls) == ("paused", first.run_id, 3)
 
 
 def on_a_thread(work):

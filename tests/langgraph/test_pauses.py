@@ -55,6 +55,15 @@ def test_a_graphs_own_interrupt_pauses_the_run_and_resuming_continues_it(provide
     assert outcome.partial["notes"][1] == "yes"
 
 
+def test_the_answer_to_a_blocks_question_comes_through_the_graphs_resume(provider):
+    provider.script, budget = never_finishes(), Budget(model_calls=1, on_limit="escalate")
+    graph, config = in_a_row(ask, ask, checkpointer=InMemorySaver()), line()
+    paused = budget.run(lambda: graph.invoke({"notes": []}, config))
+    done = budget.run(lambda: graph.invoke(Command(resume=True), config))
+    assert (paused.status, done.status, done.run_id) == ("paused", "complete", paused.run_id)
+    assert (done.usage.model_calls, provider.bill.calls) == (2, 2)
+
+
 def test_the_functional_api_resumes_its_run(provider):
     @entrypoint(InMemorySaver())
     def write(_):

@@ -25,6 +25,7 @@ class BudgetMiddleware:
     """Give each HTTP request and each WebSocket a run, which starts with its first model or tool call.
 
     `budget`, `tenant` and `caps` are values, or functions of the ASGI scope, sync or async.
+    `run_id` is such a function. It names the run that a request starts or resumes, or gives None.
     """
 
     def __init__(
@@ -34,20 +35,21 @@ class BudgetMiddleware:
         *,
         tenant: str | OfScope[str | None] | None = None,
         caps: Iterable[Cap | Rate] | OfScope[Iterable[Cap | Rate] | None] = (),
+        run_id: OfScope[str | None] | None = None,
     ) -> None:
         if not callable(budget):
             _check(budget)
         if not (callable(caps) or isinstance(caps, Cap | Rate)):
             caps = tuple(caps or ())  # an iterator would serve only the first request
-        self.app, self._options = app, (budget, tenant, caps)
+        self.app, self._options = app, (budget, tenant, caps, run_id)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] not in _CONNECTIONS:
             await self.app(scope, receive, send)
             return
-        budget, tenant, caps = [await _value(each, scope) for each in self._options]
+        budget, tenant, caps, run_id = [await _value(each, scope) for each in self._options]
         outer = scope.get(_KEY)
-        request = await RequestRun.of(_check(budget), tenant, caps or (), outer)
+        request = await RequestRun.of(_check(budget), outer, tenant=tenant, caps=caps or (), run_id=run_id)
         scope[_KEY] = request
         try:
             await self._serve(request, scope, receive, send)

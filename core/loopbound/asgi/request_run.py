@@ -1,8 +1,7 @@
 """The run of one request."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 from weakref import WeakSet
 
 from loopbound.api.runner import Runner
@@ -12,8 +11,8 @@ from loopbound.state.breach import fault
 from loopbound.state.effects import Routine
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, current
+from loopbound.stores.ledger import RunFinished
 from loopbound.values.budget_fields import BudgetFields
-from loopbound.values.caps import Cap, Rate
 from loopbound.values.outcome import Status, Stop
 
 _CLIENT_LEFT = Stop(bound="killed", detail="The client disconnected before the response was complete.")
@@ -24,20 +23,20 @@ _requests: WeakSet[RunState] = WeakSet()
 
 class RequestRun(Runner):
     _fault: Stop | None = None
+    _postponed: Postponed | None = None
     _inside: "RequestRun | None" = None
 
     @classmethod
-    async def of(
-        cls, budget: BudgetFields, tenant: str | None, caps: Iterable[Cap | Rate], inside: Self | None
-    ) -> Self:
+    async def of(cls, budget: BudgetFields, inside: Self | None, **options: Any) -> Self:
         """`inside` is the run that an outer middleware has given the same request."""
-        request = cls(budget, tenant=tenant, caps=caps)
+        request = cls(budget, **options)
         request._inside = inside
         try:
             return await request.aopen()
         except ValueError as error:  # a health check or a login has no tenant, and needs none
+            lacks = "run_id" if isinstance(error, RunFinished) else "tenant"
             request = cls(budget.model_copy(update={"tenant_usd": None}))
-            request._inside, request._fault = inside, fault("the request has no usable tenant", error)
+            request._inside, request._fault = inside, fault(f"the request has no usable {lacks}", error)
             return await request.aopen()
 
     @property
@@ -53,13 +52,15 @@ class RequestRun(Runner):
 
     def _start(self, run: RunState) -> Routine[None]:
         _requests.add(run)
-        self._postponed = Postponed(run, self._fault)
-        yield from ()
+        if self._options["run_id"] is None:
+            self._postponed = Postponed(run, self._fault)
+        else:
+            yield from super()._start(run)
 
     def end(self, error: BaseException | None, *, client_left: bool) -> Routine[BaseException | None]:
         """Returns the error that must go on to the server: None if it is only the stop."""
         run = self.state
-        if self._postponed.end_unused():
+        if self._postponed and self._postponed.end_unused():
             return error
         try:
             if run.postponed:
