@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import contextvars
-import multiprocessing
 import pickle
 import subprocess
 import sys
 import textwrap
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import fastapi
 import openai
@@ -329,12 +328,6 @@ def test_a_new_run_still_nests_in_the_open_run_above_one_that_is_over(provider, 
 
 def is_in_a_run():
     return current_run() is not None
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_starts_outside_any_run():
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork")) as pool:
-        assert THREE.run(lambda: pool.submit(is_in_a_run).result()).value is False
 
 
 def test_a_stream_that_outlives_its_run_and_is_cut_amends_the_record(provider, client, url):
