@@ -114,6 +114,21 @@ def agents_sdk_tests(session: nox.Session) -> None:
     session.run("python", "tests/sdk_suite/compare.py", folder, *session.posargs)
 
 
+@nox.session(default=False, name="langgraph-tests")
+def langgraph_tests(session: nox.Session) -> None:
+    """Run LangGraph's and LangChain's own agent tests under a roomy budget, as for the Agents SDK."""
+    needs = ["langchain-tests", "blockbuster", "pytest-mock", "pytest-repeat", "redis", "uvloop"]
+    needs += ["langgraph-checkpoint-postgres", "psycopg[binary]", "pycryptodome"]
+    session.install("-e", ".[langgraph]", "--group=test", "--group=langgraph", "pip", *needs)
+    folder = session.create_tmp()
+    for name in ("langchain", "langgraph", "langgraph-prebuilt"):
+        program = f"from importlib.metadata import version; print(version({name!r}), end='')"
+        release = session.run("python", "-c", program, silent=True)
+        sdist = ["--no-deps", f"--no-binary={name}", f"{name}=={release}"]
+        session.run("python", "-m", "pip", "download", "--quiet", f"--dest={folder}", *sdist)
+    session.run("python", "tests/sdk_suite/compare_langgraph.py", folder, *session.posargs)
+
+
 BENCHMARKS = [
     "recorded",
     "overhead",
