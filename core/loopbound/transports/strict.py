@@ -17,7 +17,7 @@ only_server: str | None = None
 
 DETAIL = (
     "Strict mode refused a model call outside any run. Make it inside budget.run(...) or an adapter; "
-    "a bare thread needs run.bind(fn)."
+    "a worker that was started outside the run needs run.bind(fn)."
 )
 _ELSEWHERE = (
     "This test has the provider fixture, so a model call to another server ({}) was refused. "
