@@ -3,6 +3,8 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+from uuid import UUID
 
 import httpx
 import httpx2
@@ -124,3 +126,9 @@ def test_strict_mode_refuses_a_model_call_outside_any_run(provider, client, acli
     finally:
         loopbound.set_strict(False)
     assert provider.bill.calls == 1
+
+
+def test_a_program_that_fixes_its_uuids_keeps_them_all_and_its_runs_stay_apart(monkeypatch):
+    monkeypatch.setattr("uuid.uuid4", fixed := Mock(return_value=UUID(int=1)))
+    first, second = (Budget().run(str) for _ in range(2))
+    assert (first.run_id != second.run_id, fixed.call_count) == (True, 0)

@@ -1,8 +1,8 @@
 """Ask a person whether a run may go on, and carry out the answer."""
 
 import math
+import secrets
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -126,7 +126,7 @@ def _decide(breach: Breach, tool: tuple[str, object] | None) -> Routine[None]:
     run, stop = breach.run, breach.stop
     name, arguments = tool or (None, None)
     request = ApprovalRequest(
-        id=uuid.uuid4().hex,
+        id=secrets.token_hex(16),
         run_id=run.id,
         name=run.budget.name,
         task=run.task,

@@ -1,7 +1,7 @@
 """Start a run, or resume one."""
 
 import os
-import uuid
+import secrets
 from collections.abc import Collection
 
 from loopbound.calls.actions import fail_closed
@@ -55,7 +55,7 @@ def new_run(
     task: str | None,
 ) -> RunState:
     """Check what the caller gave, and make the run. Nothing is stored yet."""
-    run_id = uuid.uuid4().hex if run_id is None else check_key("run_id", run_id)
+    run_id = secrets.token_hex(16) if run_id is None else check_key("run_id", run_id)
     if task is not None and not isinstance(task, str):
         raise TypeError(f"task must be a string, not {type(task).__name__}.")
     if parent and len(parent.chain) >= MAX_DEPTH:
