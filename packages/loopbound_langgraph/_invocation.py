@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -134,16 +134,22 @@ class Bounded(Invocation):
 
     def close(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
         if self.saver and self._has_paused():
-            with suppress(Exception):  # the run must end, even if it cannot then be resumed
+            try:
                 self.checkpoint = self.saver.get(self.thread)
+            except BaseException as failure:  # no resume could find this run, so it must not look paused
+                super().close(error=failure)
+                raise
         with self._closing(value, error) as ending:
             super().close(**ending)
         return self.run.outcome
 
     async def aclose(self, value: Any = None, *, error: Any = None, paused: str | None = None) -> Outcome:
         if self.saver and self._has_paused():
-            with suppress(Exception):
+            try:
                 self.checkpoint = await self.saver.aget(self.thread)
+            except BaseException as failure:
+                await super().aclose(error=failure)
+                raise
         with self._closing(value, error) as ending:
             await super().aclose(**ending)
         return self.run.outcome

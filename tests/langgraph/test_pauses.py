@@ -64,6 +64,18 @@ def test_the_answer_to_a_blocks_question_comes_through_the_graphs_resume(provide
     assert (done.usage.model_calls, provider.bill.calls) == (2, 2)
 
 
+@both_ways
+def test_a_pause_whose_checkpoint_cannot_be_read_back_fails_the_run(is_async):
+    class Unreadable(InMemorySaver):
+        def get_tuple(self, config):
+            if super().get_tuple(config):
+                raise ConnectionError("The database is gone.")
+
+    with pytest.raises(ConnectionError):
+        invoke(in_a_row(review, checkpointer=Unreadable()), {"notes": []}, config := line(), is_async)
+    assert outcome_of(config).status == "failed"
+
+
 def test_the_functional_api_resumes_its_run(provider):
     @entrypoint(InMemorySaver())
     def write(_):
