@@ -162,19 +162,24 @@ def test_a_refusal_is_a_client_error_that_boto3_does_not_retry(provider):
     assert refusal.value.response["ResponseMetadata"]["RetryAttempts"] == 0
 
 
-def test_a_body_signed_outside_the_run_is_sent_as_it_is_and_is_not_hard(provider):
+@pytest.mark.parametrize(
+    "limits, status, hard",
+    [({"output_tokens": 100}, 400, True), ({"usd": 5}, 200, True), ({"reply_tokens": 100}, 200, False)],
+)
+def test_a_body_signed_outside_the_run_is_sent_only_if_its_worst_case_fits(provider, limits, status, hard):
     signed = []
     client = bedrock(provider.url)
     client.meta.events.register("before-send.*.*", lambda request, **_: signed.append(request))
     client.converse(**CONVERSE)
     [request] = signed
 
-    outcome = Budget(output_tokens=100).run(
-        lambda: requests.post(request.url, request.body, headers=dict(request.headers))
+    replies = []
+    outcome = Budget(**limits).run(
+        lambda: replies.append(requests.post(request.url, request.body, headers=dict(request.headers)))
     )
 
-    assert (outcome.value.status_code, outcome.hard) == (200, False)
-    assert "its body is signed" in outcome.warnings[0]
+    assert (replies[0].status_code, outcome.hard, provider.bill.calls) == (status, hard, 1 + (status == 200))
+    assert hard or "its body is signed" in outcome.warnings[0]
 
 
 def test_an_old_aiohttp_clears_hard_only_for_a_model_call(provider, url, monkeypatch):

@@ -85,7 +85,7 @@ class Converse(JsonRequest):
             inputs.output_schema()
         if ":prompt/" in prompt.model:
             inputs.hidden("it uses a stored prompt")
-            prompt.signed = True  # Bedrock takes no inferenceConfig beside a stored prompt
+            prompt.signed = prompt.rejects_cap = True  # Bedrock takes no inferenceConfig beside one
         # Through InvokeModel, Nova has this among its inference settings.
         reasoning = obj(data.get(_EXTRA)).get("reasoningConfig") or (data | config).get("reasoningConfig")
         if obj(reasoning).get("maxReasoningEffort") == "high":

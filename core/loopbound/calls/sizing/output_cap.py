@@ -75,6 +75,8 @@ class OutputCap:
             most = min(most, accepted)
         if accounts.holding == "none":
             return Need(lambda cap: size(min(cap, 1)), most, most)
+        if prompt.signed and not (prompt.unbounded or prompt.rejects_cap):
+            return Need(size, self._own, self._own)  # it leaves as it is, so all that it allows must fit
         if prompt.thinking:
             self.thinking = accounts.thinking.get((prompt.model, prompt.thinking))
         least_reply = min(least_reply, accepted or least_reply)
@@ -143,7 +145,7 @@ class OutputCap:
         self.longest, self.lowered_by = cap, room.end if room.is_at_end() else None
         self.written = cap if cap < self._own and self._can_write else None
         self.unenforced = 'holds is "none"' if self._accounts.holding == "none" else None
-        if cap < self._own and not self._can_write:
+        if min(cap, self.most) < self._own and not self._can_write:
             self.unenforced = "its body is signed" if prompt.signed else "its server takes no output cap"
         if (
             prompt.thinking
