@@ -25,11 +25,13 @@ def install() -> Iterable[OptionalPatch]:
 
 
 def _install() -> None:
+    from loopbound.api import subprocesses
     from loopbound.transports import clients, httpx  # here, to keep `import loopbound` quick
 
     _optional[:] = *httpx.OPTIONAL, *clients.OPTIONAL, crewai.patches
     httpx.install()
     clients.install()
+    subprocesses.install()
     carrying.install()
     starting.install(install_in_child=install)
     when_imported(crewai.MODULE, crewai.patches)

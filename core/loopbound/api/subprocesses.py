@@ -11,7 +11,6 @@ from contextlib import suppress
 from itertools import dropwhile, groupby, pairwise, takewhile
 from typing import Any
 
-from loopbound.patching.optional import when_imported
 from loopbound.patching.registry import patch
 from loopbound.state import events
 from loopbound.state.run import RunState
@@ -43,11 +42,6 @@ _SPENDING = frozenset({"model_calls", "tokens", "input_tokens", "output_tokens",
 def install() -> None:
     patch(subprocess.Popen, "__init__", _popen)  # asyncio's subprocesses and os.popen use it too
     patch(os, "system", _system)
-    when_imported("multiprocessing.process", _install_for_multiprocessing)
-
-
-def _install_for_multiprocessing() -> None:
-    patch(sys.modules["multiprocessing.process"].BaseProcess, "start", _start)
 
 
 def bounds_spending(budget: BudgetFields) -> bool:
@@ -69,12 +63,6 @@ def _system(original: Callable[..., int], /, command: Any) -> int:
     if scope := current():
         _notice(scope.run, ["sh", "-c", os.fsdecode(command)])
     return original(command)
-
-
-def _start(original: Callable[..., None], process: Any) -> None:
-    if scope := current():
-        _notice(scope.run, ["python"])
-    original(process)
 
 
 def _notice(
