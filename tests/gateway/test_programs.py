@@ -158,14 +158,15 @@ def test_a_program_that_fails_before_any_call_keeps_its_status(run):
     "flags, model, advice",
     [
         (["--model-calls", 0], "gpt-4o", "--model-calls"),
+        (["--tokens", 5], "claude-sonnet-5", "--tokens"),
         (["--usd", 1], "house-7b", '"prices" in a --budget file'),
     ],
 )
 def test_a_refusal_speaks_of_flags(run, flags, model, advice):
-    body = json.dumps(CHAT | {"model": model})
+    body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello. " * 1000}]})
     _, out, err = run(*flags, "sh", "-c", f"curl -s $OPENAI_BASE_URL/chat/completions -d '{body}'")
     for text in (json.loads(out)["error"]["message"], err):
-        assert advice in text and "Budget(" not in text
+        assert advice in text and "Budget(" not in text and "token_counter" not in text
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import ssl
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -135,9 +136,9 @@ def test_bedrocks_signed_calls_are_counted_and_held(provider, internet, outside)
         env = current_run().environ()
         outside(lambda: ask(env))
 
-    outcome = Budget(usd=1, model_calls=3).run(work)
-    assert (outcome.stop.bound, outcome.hard, provider.bill.failed) == ("model_calls", True, 0)
-    assert (outcome.usage.usd, 3) == (provider.bill.usd, provider.bill.calls)
+    outcome = Budget(usd="0.20").run(work)
+    assert (outcome.stop.bound, outcome.hard, provider.bill.failed) == ("usd", True, 0)
+    assert Decimal("0.15") < outcome.usage.usd == provider.bill.usd <= Decimal("0.20")
     assert set(internet.asked) == {"bedrock-runtime.us-east-1.amazonaws.com"}
 
 
@@ -238,7 +239,7 @@ def test_a_local_server_that_is_down_does_not_seem_to_answer(run):
         assert run("curl", "-s", f"http://127.0.0.1:{closed.getsockname()[1]}/health").status == 52
 
 
-@pytest.mark.parametrize("host", ["api.openai.com", "chat.example"])
+@pytest.mark.parametrize("host", ["mine.cognitiveservices.azure.com", "chat.example"])
 def test_a_websocket_works_as_it_does_alone(internet, outside, host):
     def echo(connection):
         connection.send(connection.request.path + " " + connection.request.headers["authorization"])
@@ -268,6 +269,59 @@ def test_a_websocket_works_as_it_does_alone(internet, outside, host):
         with Budget().start() as run:
             env = run.environ()
             assert outside(lambda: talk(env)) == outside(lambda: talk(os.environ))
+
+
+def over_a_websocket(env, times):
+    """The last event of each response, until one is an error."""
+    roots, ends = ssl.create_default_context(cafile=env["SSL_CERT_FILE"]), []
+    url, event = "wss://api.openai.com/v1/responses", {"type": "response.create", "model": "gpt-4o"}
+    with websockets.sync.client.connect(url, proxy=env["https_proxy"], ssl=roots) as connection:
+        while len(ends) < times and not (ends and ends[-1]["type"] == "error"):
+            connection.send(json.dumps(event | {"input": f"Question {len(ends)}"}))
+            last = ("response.completed", "response.incomplete", "error")
+            ends.append(next(each for each in map(json.loads, connection) if each["type"] in last))
+    return ends
+
+
+@pytest.mark.parametrize(
+    "limits, script",
+    [
+        ({"model_calls": 3}, testing.never_finishes()),
+        ({"usd": "0.10"}, testing.verbose(3000)),
+        ({"seconds": 2}, testing.hangs()),
+    ],
+)
+def test_responses_over_a_websocket_meet_each_bound(provider, internet, outside, limits, script):
+    provider.script, ends = script, []
+
+    def work():
+        env = current_run().environ()
+        ends.extend(outside(lambda: over_a_websocket(env, 20)))
+
+    outcome = Budget(**limits).run(work)
+    assert [outcome.stop.bound] == list(limits) and outcome.usage.model_calls == provider.bill.calls
+    assert 0 < provider.bill.calls <= limits.get("model_calls", 5)
+    assert provider.bill.usd <= min(outcome.usage.usd, Decimal("0.10"))
+    assert ends[-1]["status"] == 400 and outcome.stop.detail in ends[-1]["error"]["message"]
+
+
+def test_responses_over_a_websocket_are_unchanged_under_a_roomy_budget(provider, internet, outside):
+    over_a_websocket(os.environ, 2)
+    alone = [each.body for each in provider.requests]
+    provider.reset()
+    with Budget(usd=50).start() as run:
+        env = run.environ()
+        ends = outside(lambda: over_a_websocket(env, 2))
+    assert [end["type"] for end in ends] == ["response.completed"] * 2
+    assert [each.body for each in provider.requests] == alone
+    assert (run.outcome.usage.usd, run.outcome.hard) == (provider.bill.usd, True)
+
+
+def test_a_paid_request_that_is_no_model_call_meets_the_bound_too(run, provider, internet):
+    speech = json.dumps({"model": "tts-1", "input": "word " * 400, "voice": "alloy"})
+    speak = ["curl", "-sf", "https://api.openai.com/v1/audio/speech", "--json", speech]
+    assert run("--usd", "0.10", *looping(speak)).status == 3
+    assert 0 < provider.bill.usd <= Decimal("0.10")
 
 
 def test_a_call_is_not_redirected_to_where_it_would_not_be_seen(provider, internet, outside):

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from loopbound.calls.model_call import ModelCall
@@ -96,11 +96,17 @@ class Run:
         """End the run from any thread, interrupting its calls."""
         self._state.abort(CANCELLED, Status.CANCELLED)
 
-    def environ(self) -> dict[str, str]:
-        """The environment for a subprocess whose model calls should spend from this run, until it ends."""
-        from loopbound.gateway import gateway_of
+    def environ(self, *, hosts: Iterable[str] = (), redirect: Iterable[str] = ()) -> dict[str, str]:
+        """The environment for a subprocess whose model calls should spend from this run, until it ends.
 
-        return gateway_of(self._state).environ()
+        `hosts` names model servers of your own that it reaches over HTTPS. `redirect` names variables
+        whose base URLs should lead to the gateway, for a program that ignores proxies.
+        """
+        from loopbound.gateway import Options, gateway_of
+
+        if isinstance(hosts, str) or isinstance(redirect, str):
+            raise TypeError("hosts and redirect each take a list of names, not one string.")
+        return gateway_of(self._state, Options(tuple(hosts), tuple(redirect))).environ()
 
     def bind(self, fn: F) -> F:
         """`fn`, under this run wherever it is called, such as on a worker that was started before the run."""

@@ -1,4 +1,4 @@
-"""`run`: put any program under a budget."""
+"""`run`: put a program under a budget."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -24,7 +24,8 @@ _POLL = 0.05
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _MOST_HOSTS = 20
 _FLAGS = ("usd", "model_calls", "tokens", "seconds", "tenant_usd")
-_FIELD = re.compile(r"Budget\((\w+)=(?:[^()]|\([^()]*\))*\)")
+_FIELD = re.compile(r"(?:Budget|ToolRule)\((\w+)=.*?\)+(?:\}\))?(?=[.,;]?(?:\s|$))")
+_ONLY_IN_PYTHON = re.compile(r"; [^;]*Budget\(token_counter=.*?\){4}")
 _NO_CALL = (
     "No model call was seen, so nothing was bounded but the time. If the program calls a server of your own, "
     "name it with --host. If it ignores HTTPS_PROXY, export its base URL and name that variable with "
@@ -83,7 +84,7 @@ def in_flags(text: str) -> str:
         field = found[1]
         return f"--{field.replace('_', '-')}" if field in _FLAGS else f'"{field}" in a --budget file'
 
-    return _FIELD.sub(setting, text)
+    return _FIELD.sub(setting, _ONLY_IN_PYTHON.sub("", text))
 
 
 def _unread(hosts: Collection[str]) -> list[str]:

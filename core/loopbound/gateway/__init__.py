@@ -22,7 +22,7 @@ _lock = threading.Lock()
 _open: "dict[tuple[RunState, Options], Gateway]" = {}
 
 
-def gateway_of(run: RunState, options: Options = Options()) -> "Gateway":  # noqa: B008
+def gateway_of(run: RunState, options: Options) -> "Gateway":
     """The run's gateway for these options, which starts at the first call of this and ends with the run."""
     if run.postponed and not run.outcome:
         drive(run.postponed())
