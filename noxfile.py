@@ -129,6 +129,16 @@ def langgraph_tests(session: nox.Session) -> None:
     session.run("python", "tests/sdk_suite/compare_langgraph.py", folder, *session.posargs)
 
 
+@nox.session(default=False)
+def programs(session: nox.Session) -> None:
+    """Real coding agents under `loopbound run`, with no network. Needs Linux, Node 22 and iproute2."""
+    install(session, "core")
+    folder = session.env["LOOPBOUND_TEST_PROGRAMS"] = str(session.cache_dir.absolute() / "programs")
+    session.run("python", "-m", "tests.programs.table", folder)
+    isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "tests/programs/isolate.sh"]
+    session.run(*isolated, "pytest", "-q", "tests/programs", *session.posargs, external=True)
+
+
 BENCHMARKS = [
     "recorded",
     "overhead",
