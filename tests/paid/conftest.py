@@ -4,7 +4,7 @@ import pytest
 from google import genai
 
 from loopbound import stores
-from loopbound.calls import jobs
+from loopbound.calls.orders import jobs
 from loopbound.dialects import unknown
 from loopbound.stores.memory_store import MemoryStore
 from tests.wire.sdks import TLS

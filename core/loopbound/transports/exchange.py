@@ -19,7 +19,7 @@ from loopbound.calls.call import Call
 from loopbound.calls.carry_out import admit_model, carry_out
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.order_call import OrderCall
+from loopbound.calls.orders.call import OrderCall
 from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
 from loopbound.dialects.envelope import read_envelope

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 
-from loopbound.calls import jobs, late_usage
+from loopbound.calls import late_usage
+from loopbound.calls.orders import jobs
 from loopbound.dialects import fetched
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.hosts import is_vendors

@@ -10,7 +10,7 @@ from typing import Any
 from loopbound.calls import off_wire
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.order_call import OrderCall
+from loopbound.calls.orders.call import OrderCall
 from loopbound.dialects.grpc import ReadReply, method_at
 from loopbound.dialects.orders.endpoints import Endpoint
 from loopbound.dialects.orders.reading import last_segment

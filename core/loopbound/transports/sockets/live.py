@@ -10,7 +10,7 @@ from loopbound.calls import off_wire
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.order_call import OrderCall
+from loopbound.calls.orders.call import OrderCall
 from loopbound.calls.sizing.room import Need
 from loopbound.calls.take_hold import take_hold
 from loopbound.dialects.live import LiveEvent, live_event, models_in

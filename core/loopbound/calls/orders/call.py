@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from loopbound.calls import jobs
 from loopbound.calls.charges import stops_if_unpriced
-from loopbound.calls.jobs import CENT, Charge, Job, Session
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
+from loopbound.calls.orders import jobs
+from loopbound.calls.orders.jobs import CENT, Charge, Job, Session
 from loopbound.calls.sizing.room import Need, Room
 from loopbound.calls.take_hold import take_hold
 from loopbound.dialects.orders.request import OrderRequest
