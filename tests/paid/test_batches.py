@@ -162,10 +162,12 @@ def test_a_file_from_an_earlier_run_bounds_its_batch_and_can_be_ordered_again(pr
     assert (uploading.status, outcome.stop.bound, provider.bill.calls) == ("complete", "usd", 10)
 
 
-def test_a_batch_that_fails_as_a_whole_costs_nothing(gpt):
+@pytest.mark.parametrize(
+    "ending", [{"status": "failed"}, {"status": "cancelled", "request_counts": {"completed": 0}}]
+)
+def test_a_batch_of_which_nothing_was_answered_costs_nothing(gpt, ending):
     def openai_api(request):
-        status = "validating" if request.method == "POST" else "failed"
-        return httpx.Response(200, json={"id": "batch_1", "status": status})
+        return httpx.Response(200, json={"id": "batch_1"} | (ending if request.method == "GET" else {}))
 
     client = httpx.Client(base_url="https://api.openai.com/v1", transport=httpx.MockTransport(openai_api))
 

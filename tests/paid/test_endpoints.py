@@ -13,6 +13,8 @@ import loopbound
 from loopbound import Budget, Price
 from tests.paid import sdk_endpoints
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated", "ignore:Triggers usage")
+
 SAY = [{"type": "user.message", "content": [{"type": "text", "text": "Go."}]}]
 RTC = {"type": "webrtc", "sdp": "v=0"}
 

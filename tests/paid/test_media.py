@@ -149,6 +149,22 @@ def test_other_vendors_media_has_a_price(url):
     assert (outcome.value, outcome.usage.usd, outcome.usage.model_calls) == (reply, Decimal(usd), 1)
 
 
+@pytest.mark.parametrize(
+    ("url", "headers", "usd"),
+    [
+        ("http://proxy.test/v1/images/generations", {"x-litellm-response-cost": "0.25"}, "0.25"),
+        (f"{BEDROCK}/ai21.j2/invoke", {"x-amzn-bedrock-input-token-count": "1000"}, "0.002"),
+    ],
+)
+def test_what_the_headers_state_is_charged(url, headers, usd):
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, headers=headers)))
+    budget = Budget(usd=1, prices={"ai21.j2": Price(input=2, output=2)})
+
+    outcome = budget.run(lambda: client.post(url, json={"prompt": "A cat"}))
+
+    assert (outcome.usage.usd, outcome.usage.estimated) == (Decimal(usd), False)
+
+
 @pytest.mark.parametrize("fields", [{}, {"input": 1}, {"request": 1, "cache_read": 1}])
 def test_a_price_must_be_whole(fields):
     with pytest.raises(ValueError, match="both input and output"):

@@ -20,6 +20,7 @@ from loopbound.calls.carry_out import admit_model, carry_out
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.orders.call import OrderCall
+from loopbound.calls.orders.session_call import call_for
 from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects import Dialect, stated_cost, stated_tokens
 from loopbound.dialects.envelope import read_envelope
@@ -177,7 +178,7 @@ class Exchange(ABC):
             elif parsed.order.is_model_call and self._is_counted_above():
                 return False
             else:
-                self.call, self.take_hold = OrderCall(self.scope, parsed), OrderCall.take_hold
+                self.call, self.take_hold = call_for(self.scope, parsed), OrderCall.take_hold
             self.call.put_on_wire(request.body, f"{request.host}:{request.port}", self._ask, request.headers)
         except Exception as error:
             fail_closed(self.run, "a model request could not be read", error)
@@ -288,7 +289,8 @@ class Exchange(ABC):
         if self.call.output.written:
             self.call.output.note_headers(headers)
         read_envelope(self.call.prompt, reply, headers)
-        reply.tokens = reply.tokens or stated_tokens(headers)
+        if not (reply.tokens and reply.tokens.input):
+            reply.tokens = stated_tokens(headers) or reply.tokens
         if reply.tokens is None and self.run.is_aborted():  # a shut socket can look like the reply's end
             yield from lost_usage.settle_lost(self.call, "interrupted", reply)
             raise refused(self.run)

@@ -5,6 +5,7 @@ from functools import partial
 
 from loopbound.calls import late_usage
 from loopbound.calls.orders import jobs
+from loopbound.calls.orders.notes import Job
 from loopbound.dialects import fetched
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.hosts import is_vendors
@@ -69,7 +70,7 @@ def tap_for_upload(run: RunState, order: Order) -> Tap:
     def read(chunk: bytes | None) -> Routine[None]:
         listener.end() if chunk is None else listener.feed(chunk)
         if chunk is None and listener.news.job:
-            file = jobs.Job(items=order.items, unbounded=order.unbounded)
+            file = Job(items=order.items, unbounded=order.unbounded)
             yield from jobs.keep(run, listener.news.job, lambda _: file)
 
     return Tap(read)

@@ -97,6 +97,11 @@ class _Call:
                 call, self._method([*map(_as_json, self.messages)]), self._request
             )
 
+    def end_later(self) -> None:
+        """For a stream that was dropped."""
+        if self._call.hold.is_open:
+            watchdog.jobs.append(partial(drive, self.end(ConnectionAbortedError())))
+
     def failed(self, error: BaseException) -> Routine[None]:
         """Raises the stop in place of an error that the run's deadline caused."""
         yield from self.end(error)
@@ -186,7 +191,7 @@ def _watched_class() -> Any:
             return message
 
         def __del__(self) -> None:
-            watchdog.jobs.append(partial(drive, self._self_call.end(ConnectionAbortedError())))
+            self._self_call.end_later()
 
     return Watched
 

@@ -25,7 +25,7 @@ _IN_A_FILE: dict[str, _Dialect] = {
 }
 _FOR_A_BATCH = re.compile(rb'name="purpose"\r\n\r\nbatch\b')
 _DEARER = ("writes_cache", "long_cache", "media")
-_ENDED = ("completed", "failed", "expired", "cancelled", "SUCCEEDED", "FAILED", "EXPIRED", "CANCELLED")
+_ENDED = ("completed", "succeeded", "failed", "expired", "cancelled")
 UNREAD = Item("batch")
 """Stands for requests that cannot be read."""
 
@@ -98,7 +98,8 @@ def hear_batch(record: Json, news: News) -> None:
     """A batch as its provider describes it. Anthropic's has its results at a path of its own."""
     news.job = string(record.get("id")) or last_segment(record.get("name"))
     about = obj(record.get("metadata")) if "name" in record else {}
-    if not string(record.get("status") or about.get("state")).endswith(_ENDED):
+    state = string(record.get("status") or about.get("state")).lower()
+    if not state.endswith(_ENDED):
         return
     output = obj(about.get("output"))
     inline = obj(output.get("inlinedResponses") or output.get("inlinedEmbedContentResponses"))
@@ -106,8 +107,8 @@ def hear_batch(record: Json, news: News) -> None:
     if results := objects(inline.get("inlinedResponses")):
         if all([_hear_result(each, news) for each in results]):  # noqa: C419
             news.state = "ended"
-    elif not news.results_in and string(record.get("status") or about.get("state")).lower().endswith(
-        "failed"
+    elif not news.results_in and (
+        state.endswith("failed") or obj(record.get("request_counts")).get("completed") == 0
     ):
         news.state, news.delivered = "ended", 0
 
@@ -118,7 +119,7 @@ def _hear_result(record: Json, news: News) -> bool:
     if message := obj(obj(record.get("result")).get("message")):
         reply = anthropic_reply(message)
     elif not response or response.get("status_code", 200) != 200:
-        return "result" in record or "error" in record or bool(response)
+        return bool(response) or not record.keys().isdisjoint(("result", "error", "status"))
     else:
         reply = _reply(obj(response.get("body")) or response)
     used = [(reply.model, reply.tokens), *((other.model, other.tokens) for other in reply.others)]
@@ -127,7 +128,7 @@ def _hear_result(record: Json, news: News) -> bool:
 
 
 def _reply(body: Json) -> Reply:
-    if "candidates" in body:
+    if "candidates" in body or "modelVersion" in body:
         return gemini_reply(body)
     return (chat_reply if "choices" in body else responses_reply if "output" in body else embedding_reply)(
         body

@@ -71,4 +71,5 @@ class Session(ABC):
 
     def close_later(self) -> None:
         """For a connection that nobody will read or close."""
-        watchdog.jobs.append(lambda: drive(self.closed()))
+        if any(self.open_calls()):
+            watchdog.jobs.append(lambda: drive(self.closed()))
