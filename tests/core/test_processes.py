@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import openai
@@ -146,6 +146,17 @@ def test_a_childs_tools_are_governed_and_the_approver_is_asked_in_the_parent():
     )
     outcome = budget.run(lambda: in_processes(lambda: send(to="ann"), count=1))
     assert (asked, outcome.tools, outcome.status) == ([{"to": "ann"}], {"send": 1}, "complete")
+
+
+@pytest.mark.parametrize(
+    "kind", [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=FORK), FORK.Pool]
+)
+def test_a_pools_initializer_is_in_the_run_that_made_the_pool(provider, url, kind):
+    def work():
+        with kind(1, initializer=lambda: [ask(url, row) for row in range(9)]) as pool:
+            list(pool.map(abs, [1]))
+
+    assert (FIVE.run(work).stop.bound, provider.bill.calls) == ("model_calls", 5)
 
 
 def test_a_child_can_cancel_the_run():

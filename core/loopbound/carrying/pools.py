@@ -4,6 +4,8 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from loopbound.carrying.processes.starting import for_another_process
@@ -12,7 +14,8 @@ from loopbound.patching.registry import patch
 from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.lineage import LINEAGE, Lineage, own_lineage
 from loopbound.state.refusal import Halt
-from loopbound.state.scope import call_within, to_carry
+from loopbound.state.scope import call_within, current, to_carry
+from loopbound.values.outcome import BudgetExceeded
 
 Function = Callable[..., Any]
 _POOL = "multiprocessing.pool"
@@ -22,6 +25,7 @@ _END: Any = object()
 
 
 def install() -> None:
+    patch(ThreadPoolExecutor, "__init__", _new_pool)
     patch(ThreadPoolExecutor, "submit", _submit)
     when_imported(_POOL, _multiprocessing)
     for module in _PROCESS_EXECUTORS:
@@ -31,37 +35,49 @@ def install() -> None:
 def _process_executors() -> None:
     for name in _PROCESS_EXECUTORS:
         if executor := getattr(sys.modules.get(name), "ProcessPoolExecutor", None):
-            patch(executor, "submit", _submit_to_a_process)
+            patch(executor, "__init__", _new_pool)
+            patch(executor, "submit", _submit)
 
 
 def _multiprocessing() -> None:
     pool = sys.modules[_POOL].Pool
-    patch(pool, "__init__", _outside_any_run)
+    patch(pool, "__init__", _new_pool)
     for name in _TAKE_JOBS:
         patch(pool, name, _give_jobs)
 
 
+def _new_pool(original: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not current():
+        return original(pool, *args, **kwargs)
+    call = inspect.signature(original).bind(pool, *args, **kwargs)
+    if callable(initializer := call.arguments.get("initializer")):
+        call.arguments["initializer"] = partial(_initialize, _job_for(pool, initializer))
+    return call_within(None, original, *call.args, **call.kwargs)
+
+
+def _initialize(initializer: Function, *args: Any) -> None:
+    """A pool replaces a worker whose initializer fails, again and again. The run has recorded its stop."""
+    with suppress(BudgetExceeded):
+        initializer(*args)
+
+
 def _submit(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
-    return call_within(None, original, pool, _as_job(fn, keeps_halt=True), *args, **kwargs)
+    return call_within(None, original, pool, _job_for(pool, fn), *args, **kwargs)
 
 
-def _submit_to_a_process(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
-    job = for_another_process(scope, fn) if (scope := to_carry()) else fn
-    return call_within(None, original, pool, job, *args, **kwargs)
-
-
-def _outside_any_run(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    return call_within(None, original, *args, **kwargs)
+def _job_for(pool: object, fn: Function) -> Function:
+    if isinstance(pool, ThreadPoolExecutor):
+        return _as_job(fn, keeps_halt=True)
+    if isinstance(pool, getattr(sys.modules.get(_POOL), "ThreadPool", ())):
+        return _as_job(fn)
+    return for_another_process(scope, fn) if (scope := to_carry()) else fn
 
 
 def _give_jobs(original: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The pool's own threads call the callbacks, and read the input of `imap`."""
     call = inspect.signature(original).bind(pool, *args, **kwargs)
-    given, scope = call.arguments, to_carry()
-    if isinstance(pool, sys.modules[_POOL].ThreadPool):
-        given["func"] = _as_job(given["func"])
-    elif scope:
-        given["func"] = for_another_process(scope, given["func"])
+    given, scope = call.arguments, current()
+    given["func"] = _job_for(pool, given["func"])
     if scope:
         given |= {name: _as_job(given[name]) for name in ("callback", "error_callback") if given.get(name)}
         if original.__name__.startswith("imap"):

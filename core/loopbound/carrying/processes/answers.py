@@ -2,10 +2,12 @@
 
 import io
 import pickle
+import time
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from loopbound.carrying.processes.messages import (
+    KEPT_MIRRORS,
     Description,
     Figures,
     Request,
@@ -22,6 +24,7 @@ from loopbound.state.run import RunState
 from loopbound.stores.ledger import RESERVE, CallRecord, HoldRequest, Ledger, RunFinished, StoreError, Verdict
 from loopbound.values.amounts import ZERO, Amounts
 from loopbound.values.events import Event
+from loopbound.values.newest import Newest
 from loopbound.values.text import described
 
 _ENDED = "A child process ended in the middle of a call, which was charged its worst case."
@@ -39,8 +42,11 @@ class Child:
 
     def __init__(self) -> None:
         self._held: dict[str, _Held] = {}
+        self._runs: Newest[int, RunState] = Newest(KEPT_MIRRORS)
+        """Kept alive, since the child's work may outlive them."""
 
     def answer(self, run: RunState, request: Request) -> Response:
+        self._runs.put(request.key, run)
         value: Any = None
         error: Exception | None = None
         try:
@@ -133,7 +139,8 @@ def _description(run: RunState) -> Description:
 
 def _figures(run: RunState) -> Figures:
     outcome = run.outcome and without_work(run.outcome)
-    return Figures(run.tally.spent, run.tally.padding, run.clock.elapsed(), dict(run.bounds.grants), outcome)
+    began = time.monotonic() - run.clock.elapsed()
+    return Figures(run.tally.spent, run.tally.padding, began, dict(run.bounds.grants), outcome)
 
 
 def _functions_of(run: RunState) -> list[Any]:

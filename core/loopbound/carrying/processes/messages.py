@@ -7,6 +7,9 @@ from loopbound.values.amounts import Amounts
 from loopbound.values.budget_fields import BudgetFields
 from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
 
+KEPT_MIRRORS = 32
+"""How many of its latest runs a child keeps."""
+
 
 class Ticket(NamedTuple):
     """How a child reaches one run."""
@@ -61,7 +64,8 @@ class Figures(NamedTuple):
 
     spent: Amounts
     padding: Amounts
-    seconds: float
+    began: float
+    """When its clock stood at zero, by `time.monotonic`, which the processes of a machine share."""
     grants: dict[str, int]
     outcome: Outcome | None
 

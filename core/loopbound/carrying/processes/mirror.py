@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 
 from loopbound.carrying.processes.line import Line
 from loopbound.carrying.processes.messages import (
+    KEPT_MIRRORS,
     Change,
     Description,
     Figures,
@@ -87,6 +89,7 @@ class Mirror:
             parent = self.run = run = RunState(each.budget, each.run_id, parent, store, **each.options)
             note = partial(self._note, place)
             run.key, run.tally, run.work = each.key, _Tally(run.tree, note), _Work(note)
+            run.opener = 0, 0  # no thread here: a child is as patient with refusals as any worker
             run.listeners = (self._pass_on,) * each.has_listeners
             run.plugins = plugins_for(run)
             run.listeners = (self._pass_on,)  # a stop is passed on at once, whether or not anybody listens
@@ -140,7 +143,7 @@ def _bring_up_to_date(run: RunState, figures: Figures) -> None:
     with run.tree.lock:
         run.tree.limits_version += run.tally.padding != figures.padding
         run.tally.spent, run.tally.padding = figures.spent, figures.padding
-        run.clock.set(figures.seconds)
+        run.clock.set(time.monotonic() - figures.began)
         if figures.grants != run.bounds.grants:
             run.grant(figures.grants)
     if figures.outcome:
@@ -163,5 +166,5 @@ def _forget_all() -> None:
 
 
 _lines: dict[bytes, Line] = {}
-_mirrors: Newest[Ticket, Mirror] = Newest(32)
+_mirrors: Newest[Ticket, Mirror] = Newest(KEPT_MIRRORS)
 in_child(_forget_all)

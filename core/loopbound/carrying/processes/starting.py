@@ -35,7 +35,7 @@ def _queues() -> None:
         patch(getattr(sys.modules[_QUEUES], name), "put", _put)
 
 
-def for_another_process(scope: Scope, fn: Function) -> Any:
+def for_another_process(scope: Scope, fn: Function) -> Function:
     from loopbound.carrying.processes.jobs import Job  # here, since few programs need all that it imports
 
     return Job(scope, fn, _install_in_child)
@@ -47,12 +47,12 @@ def _start(original: Function, process: Any) -> Any:
         return original(process)
     fields, _has_children = vars(process), True
     own = {"run": fields["run"]} if "run" in fields else {}
-    fields["run"] = job = for_another_process(scope, own.get("run") or _Run(process))
+    fields["run"] = for_another_process(scope, own.get("run") or _Run(process))
     try:
         return call_within(None, original, process)
     finally:
         del fields["run"]
-        fields.update(own, _loopbound_run=job.run)
+        fields.update(own, _loopbound_run=scope.run)
 
 
 class _Run:
