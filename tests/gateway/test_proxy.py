@@ -66,12 +66,21 @@ def test_another_host_is_tunnelled_and_named_until_the_flag_names_it(run, provid
     private = curl("https://llm.corp.example/v1/chat/completions")
     status, _, err = run("--usd", 1, *private, "--cacert", internet.trust["SSL_CERT_FILE"])
     assert (status, provider.bill.calls) == (4, 1)  # it trusted only the real root, so nothing was decrypted
-    assert "Tunnelled without a look: llm.corp.example." in err
+    assert "Tunnelled without a look: llm.corp.example. If one serves models, name it with --host." in err
     assert run("--usd", 1, *private).status == 4  # and it still has the roots that it had
     for named in ("llm.corp.example", "*.corp.example"):
         provider.reset()
         assert run("--model-calls", 2, "--host", named, *looping(private)).status == 3
         assert provider.bill.calls == 2
+
+
+@pytest.mark.parametrize("hosts, calls", [([], 0), (["llm.corp.example"], 1)])
+def test_in_python_a_tunnelled_host_is_named_too(internet, hosts, calls):
+    with Budget(usd=1).start() as run:
+        command = curl("https://llm.corp.example/v1/chat/completions")
+        subprocess.run(command, env=run.environ(hosts=hosts), check=True)
+    assert (run.outcome.usage.model_calls, run.outcome.hard) == (calls, bool(hosts))
+    assert ("llm.corp.example" in run.outcome.summary()) != bool(hosts)
 
 
 def test_a_program_that_ignores_proxies_is_bounded_by_a_redirect(run, provider, internet, monkeypatch):

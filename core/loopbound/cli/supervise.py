@@ -6,9 +6,8 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from loopbound.api.budget import Budget
@@ -22,7 +21,6 @@ from loopbound.values.outcome import BudgetExceeded
 STOPPED, NO_CALL_SEEN = 3, 4
 _POLL = 0.05
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
-_MOST_HOSTS = 20
 _FLAGS = ("usd", "model_calls", "tokens", "seconds", "tenant_usd")
 _FIELD = re.compile(r"(?:Budget|ToolRule)\((\w+)=.*?\)+(?:\}\))?(?=[.,;]?(?:\s|$))")
 _ONLY_IN_PYTHON = re.compile(r"; [^;]*Budget\(token_counter=.*?\){4}")
@@ -69,7 +67,7 @@ def supervise(program: Program, budget: Budget, *, tenant: str | None, run_id: s
         with suppress(BudgetExceeded):
             failed = failure and not (run.stopped() or run.stopping.due)
             lifetime.close(error=ChildProcessError(failure) if failed else None)
-    lines = [*in_flags(lifetime.run.outcome.summary()).splitlines(), *_unread(gateway.connections.tunnelled)]
+    lines = in_flags(lifetime.run.outcome.summary()).splitlines()
     with suppress(OSError):  # the terminal has hung up
         print(*(f"loopbound: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)
     if status is None or run.stopped():
@@ -84,13 +82,7 @@ def in_flags(text: str) -> str:
         field = found[1]
         return f"--{field.replace('_', '-')}" if field in _FLAGS else f'"{field}" in a --budget file'
 
-    return _FIELD.sub(setting, _ONLY_IN_PYTHON.sub("", text))
-
-
-def _unread(hosts: Collection[str]) -> list[str]:
-    more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
-    named = ", ".join(islice(hosts, _MOST_HOSTS)) + more
-    return [f"Tunnelled without a look: {named}. If one serves models, name it with --host."] if hosts else []
+    return _FIELD.sub(setting, _ONLY_IN_PYTHON.sub("", text)).replace("run.environ(hosts=...)", "--host")
 
 
 def _see_through(run: RunState, program: Program, env: dict[str, str]) -> int:

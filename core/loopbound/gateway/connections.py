@@ -27,15 +27,14 @@ _TLS_HANDSHAKE = b"\x16"
 _PLAIN_REQUEST = re.compile(rb"[A-Z]+ /")
 _OFFERS_ONLY_HTTP2 = re.compile(rb"\0\x10(\0\x05\0\x03|\0\x0e\0\x0c\x08grpc-exp)\x02h2")  # in a ClientHello
 _FIRST_BYTES_SECONDS = 1  # in some protocols the server speaks first
-_MOST_NAMED = 1000
+_MOST_NAMED = 50
 
 
 class Connections:
     def __init__(self, relay: Relay, authority: Authority, proxies: Proxies) -> None:
         self._relay, self._authority, self._proxies = relay, authority, proxies
         self._transports: WeakSet[asyncio.Transport] = WeakSet()
-        self.tunnelled: dict[str, None] = {}
-        """The hosts whose traffic was passed on unread, in order."""
+        self._tunnelled: dict[str, None] = {}  # the hosts, in order
 
     async def take(self, connection: socket.socket) -> None:
         """Serve a connection, or hand it to the protocol that will."""
@@ -53,6 +52,14 @@ class Connections:
     def hang_up(self) -> None:
         for transport in list(self._transports):
             transport.abort()
+
+    def name_the_tunnelled(self) -> None:
+        """If no model call was seen at all, one of these hosts may well have had them."""
+        if hosts := ", ".join(self._tunnelled):
+            more = ", and maybe more" * (len(self._tunnelled) == _MOST_NAMED)
+            advice = "If one serves models, name it with run.environ(hosts=...)."
+            text = f"Tunnelled without a look: {hosts}{more}. {advice}"
+            events.warn(self._relay.scope.run, f"tunnelled:{hosts}", text, hard=self._relay.has_seen_a_call)
 
     async def _open_tunnel(self, connection: socket.socket) -> URL | None:
         head, send = (
@@ -101,8 +108,8 @@ class Connections:
         self._transports.add(transport)
 
     async def _tunnel(self, connection: socket.socket, origin: URL) -> None:
-        if len(self.tunnelled) < _MOST_NAMED:
-            self.tunnelled[origin.raw_host or ""] = None
+        if len(self._tunnelled) < _MOST_NAMED:
+            self._tunnelled[origin.raw_host or ""] = None
         from_host, to_host = await self._proxies.connect(origin)
         try:
             from_program, to_program = await asyncio.open_connection(sock=_handed_over(connection))

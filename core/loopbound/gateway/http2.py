@@ -81,20 +81,20 @@ class Http2(asyncio.Protocol):
         method, target, _ = (headers.pop(name, "") for name in (":method", ":path", ":scheme"))
         headers.setdefault("host", headers.pop(":authority", ""))
         body = b"" if event.stream_ended else self._body(number)
+        ending = ErrorCodes.INTERNAL_ERROR
         with suppress(H2Error, ConnectionError):
             try:
-                reply = await self._relay.reply_to(
-                    self._relay.addressed(self._origin, method, target, headers, body)
-                )
+                incoming = self._relay.addressed(self._origin, method, target, headers, body)
+                reply = await self._relay.reply_to(incoming)
             except Problem as problem:
                 reply = problem.reply
             begin, write = partial(self._begin, number, reply), partial(self._write, number)
             if await self._relay.pass_back(reply, begin, write):
                 self._h2.end_stream(number)
-                return self._flush()
-        with suppress(H2Error):
-            self._h2.reset_stream(number, ErrorCodes.INTERNAL_ERROR)
-        return self._flush()
+                ending = ErrorCodes.NO_ERROR  # for a program that is still sending its body
+        with suppress(H2Error):  # the stream has ended in both directions
+            self._h2.reset_stream(number, ending)
+        self._flush()
 
     async def _body(self, number: int) -> AsyncIterator[bytes]:
         queue = self._requests[number].body

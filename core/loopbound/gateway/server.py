@@ -53,7 +53,7 @@ class Gateway:
             stack.enter_context(behind_gateway.serving(secret, run))
             self._run, self._closing = run, Future[None]()
             self.relay = Relay(Scope(run), hosts, routes, address, options.reword)
-            self.connections = Connections(self.relay, authority, proxies)
+            self._connections = Connections(self.relay, authority, proxies)
 
             def serve() -> None:
                 # Windows' default loop cannot wait for a socket without reading from it.
@@ -72,6 +72,7 @@ class Gateway:
         """End the calls in flight, and wait until they are settled."""
         self._closing.set_result(None)
         self._resources.close()
+        self._connections.name_the_tunnelled()
 
     async def _serve(self, listener: socket.socket, proxies: Proxies, trust: Trust) -> None:
         self.relay.upstream = Upstream(proxies, trust)
@@ -79,7 +80,7 @@ class Gateway:
             accepting = asyncio.create_task(self._accept(listener))
             await asyncio.wrap_future(self._closing)
             accepting.cancel()
-            self.connections.hang_up()  # which cancels their requests
+            self._connections.hang_up()  # which cancels their requests
             await asyncio.sleep(0)
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
@@ -96,5 +97,5 @@ class Gateway:
             except OSError:  # the process is out of file descriptors, for now
                 await asyncio.sleep(0.1)
                 continue
-            taking.add(task := asyncio.create_task(self.connections.take(connection)))
+            taking.add(task := asyncio.create_task(self._connections.take(connection)))
             task.add_done_callback(taking.discard)
