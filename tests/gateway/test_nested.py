@@ -1,8 +1,10 @@
 """A program behind the gateway that uses loopbound itself."""
 
+import subprocess
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import httpx
 import openai
 import pytest
 from yarl import URL
@@ -11,7 +13,7 @@ from loopbound import Budget, open_store
 from loopbound.gateway.routes import Routes
 from loopbound.testing import Reply
 from loopbound.transports.behind_gateway import upstream_host
-from tests.gateway.kit import CHAT, RUN, python
+from tests.gateway.kit import CHAT, OPENAI, RUN, curl, python
 
 STORE = "sqlite:///store.db"
 
@@ -21,7 +23,8 @@ def bounded(budget, options=""):
 import httpx, loopbound, os
 def ask():
     for n in range(50):
-        httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json={CHAT}).raise_for_status()
+        url = os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1")
+        httpx.post(url + "/chat/completions", json={CHAT}).raise_for_status()
 outcome = loopbound.Budget({budget}, repeats=None).run(ask, {options})
 print(outcome.status, outcome.usage.usd)
 """)
@@ -39,8 +42,11 @@ def test_the_lower_of_the_two_bounds_holds(run, provider):
     assert (run("--model-calls", 2, *bounded("model_calls=3")).status, provider.bill.calls) == (3, 2)
 
 
-@pytest.mark.parametrize("inner", ["library", "command"])
-def test_a_tenant_that_both_runs_name_pays_once(run, provider, monkeypatch, inner):
+@pytest.mark.parametrize(
+    "inner, way", [("library", "provider"), ("library", "internet"), ("command", "internet")]
+)
+def test_a_tenant_that_both_runs_name_pays_once(run, provider, monkeypatch, request, inner, way):
+    request.getfixturevalue(way)  # with `internet` there is no base URL, only the proxy
     monkeypatch.setenv("LOOPBOUND_STORE", STORE)
     flags = ["--tenant", "acme", "--tenant-usd", 5]
     program = bounded("model_calls=3, tenant_usd=5", "tenant='acme'")
@@ -73,3 +79,13 @@ def test_a_run_that_calls_its_own_gateway_counts_each_call_once(provider):
     with Budget().start() as run:
         openai.OpenAI(base_url=run.environ()["OPENAI_BASE_URL"]).chat.completions.create(**CHAT)
     assert (run.outcome.usage.model_calls, run.outcome.usage.usd) == (1, provider.bill.usd)
+
+
+def test_a_process_that_takes_its_runs_environment_counts_each_call_once(provider, internet, monkeypatch):
+    with Budget().start() as run:
+        for name, value in run.environ().items():
+            monkeypatch.setenv(name, value)
+        httpx.post(OPENAI, json=CHAT).raise_for_status()
+        subprocess.run(curl(OPENAI), check=True)
+    assert (run.outcome.usage.model_calls, run.outcome.usage.usd) == (2, provider.bill.usd)
+    assert not any("loopbound" in name for request in provider.requests for name in request.headers)

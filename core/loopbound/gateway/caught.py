@@ -16,6 +16,7 @@ from loopbound.gateway.upstream import Upstream
 from loopbound.state import events
 from loopbound.state.refusal import Refused
 from loopbound.state.scope import Scope
+from loopbound.transports import behind_gateway
 from loopbound.transports.exchange import Attempt, Exchange
 from loopbound.transports.fetches import Tap
 from loopbound.transports.intercept import Caught
@@ -79,6 +80,8 @@ class GatewayExchange(Exchange):
         if not self.request.signed:  # a signature covers the body as the program encoded it
             headers = passed_on(request.headers, *OF_RAW_BODY)
             headers.update(self.headers_for(attempt))
+            if headers.get(gateway_caps.HEADER) == behind_gateway.all_of_it():  # this is that gateway
+                del headers[gateway_caps.HEADER]
             request = request._replace(headers=headers, body=attempt.body)
         if attempt.path or attempt.model_path:
             request = request._replace(url=URL(attempt.url_for(str(request.url)), encoded=True))

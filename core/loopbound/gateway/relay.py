@@ -25,6 +25,7 @@ from loopbound.gateway.upstream import Upstream
 from loopbound.state.effects import adrive
 from loopbound.state.refusal import MARK, Halt
 from loopbound.state.scope import Scope
+from loopbound.transports import behind_gateway
 from loopbound.transports.intercept import intercept
 from loopbound.transports.messages import is_redirect
 from loopbound.transports.refusal import refusal
@@ -84,7 +85,9 @@ class Relay:
             request = request._replace(body=await read_whole(request))
         caught = GatewayCaught(request, self.upstream, self.reword, self.note_call)
         try:
-            reply = await adrive(intercept(caught, self.scope)) or (await caught.send(to_read=False)).response
+            is_counted = request.charged == behind_gateway.all_of_it()
+            reply = None if is_counted else await adrive(intercept(caught, self.scope))
+            reply = reply or (await caught.send(to_read=False)).response
             return self._with_its_urls(request, reply, may_leave=not caught.is_paid)
         except Problem:
             raise

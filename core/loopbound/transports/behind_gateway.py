@@ -1,9 +1,12 @@
 """What a run can tell from a request that goes to a gateway: who sells the call, and who counts it."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from loopbound.calls.call import Call
+from loopbound.features import gateway_caps
 from loopbound.state.run import RunState
 
 ADDRESS = "LOOPBOUND_GATEWAY"
@@ -19,7 +22,6 @@ _runs: dict[str, RunState] = {}
 @contextmanager
 def serving(secret: str, run: RunState) -> Iterator[None]:
     _runs[secret] = run
-    run.attached(own_paths).append(f"{PREFIX}{secret}/")
     try:
         yield
     finally:
@@ -36,6 +38,18 @@ def upstream_host(path: str) -> str | None:
     return found[-1] if path.startswith(PREFIX) and (found := _ROUTE.findall(path)) else None
 
 
-def own_paths(run: RunState) -> list[str]:
-    """To attach to a run: how the paths of its own gateway start. The gateway counts the calls sent there."""
-    return []
+def may_be_on_the_way(path: str) -> bool:
+    return path.startswith(PREFIX) or ADDRESS in os.environ
+
+
+def what_is_charged(call: Call, path: str) -> str:
+    """For the header that keeps a gateway from charging a call again. Empty if there is nothing to say."""
+    is_routed = path.startswith(PREFIX)
+    if run_behind(path if is_routed else os.environ.get(ADDRESS, "")) in call.run.chain:
+        return all_of_it()
+    return gateway_caps.listed(call.accounts) if is_routed or gateway_caps.VARIABLE in os.environ else ""
+
+
+def all_of_it() -> str:
+    """That header's value for a call which the gateway's own run has counted, in the gateway's process."""
+    return f"all, in process {os.getpid()}"

@@ -91,7 +91,7 @@ class Exchange(ABC):
     connection: socket.socket | None = None
     """Shutting this down ends a sync read that blocks."""
     block: Cancellable
-    interrupted = has_connected = _to_gateway = False
+    interrupted = has_connected = False
     _signer: signing.Signer | None = None
     on_idle_abort: Callable[[], object] | None = None
     _estimated: Estimated | None = None  # what an unread stream has been charged for now
@@ -104,8 +104,9 @@ class Exchange(ABC):
         if signing.is_signed(request.headers):
             self._signer = signing.signer_of(self.run, request.headers)
             self.request = request._replace(signed=self._signer is None)
-        if host := behind_gateway.upstream_host(request.path):
-            self.request, self._to_gateway = self.request._replace(host=host), True
+        self._to_gateway = behind_gateway.may_be_on_the_way(request.path)
+        if self._to_gateway and (host := behind_gateway.upstream_host(request.path)):
+            self.request = self.request._replace(host=host)
         self.bodies: list[bytes] = []
         """What it has sent, by which a lower layer knows a request that is counted already."""
         if is_async:
@@ -131,7 +132,7 @@ class Exchange(ABC):
     def headers_for(self, attempt: Attempt) -> dict[str, str]:
         """The headers to set on the caller's, by lower-case names. None are needed for its own body."""
         signer = self._signer
-        charged = self._to_gateway and gateway_caps.listed(self.call.accounts)
+        charged = self._to_gateway and behind_gateway.what_is_charged(self.call, self.request.path)
         changes = {gateway_caps.HEADER: charged} if charged else {}
         if attempt.body is self.request.body and not (changes or (signer and signer.is_stale())):
             return {}
@@ -167,8 +168,6 @@ class Exchange(ABC):
     def read_request(self) -> bool:
         """Make `call`. Returns False if this is no model request, or if an adapter has counted it."""
         request = self.request
-        if self._to_gateway and request.path.startswith(tuple(self.run.attached(behind_gateway.own_paths))):
-            return False
         try:
             if (parsed := self._dialect(request.body, request.host, request.path, request.signed)) is None:
                 return False
