@@ -19,7 +19,8 @@ from tests.stores.kit import in_processes
 from tests.stores.postgres import Postgres, binaries
 
 CALLS, PROCESSES, THREADS = 200, 4, 10
-PROVIDERS_LIMIT, OUR_LIMIT, SECONDS, REPLY_SECONDS = 41, 40, 5, 0.2
+PROVIDERS_LIMIT, OUR_LIMIT, SECONDS, REPLY_SECONDS = 51, 50, 10, 0.2
+"""The span is a sixth of a provider's minute, to keep the benchmark short."""
 LEAST = (CALLS // OUR_LIMIT - 1) * SECONDS + REPLY_SECONDS
 TARGET = 1.1
 

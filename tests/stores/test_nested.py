@@ -10,7 +10,7 @@ from loopbound import Budget, Cap, open_store
 from loopbound.stores.ledger import StoreError
 from loopbound.testing import Reply, hangs
 from tests.stores.agents import asker, budget, elsewhere, forever, until
-from tests.stores.kit import balance, durable, in_processes, only_sqlite
+from tests.stores.kit import balance, durable, in_processes, only_postgres, only_sqlite
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 
@@ -154,3 +154,12 @@ def test_a_hold_that_the_outer_store_fails_to_take_is_given_back(url, outer_url,
         0,
         (0, 0),
     )
+
+
+@only_postgres
+def test_two_urls_of_one_database_never_pass_a_cap_or_the_deadline(url, store, model):
+    """Nothing tells that they are one, so a cap that both name is charged twice."""
+    inner = budget(f"{url}&application_name=inner", tenant_usd="0.10")
+    outer = budget(url, tenant_usd="0.10", seconds=1.5)
+    outer.run(lambda: inner.run(forever(asker(model), 3)), tenant="acme")
+    assert 0 < model.bill.usd <= Decimal("0.10") and balance(store)[1] == 0

@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import partial
 
 import httpx
 import openai
@@ -205,6 +206,13 @@ def test_priced_tools_count_against_dollars_and_free_ones_never_wait(url):
     limited = budget(url, seconds=0.5, tools={"paid": ToolRule(usd="0.4")})
     limited.run(lambda: [paid(1), paid(2), free(3), paid(4)], caps=[Rate("burn", usd=1)])
     assert ran == [1, 2, 3]
+
+
+@only_memory
+def test_speech_counts_against_dollars(url, provider):
+    speak = partial(openai.OpenAI().audio.speech.create, model="tts-1-hd", voice="alloy", input="a" * 1000)
+    outcome = Budget(seconds=1.5).run(forever(speak), caps=[Rate("burn", usd="0.10")])
+    assert (outcome.stop.bound, provider.bill.usd) == ("seconds", Decimal("0.09"))
 
 
 @only_memory

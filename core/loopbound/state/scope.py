@@ -1,6 +1,5 @@
 """Where the running code is: in which run, under which label, inside which call."""
 
-import os
 
 from loopbound.state.frame_walk import (
     CHOSEN,
@@ -11,6 +10,7 @@ from loopbound.state.frame_walk import (
     take_back,
 )
 from loopbound.state.scope_variable import SCOPE, OpenCall, Scope, call_within
+from loopbound.values.forks import in_child
 
 __all__ = ["SCOPE", "OpenCall", "Scope", "Within", "call_within", "current", "current_if_deeper", "to_carry"]
 
@@ -65,5 +65,4 @@ def _leave_every_run() -> None:
     in_generators.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_every_run)
+in_child(_leave_every_run)

@@ -42,13 +42,27 @@ class Spanning(Ledger):
 
     def hold(self, hold: HoldRequest) -> Verdict:
         """Look at the outer stores, decide in the first, then take the same in the others."""
-        while not (verdict := self._try_hold(hold)):
-            pass  # another call took the room in an outer store meanwhile
-        return verdict
-
-    def _try_hold(self, hold: HoldRequest) -> Verdict | None:
         (_, own), *outer = self._parts(hold)
         looks = {store: store.hold(part._replace(late=False, choose=lambda _: None)) for store, part in outer}
+        while True:
+            verdict, taken = self._decide(hold, own, looks)
+            if not taken:
+                return verdict
+            try:
+                looks = {store: store.hold(part) for store, part in self._parts(taken)[1:]}
+            except StoreError:
+                with suppress(StoreError):
+                    self._undo(hold.id)
+                raise
+            if all(look.granted for look in looks.values()):
+                self._open[hold.id] = taken
+                return verdict
+            self._undo(hold.id)  # the room in an outer store has gone meanwhile
+
+    def _decide(
+        self, hold: HoldRequest, own: HoldRequest, looks: Mapping[Ledger, Verdict]
+    ) -> tuple[Verdict, HoldRequest | None]:
+        """Take the hold in the first store, if it also fits the others. Returns it with its amounts."""
         found = {store: look.balances for store, look in looks.items()}
         killed = next((look.killed for look in looks.values() if look.killed and not hold.late), None)
         amounts: Amounts | None = hold.amounts
@@ -60,18 +74,8 @@ class Spanning(Ledger):
 
         verdict = self._own.hold(own._replace(choose=choose))
         balances = _in_order(hold.accounts, found | {self._own: verdict.balances})
-        if verdict.granted and amounts:
-            taken = hold._replace(amounts=amounts, choose=None)
-            try:
-                if not all(store.hold(part).granted for store, part in self._parts(taken)[1:]):
-                    self._undo(hold.id)
-                    return None
-            except StoreError:
-                with suppress(StoreError):
-                    self._undo(hold.id)
-                raise
-            self._open[hold.id] = taken
-        return Verdict(verdict.granted, balances, verdict.killed or killed)
+        taken = hold._replace(amounts=amounts, choose=None) if verdict.granted and amounts else None
+        return Verdict(verdict.granted, balances, verdict.killed or killed), taken
 
     def _parts(self, hold: HoldRequest) -> list[tuple[Ledger, HoldRequest]]:
         parts = []

@@ -48,7 +48,7 @@ class _ModelTurn(Turn):
     def before(self) -> None:
         """A request's own cap is left alone. A reply that a lower one cuts is asked for again with more."""
         call = self.call
-        if not call.given or call.prompt.cap is not None:
+        if not (call.given and call.is_a_turn) or call.prompt.cap is not None:
             return
         most = cap = call.output.most
         parts = _PARTS_FOR_A_STREAM if call.request.streamed or not call.prompt.repeatable else _PARTS

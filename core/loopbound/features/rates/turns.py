@@ -78,6 +78,7 @@ class Turn(Hooks[Call]):
             and isinstance(call, ModelCall)
             and _COUNTS_THE_CAP.fullmatch(call.prompt.host)
             and call.given
+            and call.is_a_turn
         ):
             tokens = max(tokens, call.output.sent or call.prompt.cap or 0)
         return self._settle((calls, tokens, usd))
