@@ -1,6 +1,5 @@
 """Where the running code is: in which run, under which label, inside which call."""
 
-
 from loopbound.state.frame_walk import (
     CHOSEN,
     from_the_stack,

@@ -1,16 +1,22 @@
 """Put a run's calls under its rates and those of the runs above it."""
 
+import re
+
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
 from loopbound.calls.tool_call import ToolCall
 from loopbound.features.rates.turns import RunRate, Turn
+from loopbound.features.rates.window import Load
 from loopbound.state.run import RunState
+from loopbound.stores.ledger import CallRecord
 from loopbound.values.caps import limits_of
 
 _PARTS, _PARTS_FOR_A_STREAM = 4, 2
 """A first try holds at most one of this many parts of a rate for its reply, so that others fit too."""
+_COUNTS_THE_CAP = re.compile(r".*\.(openai\.com|openai\.azure\.(com|us)|cognitiveservices\.azure\.com)")
+"""These providers count a request's output cap against their limit, however short the reply is."""
 
 
 class RateLimits(Plugin):
@@ -46,14 +52,28 @@ class _ModelTurn(Turn):
     call: ModelCall
 
     def before(self) -> None:
-        """A request's own cap is left alone. A reply that a lower one cuts is asked for again with more."""
         call = self.call
-        if not (call.given and call.is_a_turn) or call.prompt.cap is not None:
-            return
+        for each in (
+            call.outer.hooks if call.outer else ()
+        ):  # a request has the turn of the call that it is in
+            if isinstance(each, Turn):
+                self.take_over(each)
+        if call.given and call.is_a_turn and call.prompt.cap is None:
+            call.output.first_cap = self._first_cap()
+
+    def _first_cap(self) -> int:
+        """Zero if the request needs none. A reply that it cuts is asked for again with more."""
+        call = self.call
         most = cap = call.output.most
         parts = _PARTS_FOR_A_STREAM if call.request.streamed or not call.prompt.repeatable else _PARTS
         for rate in (rate for rate in self._rates if not rate.is_shadow):
             for limit, whole in zip(rate.limits, call.worst_case(0, most), strict=True):
                 if limit and whole > 1:  # a count of calls is no reason for a cap
                     cap = min(cap, most * limit // parts // whole)
-        call.output.first_cap = max(cap, 1) if cap < most else 0
+        return max(cap, 1) if cap < most else 0
+
+    def load_of(self, record: CallRecord) -> Load:
+        call, (calls, tokens, usd) = self.call, super().load_of(record)
+        if call.given and call.is_a_turn and _COUNTS_THE_CAP.fullmatch(call.prompt.host):
+            tokens = max(tokens, call.output.sent or call.prompt.cap or 0)
+        return calls, tokens, usd

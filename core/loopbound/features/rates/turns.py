@@ -1,6 +1,5 @@
 """A call's turn under its rates: book its worst case, or give its hold back and wait until that would fit."""
 
-import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -12,7 +11,6 @@ from loopbound.calls import wait_queue
 from loopbound.calls.actions import store_failed, warn_instead
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks, StartOver
-from loopbound.calls.model_call import ModelCall
 from loopbound.features.rates.window import Booking, Load, Window
 from loopbound.state import events
 from loopbound.state.effects import Routine, StoreCall, Wait
@@ -24,8 +22,6 @@ from loopbound.values.outcome import Stop
 
 _POLL = 0.2
 """How often the first call in a queue asks the store, since other processes cannot signal this one."""
-_COUNTS_THE_CAP = re.compile(r".*\.(openai\.com|openai\.azure\.(com|us)|cognitiveservices\.azure\.com)")
-"""These providers count a request's output cap against their limit, however short the reply is."""
 
 
 class RunRate(NamedTuple):
@@ -52,10 +48,6 @@ class Turn(Hooks[Call]):
 
     def on_hold(self) -> Routine[None]:
         call, load = self.call, _load(self.call.hold.amounts)
-        if isinstance(call, ModelCall) and call.outer:  # the request takes the turn of the call that it is in
-            for outer in (each for each in call.outer.hooks if isinstance(each, Turn) and each._booked):
-                self._booked, outer._booked = outer._booked, {}
-                self._since, self._has_waited = outer._since, True
         if call.began and self._booked:  # its last try was turned down, and was a request all the same
             yield from self._settle((load[0], 0, 0))
         if self._has_waited or self._queue not in wait_queue.queues:
@@ -71,17 +63,15 @@ class Turn(Hooks[Call]):
         raise StartOver
 
     def after(self, record: CallRecord | None) -> Routine[None]:
-        calls, tokens, usd = _load(record.amounts) if record else (0, 0, 0)
-        call = self.call
-        if (
-            record
-            and isinstance(call, ModelCall)
-            and _COUNTS_THE_CAP.fullmatch(call.prompt.host)
-            and call.given
-            and call.is_a_turn
-        ):
-            tokens = max(tokens, call.output.sent or call.prompt.cap or 0)
-        return self._settle((calls, tokens, usd))
+        return self._settle(self.load_of(record) if record else (0, 0, 0))
+
+    def load_of(self, record: CallRecord) -> Load:
+        return _load(record.amounts)
+
+    def take_over(self, other: "Turn") -> None:
+        if other._booked:
+            self._booked, other._booked = other._booked, {}
+            self._since, self._has_waited = other._since, True
 
     def _ask(self, rate: RunRate, load: Load, *, book: bool) -> Routine[float]:
         """Returns the seconds until the call would fit. Unless it is booked, it keeps its place."""
@@ -120,7 +110,8 @@ class Turn(Hooks[Call]):
             rate, booking = self._booked.popitem()
             with suppress(StoreError):  # the worst case then stands until it leaves the span
                 yield _change(rate, partial(Window.settle, booking=booking, load=load))
-            wait_queue.call_first(self._queue)
+            if rate.limits.tokens or rate.limits.usd:  # most of its worst case has come free
+                wait_queue.call_first(self._queue)
 
     def _wait(self, load: Load) -> Routine[None]:
         """Only the first call in this process asks the store, where it queues with other processes' first."""
