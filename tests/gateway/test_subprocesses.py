@@ -45,7 +45,7 @@ def test_an_agent_is_either_counted_or_named(provider):
     [
         (["claude", "-p", "Fix it."], ["claude"]),
         ([Path("./python3.12")], ["python3.12"]),
-        ([b"env", b"A=/usr/bin/x", b"timeout", b"5s", b"node"], ["node"]),
+        ([b"env", b"A=/usr/bin/x", b"timeout", b"-s", b"KILL", b"5s", b"node"], ["node"]),
         (["uv", "run", "agent"], ["uv"]),
         (["reviewer"], ["reviewer"]),
         (["sh", "reviewer"], ["sh"]),

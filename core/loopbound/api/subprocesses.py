@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import dropwhile, groupby, pairwise, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import Any
 
 from loopbound.patching.registry import patch
@@ -33,6 +33,8 @@ _BEFORE_A_COMMAND = re.compile(
     r"|-.*|\w+=.*|[\d.]+[smh]?",
     re.DOTALL,
 )
+_TAKES_A_VALUE = ("-u", "-g", "-s", "-C", "-I")
+"""Options of sudo, env, timeout and xargs."""
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 """Many of the system's own tools are scripts."""
 _SEPARATORS = ";&|()`\n"
@@ -88,10 +90,15 @@ def _is_covered(run: RunState, charged: RunState | None) -> bool:
 
 def _programs(command: Sequence[str], cwd: str) -> Iterator[str]:
     """The interpreters, agents and scripts that a command starts."""
-    words = [*dropwhile(lambda word: _BEFORE_A_COMMAND.fullmatch(_name_of(word)), command)]
-    if not words:
+    words = iter(command)
+    for program in words:
+        if program in _TAKES_A_VALUE:
+            next(words, None)
+        elif not _BEFORE_A_COMMAND.fullmatch(name := _name_of(program)):
+            break
+    else:
         return
-    name, arguments = _name_of(words[0]), words[1:]
+    arguments = list(words)
     if name in _SHELLS and (line := _line_for_shell(arguments)) is not None:
         for each in _commands(line):
             yield from _programs(each, cwd)
@@ -99,7 +106,7 @@ def _programs(command: Sequence[str], cwd: str) -> Iterator[str]:
         name in _SHELLS
         or _CAN_CALL_MODELS.fullmatch(name)
         or (name in _RUNNERS and _RUNS.intersection(arguments))
-        or _is_script(os.path.join(cwd, words[0]) if os.path.dirname(words[0]) else words[0])
+        or _is_script(os.path.join(cwd, program) if os.path.dirname(program) else program)
     ):
         yield name
 
