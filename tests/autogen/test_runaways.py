@@ -19,6 +19,12 @@ from tests.autogen.kit import HANG, client_of, on_a_loop
 from tests.conformance.story import PROMPT_END, assert_equals_bill
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+CULPRITS = {
+    "selector": "SelectorGroupChat",
+    "MagenticOne": "Orchestrator",
+    "GraphFlow": '"lead"',
+    "AgentTool": '"helper"',
+}
 every_team = pytest.mark.parametrize("row", TEAMS)
 
 
@@ -36,6 +42,8 @@ def test_a_runaway_makes_exactly_ten_requests(provider, row):
     assert result.stop_reason.startswith("incomplete (model_calls): Stopped after 10 of 10 model calls")
     assert (run.outcome.status, run.outcome.partial) == ("incomplete", result)
     assert len(result.messages) > 2
+    culprit = next((name for word, name in CULPRITS.items() if word in row), '"writer"')
+    assert culprit in run.outcome.summary()
     assert_equals_bill(run.outcome.usage, provider.bill)
 
 

@@ -22,6 +22,14 @@ def assert_the_budget_holds(scenario, provider, calls):
     with pytest.raises(BudgetExceeded) as caught:
         scenario(provider, Budget(model_calls=calls, repeats=None))
     assert (provider.bill.calls, caught.value.outcome.stop.bound) == (calls, "model_calls")
+    assert_names(caught.value.outcome, "runaways/")
+
+
+def assert_names(outcome, *names):
+    """The summary's first place has each of these: what a person would have to change."""
+    place = outcome.summary().splitlines()[1]
+    assert " came from " in place
+    assert [name for name in names if name not in place] == [], place
 
 
 def printed_by(example):

@@ -5,7 +5,9 @@ import sys
 
 import loopbound
 from loopbound import Budget
+from loopbound.lifecycle import plugins
 from tests.core.agents import ask
+from tests.pages import ROOT, blocks
 
 CORE = pathlib.Path(loopbound.__file__).parent
 
@@ -27,3 +29,16 @@ def test_a_warm_request_enters_few_functions(provider, client):
             finally:
                 sys.setprofile(None)
     assert 20 < len(entered) <= 155, sorted(entered)
+
+
+def test_the_manuals_plug_in_is_short_and_needs_only_the_list(provider, client, monkeypatch):
+    [source] = [block for block in blocks(ROOT / "docs/architecture.md", "python") if "(Plugin)" in block]
+    assert len(source.splitlines()) < 30
+    exec(source, names := {})
+    monkeypatch.setattr(plugins, "PLUGINS", [*plugins.PLUGINS, names["AllowedModels"]])
+    monkeypatch.setenv("ALLOWED_MODELS", "gpt-5-mini")
+    outcome = Budget().run(lambda: [ask(client, model=model) for model in ("gpt-5-mini", "gpt-5")])
+    assert (outcome.stop.bound, [request.model for request in provider.requests]) == (
+        "allowed_models",
+        ["gpt-5-mini"],
+    )

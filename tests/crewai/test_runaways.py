@@ -2,6 +2,7 @@ import pytest
 
 from benchmarks.runaways.crewai import SCENARIOS
 from loopbound import Budget
+from tests.conformance.runaways import assert_names
 from tests.crewai.kit import OLDER_EXECUTOR, stopped
 
 
@@ -13,4 +14,5 @@ def test_a_budget_of_ten_is_a_bill_of_ten(provider, name):
     assert (provider.bill.calls, outcome.usage.model_calls) == (10, 10)
     assert (outcome.status, outcome.stop.bound) == ("incomplete", "model_calls")
     assert outcome.usage.usd == provider.bill.usd
+    assert_names(outcome, '"draft"' if "Flow" in name else '"researcher')
     assert outcome.partial["steps"] or name == "always 429"

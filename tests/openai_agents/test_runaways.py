@@ -5,6 +5,7 @@ from agents import AgentsException
 
 from benchmarks.runaways.openai_agents import SCENARIOS
 from loopbound import Budget, BudgetExceeded, current_run
+from tests.conformance.runaways import assert_names
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -19,4 +20,7 @@ def test_a_runaway_makes_exactly_ten_requests(provider, scenario):
     assert any(item.get("type") == "function_call_output" for item in outcome.partial)
     assert isinstance(error, AgentsException)
     assert error.run_data.new_items
+    assert_names(
+        outcome, '"triage"' if scenario == "handoffs" else '"researcher"', "runaways/openai_agents.py"
+    )
     assert current_run() is None

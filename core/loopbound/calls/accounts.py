@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from loopbound.state.bounds import as_figure
-from loopbound.state.breach import Breach, quantity, share, used_up
+from loopbound.state.breach import Breach, fitting, quantity, share, used_up
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import Account, Balance, Mode
 from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts, Limits
@@ -39,36 +39,39 @@ class RunAccount(NamedTuple):
             used += getattr(balance.held, field)
         if not self.bound:
             return used_up(run, field, used + self.is_default * getattr(self.account.keep, field), why)
-        grant, amount = f"{field}@{key}", limit
+        grant, amount, advice = f"{field}@{key}", limit, ""
         if self.bound == "checkpoint_every":
             grant, amount = self.bound, run.bounds.base[self.bound]
             detail = f"Reached a checkpoint after {used:,} model calls."
         elif self.bound == "tools":
             name = key.removeprefix("tool:")
             amount -= run.bounds.grants.get(grant, 0)
-            detail = f'Stopped after {used:,} of {limit:,} calls of tool "{name}". '
-            detail += "Raise its ToolRule(calls=...) if the task needs more."
+            detail = f'Stopped after {used:,} of {limit:,} calls of tool "{name}".'
+            advice = fitting(run, "Raise its ToolRule(calls=...) if the task needs more.")
         elif self.bound == "rate":
             name, used = key.removeprefix("rate:"), 0
-            detail = (
-                f'Stopped because the rate "{name}" allows only {quantity(field, limit)} at a time{why}. '
-            )
-            detail += "Raise that Rate, or make the call smaller."
+            detail = f'Stopped because the rate "{name}" allows only {quantity(field, limit)} at a time{why}.'
+            advice = "Raise that Rate, or make the call smaller."
         else:
             owner = "tenant" if self.bound == "tenant_usd" else "the shared cap"
             detail = f'Stopped because {owner} "{key}" has used {share(field, used, limit)}'
-            detail += f"{period_words(self.account.period)}{why}. "
+            detail += f"{period_words(self.account.period)}{why}."
             if field == "usd" and balance.reserved:
-                detail += f"Other runs have set aside {quantity(field, balance.reserved)}. "
-            detail += "Raise that cap to go on."
+                detail += f" Other runs have set aside {quantity(field, balance.reserved)}."
+            advice = fitting(run, "Raise that cap to go on.")
         # A new period is no help to an account that is allowed nothing.
         resets_at = (
             local_time(self.account.period, balance.resets_at) if balance.resets_at and limit else None
         )
-        figures = {"limit": as_figure(field, limit), "used": as_figure(field, used)}
-        return Breach(
-            run, Stop(bound=self.bound, detail=detail, resets_at=resets_at, **figures), grant, amount
+        stop = Stop(
+            bound=self.bound,
+            limit=as_figure(field, limit),
+            used=as_figure(field, used),
+            detail=f"{detail} {advice}".rstrip(),
+            advice=advice,
+            resets_at=resets_at,
         )
+        return Breach(run, stop, grant, amount)
 
 
 class RunAccounts:

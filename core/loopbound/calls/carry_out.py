@@ -103,7 +103,7 @@ def admit(call: C, take_hold: Callable[[C], Routine[None]]) -> Routine[None]:
         run.tree.short_of_room.pop(call, None)
         if call.waiter:
             call.leave_queue()
-    call.began = time.monotonic()
+    call.began = call.hold.began = time.monotonic()
 
 
 def admit_model(call: M, take_hold: Callable[[M], Routine[None]], *, is_async: bool) -> Routine[None]:

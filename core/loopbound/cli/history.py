@@ -143,6 +143,8 @@ def _about(run: RunRecord) -> list[str]:
         "note": None if run.hard else "Some calls had no true upper bound.",
     }
     lines = [*facts.items(), *(("warning", warning) for warning in run.warnings)]
+    after_why = [*facts].index("why") + 1
+    lines[after_why:after_why] = [("where", line) for line in run.diagnosis.lines()] if run.diagnosis else []
     return [f"{label:<8} {fact}" for label, fact in lines if fact]
 
 

@@ -44,7 +44,10 @@ def suggest(
     if as_json:
         emit({"names": suggestion.names, "toml": suggestion.toml()})
         return
-    table(["name", ">runs", "=", ">median", ">p95", ">p99", ">max", ">proposed"], _rows(suggestion))
+    table(
+        ["name", ">runs", "=", ">median", ">p95", ">p99", ">max", ">proposed", ">would stop"],
+        _rows(suggestion),
+    )
     say("")
     if not output:
         say(*suggestion.toml().splitlines())
@@ -60,8 +63,9 @@ def _rows(suggestion: Suggestion) -> list[list[str | Styled]]:
         first = [clipped(named(name)), f"{proposal.runs:,}"]
         for measure, used in proposal.used.items():
             limit = shown(measure, proposal.limits[measure]) if measure in proposal.limits else "-"
+            stopped = f"{proposal.would_stop[measure]:,}" if measure in proposal.would_stop else "-"
             figures = (shown(measure, figure) for _, figure in used)
-            rows.append([*first, MEASURES[measure], *figures, Styled(limit, "bold")])
+            rows.append([*first, MEASURES[measure], *figures, Styled(limit, "bold"), stopped])
             first = ["", ""]
     return rows
 

@@ -30,7 +30,9 @@ def page(figures: Overview, filters: Mapping[str, str]) -> str:
             tag("p.legend", tag("i.fine"), "hit no bound", tag("i.cut"), "hit a bound"),
         ),
         _totals(figures),
-        section("Backlog", "Which bound fired on which input, most frequent first.", _backlog(figures)),
+        section(
+            "Backlog", "Which bound fired on which input and where, most frequent first.", _backlog(figures)
+        ),
         tag(
             "div.pair",
             section(
@@ -70,16 +72,16 @@ def _totals(figures: Overview) -> Html:
 def _backlog(figures: Overview) -> Content:
     if not figures.backlog:
         return tag("p", "No run was stopped.")
-    columns = {"Runs": "figure", "Bound": "word", "Name": "text", "Input": "text", "Spend": "figure"}
+    columns = {"Runs": "figure", "Bound": "word", "Name": "text", "Input": "text", "Where": "text"}
     rows: Iterable[list[Content]] = (
         [
             *(f"{each.runs:,}", tag("code.bound", each.bound), theirs(each.name, "no name")),
-            *(theirs(each.task, "no task label"), dollars(each.usd)),
+            *(theirs(each.task, "no task label"), theirs(each.where, ""), dollars(each.usd)),
             tag("code", theirs(short_id(each.latest_run_id))),
         ]
         for each in figures.backlog
     )
-    return [table(columns | {"Latest run": "text"}, rows), _more(figures, "backlog")]
+    return [table(columns | {"Spend": "figure", "Latest run": "text"}, rows), _more(figures, "backlog")]
 
 
 def _tenants(figures: Overview) -> Content:

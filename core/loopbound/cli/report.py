@@ -10,6 +10,7 @@ from loopbound.cli.layout import write_page
 from loopbound.cli.output import emit, say
 from loopbound.cli.page import page
 from loopbound.reports.overview import overview
+from loopbound.reports.records import RunRecord
 from loopbound.values.text import counted
 
 
@@ -28,8 +29,9 @@ def report(
     if not (html or as_json):
         raise ValueError("Give --html FILE for the page, or --json for its figures.")
     start, end = options.window(since, until)
-    runs = options.connect(store).figures(name=name, tenant=tenant, status=status, since=start, until=end)
-    figures = overview(runs, limit)
+    opened = options.connect(store)
+    runs = opened.figures(name=name, tenant=tenant, status=status, since=start, until=end)
+    figures = overview(runs, limit, lambda run_id: _busiest_place(opened.run(run_id)))
     if html:
         filters = {"name": name, "tenant": tenant, "status": status}
         write_page(html, page(figures, {k: v for k, v in filters.items() if v is not None}))
@@ -37,3 +39,7 @@ def report(
         emit(figures)
     else:
         say(f"Wrote {html}, on {counted(figures.spend.runs, 'run')}.")
+
+
+def _busiest_place(run: RunRecord) -> str:
+    return run.diagnosis.sources[0].where() if run.diagnosis and run.diagnosis.sources else ""

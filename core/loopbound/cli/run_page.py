@@ -84,6 +84,7 @@ def _totals(run: RunRecord, steps: Sequence[StepRecord]) -> Html:
 
 def _notes(run: RunRecord) -> Html | None:
     notes = [("stop", run.stop.detail)] if run.stop else []
+    notes += [("where", line) for line in run.diagnosis.lines()] if run.diagnosis else []
     notes += [("warning", warning) for warning in run.warnings]
     notes += [("note", "Some calls had no true upper bound.")] * (not run.hard)
     lines = [tag("p", tag("code.bound", kind), " ", theirs(text)) for kind, text in notes]

@@ -7,6 +7,7 @@ from loopbound.features.backstops import Backstops
 from loopbound.features.breaker import Breakers
 from loopbound.features.cheaper import Cheaper
 from loopbound.features.context_limit import ContextLimit
+from loopbound.features.diagnosis.plugin import Diagnose
 from loopbound.features.escalation import Escalation
 from loopbound.features.gateway_caps import GatewayCaps
 from loopbound.features.idle_rules.plugin import IdleRules
@@ -40,6 +41,7 @@ PLUGINS: list[type[Plugin]] = [
     IdleRules,
     Approval,
     Refuse,
+    Diagnose,
     Alerts,
     Breakers,
     ToolVerifier,

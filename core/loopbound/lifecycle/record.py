@@ -1,5 +1,6 @@
 """A run's record in the store: its start, its end, and what its leftover work changes afterwards."""
 
+import json
 import os
 from functools import partial
 
@@ -89,7 +90,9 @@ class Record:
 
 def _end_of(outcome: Outcome) -> RunEnd:
     status, seconds = outcome.status.value, outcome.usage.seconds
-    return RunEnd(outcome.run_id, status, outcome.stop, seconds, outcome.hard, warnings=outcome.warnings)
+    end = RunEnd(outcome.run_id, status, outcome.stop, seconds, outcome.hard, warnings=outcome.warnings)
+    found = outcome.diagnosis
+    return end._replace(diagnosis=json.dumps(found.model_dump(), default=str)) if found else end
 
 
 def _with_other_processes(outcome: Outcome, saved: SavedRun) -> Outcome:

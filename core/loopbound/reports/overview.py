@@ -80,6 +80,8 @@ class Stops(Report):
     runs: int
     usd: Decimal
     latest_run_id: str
+    where: str = ""
+    """The place that made most of the latest run's model calls."""
 
 
 class Overview(Report):
@@ -97,7 +99,8 @@ class Overview(Report):
     """How many more entries each of those three lists would have."""
 
 
-def overview(found: Iterable[Recorded], top: int) -> Overview:
+def overview(found: Iterable[Recorded], top: int, where: Callable[[str], str]) -> Overview:
+    """`where` names the busiest place of a run, by its id."""
     runs = sorted(found, key=attrgetter("started"))
     if not runs:
         raise ValueError("There are no runs to report on.")
@@ -116,7 +119,15 @@ def overview(found: Iterable[Recorded], top: int) -> Overview:
         names=[_kind(name, group) for name, group in names[:top]],
         tenants=[Tenant(tenant=tenant, spend=_spend(group)) for tenant, group in tenants[:top]],
         backlog=[
-            Stops(bound=bound, name=name, task=task, runs=len(g), usd=_usd(g), latest_run_id=g[-1].run_id)
+            Stops(
+                bound=bound,
+                name=name,
+                task=task,
+                runs=len(g),
+                usd=_usd(g),
+                latest_run_id=g[-1].run_id,
+                where=where(g[-1].run_id),
+            )
             for (bound, name, task), g in stops[:top]
         ],
         left_out={key: max(0, size - top) for key, size in lists.items()},

@@ -1,5 +1,6 @@
 """What a store tells an operator."""
 
+import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,6 +11,7 @@ from loopbound.stores.backend import Control, FoundRun, FoundStep, SharedBalance
 from loopbound.stores.text import optional, readable, readable_stop
 from loopbound.values.amounts import to_usd
 from loopbound.values.base import Report
+from loopbound.values.diagnosis import Diagnosis
 from loopbound.values.outcome import Stop, Usage
 
 
@@ -29,6 +31,8 @@ class RunRecord(Report):
     """The bounds that it was last started with, before any grant."""
     hard: bool
     warnings: tuple[str, ...] = ()
+    diagnosis: Diagnosis | None = None
+    """Where its calls came from, and what failed."""
     granted: dict[str, Decimal] = {}
     """What people have added to `limits`."""
 
@@ -118,6 +122,7 @@ def run_record(found: FoundRun) -> RunRecord:
         usage=Usage._of(found.spent, run.seconds, found.estimated),
         limits={bound: Decimal(limit) for bound, limit in start.limits.items()},
         hard=run.hard,
+        diagnosis=Diagnosis.model_validate(json.loads(run.diagnosis)) if run.diagnosis else None,
         warnings=tuple(map(readable, run.warnings)),
         granted={b: Decimal(str(as_figure(b, more))) for b, more in run.grants.items() if b in start.limits},
     )

@@ -36,6 +36,8 @@ class Proposal(Report):
     used: dict[str, Spread]
     limits: dict[str, int | Decimal]
     """Arguments for `Budget`. What no run used is left out."""
+    would_stop: dict[str, int]
+    """How many of those runs each limit would have stopped."""
     warnings: tuple[str, ...]
 
 
@@ -118,11 +120,21 @@ def _propose(runs: Sequence[Sample], factor: Decimal) -> Proposal:
             "These runs are short, and a first call holds a token for each byte of its input. "
             "Set token_counter or raise tokens and usd, or they may refuse that call."
         )
-    return Proposal(runs=len(runs), cut_short=cut, used=used, limits=limits, warnings=tuple(warnings))
+    would_stop = {m: sum(figure > limit for figure in column(runs, m)) for m, limit in limits.items()}
+    return Proposal(
+        runs=len(runs),
+        cut_short=cut,
+        used=used,
+        limits=limits,
+        would_stop=would_stop,
+        warnings=tuple(warnings),
+    )
 
 
 def _comments(proposal: Proposal) -> list[str]:
-    return [f"# {line}" for line in (f"From {counted(proposal.runs, 'run')}.", *proposal.warnings)]
+    stopped = ", ".join(f"{measure} {runs:,}" for measure, runs in proposal.would_stop.items())
+    source = f"From {counted(proposal.runs, 'run')}. Of those, each limit would have stopped: {stopped}."
+    return [f"# {line}" for line in (source, *proposal.warnings)]
 
 
 def _settings(limits: Mapping[str, int | Decimal], inherited: Mapping[str, int | Decimal]) -> list[str]:

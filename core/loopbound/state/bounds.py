@@ -98,7 +98,7 @@ class Bounds:
         # Asking is the point of these two. Shadow mode must not run a tool that nobody approved.
         if bound == "approval" or (bound == "checkpoint_every" and general != "warn"):
             return "escalate"
-        return general if general in ACTIONS[bound] else "stop"
+        return general if general in ACTIONS.get(bound, ("fail",)) else "stop"
 
     def tool_rule(self, name: str) -> ToolRule:
         rules = self.budget.tools

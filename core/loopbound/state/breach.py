@@ -34,14 +34,21 @@ def share(field: str, used: int, limit: int) -> str:
     return f"{_number(field, used)} of {quantity(field, limit)}"
 
 
+def fitting(run: RunState, to_raise_it: str) -> str:
+    """The advice for a stop. Raising the bound helps only a run that was making progress."""
+    return (run.work.explainer and run.work.explainer.advice()) or to_raise_it
+
+
 def used_up(run: RunState, field: str, used: int, why: str = "") -> Breach:
     """One of a run's own numeric bounds."""
     limit = run.bounds.limit[field]
     advice = f"Raise Budget({field}=...) if the task needs more."
     if run.bounds.is_default(field):
         advice = f"That is the default: set Budget({field}=...) if the task needs more."
+    advice = fitting(run, advice)
     detail = f"Stopped after {share(field, used, limit)}{why}. {advice}"
-    stop = Stop(bound=field, limit=as_figure(field, limit), used=as_figure(field, used), detail=detail)
+    figures = as_figure(field, limit), as_figure(field, used)
+    stop = Stop(bound=field, limit=figures[0], used=figures[1], detail=detail, advice=advice)
     return Breach(run, stop, field, run.bounds.base[field])
 
 

@@ -7,6 +7,8 @@ class CallInFlight:
     conversation = -1
     solo = True
     """No other call of its conversation overlapped it. Those that do are branches, and none is a repeat."""
+    came_beside_others = False
+    """Some other call of the tree was in flight when it began."""
 
 
 class CallsInFlight:
@@ -23,6 +25,7 @@ class CallsInFlight:
             if len(group) == 1:
                 next(iter(group)).solo = False
             call.conversation, call.solo = conversation, not group
+            call.came_beside_others = self.count > 0
             group.add(call)
             self.count += 1
         return call

@@ -15,6 +15,8 @@ IDLE_SECONDS = 2.0
 class OpenHold:
     id = ""
     amounts = ZERO
+    began = 0.0
+    """When its call was admitted."""
     drawn_on: tuple[Account, ...] = ()
     idle_since: float | None = None
     """Since when it has waited for its own caller, and not for a provider."""

@@ -39,7 +39,7 @@ def remaining(run: RunState, shared: Mapping[str, int] | None = None) -> Remaini
 def outcome(run: RunState, status: Status, **fields: Any) -> Outcome:
     if status is not Status.COMPLETE:
         fields.setdefault("partial", run.work.so_far())
-    tally = run.tally
+    tally, explainer = run.tally, run.work.explainer
     with run.tree.lock:
         return Outcome(
             status=status,
@@ -48,6 +48,7 @@ def outcome(run: RunState, status: Status, **fields: Any) -> Outcome:
             usage=usage(run, final=True),
             usage_by={label: Usage._of(amounts) for label, amounts in tally.by_label.items()},
             tools=dict(tally.tools),
+            diagnosis=explainer.diagnosis(is_complete=status is Status.COMPLETE) if explainer else None,
             hard=tally.hard,
             warnings=tuple(tally.warnings.values()),
             **fields,

@@ -2,15 +2,25 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
+from loopbound.values.diagnosis import Diagnosis
 from loopbound.values.outcome import Outcome, Status
 
 JOURNAL_STEPS = 1000
 _UNSET: Any = object()
 
 
+class Explainer(Protocol):
+    def diagnosis(self, *, is_complete: bool) -> Diagnosis | None: ...
+
+    def advice(self) -> str | None:
+        """What to change, if the run was not making progress."""
+
+
 class Work:
+    explainer: Explainer | None = None
+
     def __init__(self) -> None:
         self.value: Any = None
         self.answer: str | None = None

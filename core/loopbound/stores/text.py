@@ -13,4 +13,4 @@ def optional(text: str | None) -> str | None:
 
 
 def readable_stop(stop: Stop | None) -> Stop | None:
-    return stop and stop.model_copy(update={"detail": readable(stop.detail)})
+    return stop and stop.model_copy(update={"detail": readable(stop.detail), "advice": readable(stop.advice)})

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from loopbound.values.amounts import Amounts, dollars, to_usd
 from loopbound.values.base import Report
+from loopbound.values.diagnosis import Diagnosis
 from loopbound.values.text import counted, plain
 
 
@@ -90,6 +91,9 @@ class Stop(Report):
     limit: int | float | Decimal | None = None
     used: int | float | Decimal | None = None
     detail: str = ""
+    """What happened, and then the advice."""
+    advice: str = ""
+    """What to change. It suggests a higher bound only for a run that was making progress."""
     resets_at: datetime | None = None
     """When the shared cap renews, in its time zone, or when the breaker lets a call through again."""
 
@@ -132,6 +136,8 @@ class Outcome(Report):
     """Usage for each node, agent or task that spent some."""
     tools: dict[str, int] = {}
     """How often each tool ran."""
+    diagnosis: Diagnosis | None = None
+    """Where its calls came from, and what failed. A complete run has one only if it lost its prompt cache."""
     hard: bool = True
     """Every call had a true upper bound."""
     warnings: tuple[str, ...] = ()
@@ -144,12 +150,10 @@ class Outcome(Report):
             f"{counted(usage.tokens, 'token')}, "
             f"{dollars(usage.usd)}{' (estimated)' * usage.estimated}, {usage.seconds:.1f} s"
         )
-        lines = [self.stop.detail] if self.stop else []
+        stop, found = self.stop, self.diagnosis.lines() if self.diagnosis else []
+        lines = [stop.detail.replace(f" {stop.advice}", "") if stop.advice else stop.detail] if stop else []
+        lines += [*found, stop.advice] if stop and stop.advice else found
         lines.append(f"Run {self.run_id}: {self.status}{', verified' * self.verified} ({spent}).")
-        if self.stop and self.usage_by:
-            label, most = max(self.usage_by.items(), key=lambda item: item[1].model_calls)
-            if most.model_calls:
-                lines[-1] += f' {most.model_calls:,} of the model calls came from "{label}".'
         return "\n".join(map(plain, [*lines, *(f"Warning: {warning}" for warning in self.warnings)]))
 
     def user_message(self, contact: str | None = None) -> str:

@@ -79,7 +79,9 @@ class Loops(Plugin):
 
     def stop_for(self, loop: Loop) -> Stop:
         detail = f"Stopped in a loop. {loop.detail} {loop.advice}".rstrip()
-        return Stop(bound="repeats", limit=self.repeats.limit, used=loop.count, detail=detail)
+        return Stop(
+            bound="repeats", limit=self.repeats.limit, used=loop.count, detail=detail, advice=loop.advice
+        )
 
 
 class _ModelWatch(Hooks[ModelCall]):

@@ -1,0 +1,93 @@
+"""Find the nearest lines of the program's own code, also from a task or a thread that has none."""
+
+import asyncio
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import PurePath
+from types import CodeType, FrameType
+from typing import Any
+
+Frames = tuple[tuple[CodeType, int], ...]
+"""Each one's code and line, innermost first."""
+
+_MOST_FRAMES = 2
+_FURTHEST = 300
+_LOOP_STEP = asyncio.Handle._run.__code__
+"""Below this frame is whoever started the event loop, which says nothing about the task."""
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = ("site-packages", "dist-packages")
+_is_own: dict[str, bool] = {}
+_own_packages: set[str] = set()
+"""Installed packages that use loopbound, and so are the program and not its libraries."""
+
+
+def on_stack(frame: FrameType | None, until: CodeType | None = _LOOP_STEP) -> Frames:
+    found: Frames = ()
+    for _ in range(_FURTHEST):
+        if frame is None or (code := frame.f_code) is until:
+            break
+        if (is_own := _is_own.get(code.co_filename)) or (is_own is None and _classify(frame)):
+            found += ((code, frame.f_lineno),)
+            if len(found) == _MOST_FRAMES:
+                break
+        frame = frame.f_back
+    return found
+
+
+def of_thread(ident: int) -> Frames:
+    return on_stack(sys._current_frames().get(ident))
+
+
+def of_task(task: "asyncio.Task[Any]") -> Frames:
+    """Where a task that is not running waits."""
+    frames: list[FrameType] = []
+    step: Any = task.get_coro()
+    while frame := getattr(step, "cr_frame", None):
+        frames.append(frame)
+        step = step.cr_await
+    own = [each for each in reversed(frames) if _is_own.get(each.f_code.co_filename) or _classify(each)]
+    return tuple((each.f_code, each.f_lineno) for each in own[:_MOST_FRAMES])
+
+
+def waiting_for(task: "asyncio.Task[Any]") -> "Iterator[asyncio.Task[Any]]":
+    """The tasks that wait for this one, directly or through `gather` and its like, the nearest first."""
+    futures: list[asyncio.Future[Any]] = [task]
+    for future in futures:
+        for callback, _ in getattr(future, "_callbacks", None) or ():
+            owner = getattr(callback, "__self__", None)
+            near = [owner, getattr(owner, "_parent_task", None), *getattr(callback, "args", ())]
+            near += [cell.cell_contents for cell in getattr(callback, "__closure__", None) or ()]
+            for each in near:
+                if isinstance(each, asyncio.Future) and each not in futures and len(futures) < _FURTHEST:
+                    futures.append(each)
+                    if isinstance(each, asyncio.Task):
+                        yield each
+
+
+def shown(frames: Frames) -> tuple[str, ...]:
+    return tuple(f"{code.co_name} ({_short(code.co_filename)}:{line})" for code, line in frames)
+
+
+def _short(filename: str) -> str:
+    return "/".join(PurePath(filename).parts[-2:]).lstrip("/")
+
+
+def _classify(frame: FrameType) -> bool:
+    filename, names = frame.f_code.co_filename, frame.f_globals
+    package = str(names.get("__package__") or names.get("__name__")).partition(".")[0]
+    if package.startswith("loopbound") or filename.startswith("<frozen"):
+        is_own = False
+    elif any(folder in filename for folder in _INSTALLED):
+        uses_it = "loopbound" in names or getattr(names.get("Budget"), "__module__", "").startswith(
+            "loopbound"
+        )
+        if uses_it and package not in _own_packages:
+            _own_packages.add(package)
+            _is_own.clear()
+        is_own = package in _own_packages
+    else:
+        is_own = not filename.startswith(_STDLIB) and (filename != "<string>" or package == "__main__")
+    _is_own[filename] = is_own
+    return is_own
