@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 
 ROUNDS = 41
-CALLS = {"small": 30, "prose": 8, "code": 8, "stream": 1}
+CALLS = {"small": 30, "prose": 8, "code": 8, "fresh": 8, "stream": 1}
 SIZE = 200_000
 
 
@@ -42,6 +42,10 @@ def guard(contender: str) -> Callable[[], contextlib.AbstractContextManager[obje
         from loopbound import Budget
 
         return Budget(model_calls=10**9, tokens=10**12, seconds=10**6, usd=10**6).start
+    if contender == "tight":  # gpt-5's worst case does not fit half of this, so each request gets a cap
+        from loopbound import Budget
+
+        return Budget(tokens=5 * 10**6, usd=2).start
     if contender == "runbound":
         import runbound
 
@@ -75,20 +79,22 @@ def work(contender: str, base_url: str, pipe: Connection) -> None:
     }
     numbers = itertools.count()
 
-    def call(case: str) -> None:
-        question = {"role": "user", "content": f"Question {next(numbers)}"}
-        messages = [{"role": "system", "content": context[case]}, question]
-        reply = create(model="gpt-4o", messages=messages, stream=case == "stream")
+    def call(case: str) -> float:
+        number = next(numbers)
+        question = {"role": "user", "content": f"Question {number}"}
+        text = context["prose"].replace("fox", f"{number % 1000:03}") if case == "fresh" else context[case]
+        messages = [{"role": "system", "content": text}, question]
+        began = time.process_time()
+        reply = create(model="gpt-5", messages=messages, stream=case == "stream")
         for _ in reply if case == "stream" else ():
             pass
+        return time.process_time() - began
 
-    with start():
-        while case := pipe.recv():
+    while case := pipe.recv():
+        with start():
             call(case)  # the process has been idle, so its caches are cold
-            began = time.process_time()
-            for _ in range(CALLS[case]):
-                call(case)
-            pipe.send((time.process_time() - began) / CALLS[case])
+            seconds = statistics.mean(call(case) for _ in range(CALLS[case]))
+        pipe.send(seconds)
 
 
 @contextlib.contextmanager
@@ -113,7 +119,8 @@ def measure() -> dict[str, dict[str, float]]:
         server = stack.enter_context(process(serve))
         url = server.recv()
         workers = {
-            name: stack.enter_context(process(work, name, url)) for name in ("sdk", "loopbound", "runbound")
+            name: stack.enter_context(process(work, name, url))
+            for name in ("sdk", "loopbound", "tight", "runbound")
         }
         figures = {}
         for case, calls in CALLS.items():
@@ -133,17 +140,18 @@ def main() -> int:
     rows = [
         ("one small call", "small", figures["small"]["runbound"], "runbound's"),
         ("a 200 KB prompt of prose", "prose", 0.15 * figures["prose"]["sdk"], "15%"),
-        ("a 200 KB prompt of source code", "code", 0.30 * figures["code"]["sdk"], "30%"),
+        ("a 200 KB prompt of source code", "code", 0.15 * figures["code"]["sdk"], "15%"),
+        ("a 200 KB prompt that is new on every call", "fresh", 0.15 * figures["fresh"]["sdk"], "15%"),
         ("a stream of 2,000 chunks", "stream", 0.10 * figures["stream"]["sdk"], "10%"),
     ]
-    print(
-        "| CPU | the SDK alone | loopbound adds | runbound adds | target | met |\n|---|---|---|---|---|---|"
-    )
+    print("| CPU | the SDK alone | loopbound adds | under `usd=2` | runbound adds | target | met |")
+    print("|---" * 7 + "|")
     for title, case, most, target in rows:
-        sdk, ours, theirs = figures[case].values()
-        added = " | ".join(f"{each * 1e6:,.0f} µs ({each / sdk:.0%})" for each in (ours, theirs))
-        print(f"| {title} | {sdk * 1e6:,.0f} µs | {added} | {target} | {'yes' if ours <= most else 'NO'} |")
-    return any(figures[case]["loopbound"] > most for _, case, most, _ in rows)
+        sdk, *others = figures[case].values()
+        added = " | ".join(f"{each * 1e6:,.0f} µs ({each / sdk:.0%})" for each in others)
+        is_met = max(others[:2]) <= most
+        print(f"| {title} | {sdk * 1e6:,.0f} µs | {added} | {target} | {'yes' if is_met else 'NO'} |")
+    return any(max(figures[case]["loopbound"], figures[case]["tight"]) > most for _, case, most, _ in rows)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def test_under_the_suggested_file_healthy_runs_finish_and_a_runaway_is_stopped(c
 
     printed = cli("suggest", "--name", "support", "--output", "budgets.toml").out
 
-    assert "Only 3 runs" in printed and printed.splitlines()[1].split()[-5:] == ["2", "3", "3", "3", "9"]
+    assert "Only 3 runs" in printed and printed.splitlines()[1].split()[-6:] == ["2", "3", "3", "3", "9", "0"]
     proposed = Budget.from_file("budgets.toml", "support")
     assert proposed.usd == suggest(outcomes).names["support"].limits["usd"] == Decimal("0.0315")
     budget = Budget(**proposed.model_dump(exclude={"seconds"}))
@@ -118,3 +118,11 @@ def test_check_notices_drift_from_the_window_before(cli, work, before, after):
     ]
     assert failures(cli, *window, "--min-runs", 2, "--max-drift", "100%") == []
     assert failures(cli, *window) == [] and "skipped" in cli("check", *window).out
+
+
+def test_suggest_says_how_many_past_runs_each_limit_would_have_stopped():
+    calls = [2] * 199 + [40]
+    outcomes = [Outcome(status="complete", run_id="r", usage=Usage(model_calls=each)) for each in calls]
+    proposal = suggest(outcomes).names[""]
+    assert (proposal.limits["model_calls"], proposal.would_stop["model_calls"]) == (6, 1)
+    assert "each limit would have stopped: model_calls 1," in suggest(outcomes).toml()

@@ -51,10 +51,11 @@ def test_in_a_browser_the_page_draws_runs_against_their_limit_and_text_stays_tex
 
     assert page["title"] == "loopbound report" and not {"img", "script", "link"} & set(page["elements"])
     assert page["texts"].count(SHOWN) == 6
-    assert [row[:5] for row in page["backlog"][:2]] == [
+    assert [[*row[:4], row[5]] for row in page["backlog"][:2]] == [
         ["2", "model_calls", SHOWN, SHOWN, "$0.021"],
         ["1", "model_calls", SHOWN, "rare", "$0.01"],
     ]
+    assert page["backlog"][0][4].startswith('"plan": agent (cli/conftest.py:')
     [(fine, _, fine_right, fine_height), (cut, cut_left, cut_right, cut_height)] = page["bars"]
     assert (fine, cut) == ("fine", "cut") and fine_right < cut_left < page["limit"] < cut_right
     assert cut_height / fine_height == pytest.approx(3 / 4, abs=0.01)
