@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from loopbound import Budget, Cap, open_store
+from loopbound.stores import ledger_for
 from loopbound.stores.ledger import StoreError
 from loopbound.testing import Reply, hangs
 from tests.stores.agents import asker, budget, elsewhere, forever, until
@@ -163,3 +164,10 @@ def test_two_urls_of_one_database_never_pass_a_cap_or_the_deadline(url, store, m
     outer = budget(url, tenant_usd="0.10", seconds=1.5)
     outer.run(lambda: inner.run(forever(asker(model), 3)), tenant="acme")
     assert 0 < model.bill.usd <= Decimal("0.10") and balance(store)[1] == 0
+
+
+def test_two_users_of_one_server_may_have_two_stores_and_a_password_makes_no_difference():
+    ann, ann_again, bob = (
+        ledger_for(f"postgresql://{who}@127.0.0.1/db").address for who in ("ann:1", "ann:2", "bob:1")
+    )
+    assert ann == ann_again != bob

@@ -246,3 +246,12 @@ def test_openai_counts_a_requests_cap_however_short_its_reply(url, host, calls):
 def test_a_rate_that_allows_nothing_or_limits_nothing_is_refused(fields):
     with pytest.raises(ValueError, match="|".join([*fields][-1:] or ["needs model_calls"])):
         Rate("openai", **fields)
+
+
+@only_sqlite
+def test_processes_that_a_run_starts_share_its_rate_and_its_reserve(url, store, model, arrivals):
+    limited = budget(url, tenant_usd=1, reserve_usd="0.9", rates=[Rate("openai", model_calls=2, seconds=0.4)])
+    outcome = limited.run(
+        lambda: in_processes(2, lambda _: [asker(model)().id for _ in range(2)]), tenant="acme"
+    )
+    assert (outcome.status, outcome.usage.model_calls) == ("complete", 4) and fullest(arrivals, 0.4)[0] <= 2

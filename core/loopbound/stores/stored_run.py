@@ -50,8 +50,9 @@ class StoredRun:
         if self.status != "running" and self.lease <= now:
             self.paused += max(0, now - self.seen)
         first = self.start
+        seed = start.seed if may_retry else first.seed  # a paused run from before format 3 keeps having none
         self.start = start._replace(
-            task=start.task or first.task, tenant=start.tenant or first.tenant, seed=first.seed or start.seed
+            task=start.task or first.task, tenant=start.tenant or first.tenant, seed=seed
         )
         self.status, self.stop, self.seen, self.waiting, self.diagnosis = "running", None, now, None, None
 

@@ -1,7 +1,7 @@
 """A call's turn under its rates: book its worst case, or give its hold back and wait until that would fit."""
 
+import secrets
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -40,7 +40,7 @@ class RunRate(NamedTuple):
 class Turn(Hooks[Call]):
     def __init__(self, call: Call, rates: Sequence[RunRate]) -> None:
         self.call, self._rates = call, rates
-        self._name = uuid.uuid4().hex[:12]
+        self._name = secrets.token_hex(6)
         self._since: dict[RunRate, float] = {}
         self._booked: dict[RunRate, Booking] = {}
         self._has_waited = False

@@ -27,9 +27,10 @@ class Postgres(Database):
             )
         self._url = url
         self._inherited: list[Pool[Connection]] = []
+        place = _PASSWORDS.sub(lambda found: found[0].replace(found[1] or found[2], ""), url)
         super().__init__(
             f"PostgreSQL store at {parts['where'] or 'the default host'}",
-            _PASSWORDS.sub("", url),
+            place,
             CONNECTIONS,
         )
 
