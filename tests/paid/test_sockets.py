@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from decimal import Decimal
 
+import aiohttp
 import openai
 import pytest
 from google import genai
@@ -26,21 +27,21 @@ def last_event(connection):
     return next(event for event in connection if event.type in ENDS)
 
 
-def by_sync(gpt, times, **options):
+def by_sync(gpt, times):
     with gpt.responses.connect() as connection:
         replies = []
         for n in range(times):
-            connection.response.create(model="gpt-4o", input=f"Write part {n}.", **options)
+            connection.response.create(model="gpt-4o", input=f"Write part {n}.")
             replies.append(last_event(connection).response.output_text)
         return replies
 
 
-def by_async(gpt, times, **options):
+def by_async(gpt, times):
     async def work():
         client, replies = openai.AsyncOpenAI(http_client=openai.DefaultAsyncHttpxClient(verify=TLS)), []
         async with client, client.responses.connect() as connection:
             for n in range(times):
-                await connection.response.create(model="gpt-4o", input=f"Write part {n}.", **options)
+                await connection.response.create(model="gpt-4o", input=f"Write part {n}.")
                 while (event := await connection.recv()).type not in ENDS:
                     pass
                 replies.append(event.response.output_text)
@@ -49,9 +50,26 @@ def by_async(gpt, times, **options):
     return asyncio.run(work())
 
 
-@pytest.fixture(params=[by_sync, by_async])
+def by_aiohttp(gpt, times):
+    async def work():
+        replies = []
+        async with (
+            aiohttp.ClientSession() as session,
+            session.ws_connect(f"{gpt.base_url}responses") as socket,
+        ):
+            for n in range(times):
+                await socket.send_json({"type": "response.create", "model": "gpt-4o", "input": f"Part {n}."})
+                while (event := await socket.receive_json())["type"] not in ENDS:
+                    pass
+                replies.append(event["response"]["output"][-1]["content"][0]["text"])
+        return replies
+
+    return asyncio.run(work())
+
+
+@pytest.fixture(params=[by_sync, by_async, by_aiohttp])
 def agent(request, gpt):
-    return lambda times, **options: request.param(gpt, times, **options)
+    return lambda times: request.param(gpt, times)
 
 
 def test_a_roomy_budget_changes_nothing(provider, agent):

@@ -34,6 +34,7 @@ _BY_MODULE = dict(
         ("dspy._vendor.lm15.transports._async", _transport("DSPy", "dspy", "install_async")),
         ("websockets.sync.client", _transport("websockets", "sockets.websockets")),
         ("websockets.asyncio.client", _transport("websockets", "sockets.websockets", "install_async")),
+        ("aiohttp.client_ws", _transport("aiohttp's WebSockets", "sockets.aiohttp")),
         ("grpc._channel", _transport("gRPC", "grpc")),
         ("grpc.aio._channel", _transport("gRPC", "grpc", "install_async")),
         _hook(_UNCAPPED, "botocore.auth", "SigV4Auth", "add_auth", signing.remember),
