@@ -42,4 +42,4 @@ def report(
 
 
 def _busiest_place(run: RunRecord) -> str:
-    return run.diagnosis.sources[0].where() if run.diagnosis and run.diagnosis.sources else ""
+    return run.diagnosis.sources[0].where(briefly=True) if run.diagnosis and run.diagnosis.sources else ""

@@ -27,9 +27,10 @@ class Source(Report):
     last_input: int = 0
     """The input tokens of its last call."""
 
-    def where(self) -> str:
-        """Its label and its code, in words."""
-        code = ", called from ".join(self.frames[:2])
+    def where(self, *, briefly: bool = False) -> str:
+        """Its label and its code, in words. `briefly` leaves out who called that code."""
+        callers = [] if briefly else [each for each in self.frames[1:] if not each.startswith("<")]
+        code = ", called from ".join([*self.frames[:1], *callers])
         return f'"{self.label}"{": " * bool(code)}{code}' if self.label else code
 
 
