@@ -8,8 +8,16 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from loopbound.testing import Provider
 from tests.gateway.internet import Internet
 from tests.gateway.kit import serving
+
+# Dollars for a million tokens, as genai-prices has them, of models that the scripted provider lacks.
+PRICES = {
+    "gpt-5.4": {"input": "2.5", "output": 15},
+    "claude-haiku-5-5": {"input": "0.1", "output": "0.5"},
+    "deepseek-chat": {"input": "0.14", "output": "0.28"},
+}
 
 
 class Names(socketserver.BaseRequestHandler):
@@ -32,6 +40,12 @@ def _only_loopback():
         threading.Thread(target=server.serve_forever).start()
         yield
         server.shutdown()
+
+
+@pytest.fixture
+def provider():
+    with Provider(prices=PRICES) as provider:
+        yield provider
 
 
 @pytest.fixture

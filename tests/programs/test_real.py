@@ -19,8 +19,10 @@ NO_TELEMETRY = {
     **dict.fromkeys(
         ("DO_NOT_TRACK", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"), "1"
     ),
-    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "MSWEA_CONFIGURED"), "true"),
+    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
 }
+# mini-swe-agent skips its first-run questions, and its own cost figure, which fails on the newest LiteLLM.
+UNATTENDED = {"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
 SETTINGS = {
     ".gemini/settings.json": '{"privacy": {"usageStatisticsEnabled": false}}',
     ".codex/config.toml": "[analytics]\nenabled = false\n",
@@ -52,7 +54,7 @@ def start(name, program, provider, internet, tmp_path):
         "PATH": os.pathsep.join(map(str, path)),
         "NODE_PATH": str(installed / "node_modules"),
     }
-    env |= {program.key: "dummy-key", "LANG": "C.UTF-8", **NO_TELEMETRY, **internet.trust}
+    env |= {program.key: "dummy-key", "LANG": "C.UTF-8", **NO_TELEMETRY, **UNATTENDED, **internet.trust}
     env["PYTHONPATH"] = str(
         Path(loopbound.__file__).parents[1]
     )  # the command under test, however it is installed
@@ -95,10 +97,11 @@ def start(name, program, provider, internet, tmp_path):
 def test_a_runaway_bills_exactly_ten_calls(start, provider):
     done = start(*RUN, "--model-calls", 10, "--", steps=40)
     assert (done.returncode, provider.bill.calls) == (3, 10), done.stdout + done.stderr
+    assert "Stopped after 10 of 10 model calls" in done.stderr
 
 
 def test_a_runaway_stays_under_a_dollar_bound(start, provider, name):
-    usd = Decimal("0.02" if name == "aider" else "0.50")
+    usd = Decimal("0.01" if name == "aider" else "0.50")
     done = start(*RUN, "--usd", usd, "--", steps=40, output_tokens=3000)
     print(f"{name}: ${provider.bill.usd} of ${usd}, in {provider.bill.calls} calls")
     assert done.returncode == 3 and not provider.bill.unpriced, done.stdout + done.stderr

@@ -94,8 +94,10 @@ class _Bridge:
         if self._session and (stopped := self._relay.scope.run.stopped()):
             events.announce_stop(stopped.run)
             reply = refusal(stopped.stop.bound, self._relay.reword(stopped.stop.detail))
+            error = json.loads(reply.body)["error"]
+            error["code"] = error["type"]  # Codex drops an event whose code is a number, and reconnects
             with suppress(ConnectionError):
-                await self._program.send_json(json.loads(reply.body) | {"status": reply.status})
+                await self._program.send_json({"type": "error", "status": reply.status, "error": error})
 
 
 async def _pump(
