@@ -168,6 +168,6 @@ def test_two_urls_of_one_database_never_pass_a_cap_or_the_deadline(url, store, m
 
 def test_two_users_of_one_server_may_have_two_stores_and_a_password_makes_no_difference():
     ann, ann_again, bob = (
-        ledger_for(f"postgresql://{who}@127.0.0.1/db").address for who in ("ann:1", "ann:2", "bob:1")
+        ledger_for(f"postgresql://{who}@127.0.0.1/db").address for who in ("ann:ann", "ann:2", "bob:bob")
     )
     assert ann == ann_again != bob

@@ -27,7 +27,7 @@ class Postgres(Database):
             )
         self._url = url
         self._inherited: list[Pool[Connection]] = []
-        place = _PASSWORDS.sub(lambda found: found[0].replace(found[1] or found[2], ""), url)
+        place = _PASSWORDS.sub(lambda found: url[found.start() : found.start(found.lastindex or 0)], url)
         super().__init__(
             f"PostgreSQL store at {parts['where'] or 'the default host'}",
             place,
