@@ -187,9 +187,6 @@ async def _run_function(original: Original, tool: FunctionTool, /, *args: Any, *
     if not (call and (step := call.step) and function) or iscoroutinefunction(function) or _is_handoff(tool):
         return await original(tool, *args, **kwargs)
 
-    async def on_a_thread(**arguments: Any) -> Any:
-        return await step.to_thread(lambda: function(**arguments))
-
     stand_in = copy.copy(tool)
-    stand_in._func = on_a_thread
+    stand_in._func = lambda **arguments: step.wait_for(lambda: function(**arguments))
     return await original(stand_in, *args, **kwargs)

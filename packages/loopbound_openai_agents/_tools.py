@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import agents.tool
 from agents import FunctionTool, FunctionToolResult, RunContextWrapper, ToolApprovalItem
@@ -205,5 +205,4 @@ class _AsyncioForTools:
         return getattr(asyncio, name)
 
     def to_thread(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
-        call, work = _CALL.get(), partial(fn, *args, **kwargs)
-        return call.step.to_thread(work) if call else asyncio.to_thread(work)
+        return cast(Awaitable[Any], _run_sync_tool(asyncio.to_thread, fn, *args, **kwargs))

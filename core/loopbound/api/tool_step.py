@@ -1,6 +1,5 @@
 """Put a tool call through the current run. Outside a run it does nothing."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from loopbound.calls.call import Call
 from loopbound.calls.carry_out import admit
 from loopbound.calls.tool_call import ToolCall, explain
 from loopbound.state import events
-from loopbound.state.effects import Routine, adrive, drive, on_thread
+from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.interrupt import leavable, left_behind
 from loopbound.state.refusal import Halt, Refused, is_refusal
 from loopbound.state.run import Stopped
@@ -120,12 +119,6 @@ class ToolStep(Step[Refusal]):
         if not (call := self._call):
             return fn()
         return leavable(call.run, self._what, lambda: self._work(call, fn))
-
-    async def to_thread(self, fn: Callable[[], T]) -> T:
-        """Inside `acall`: like `asyncio.to_thread`, but on a thread that a set deadline can leave behind."""
-        if not ((call := self._call) and call.run.has_set_deadline()):
-            return await asyncio.to_thread(fn)
-        return await asyncio.wrap_future(on_thread(lambda: self._work(call, fn)))
 
     def _work(self, call: Call, fn: Callable[[], T]) -> T:
         self._is_on_a_thread = call.run.has_set_deadline()

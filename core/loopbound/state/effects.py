@@ -75,8 +75,8 @@ def calling(fn: Callable[[], Any]) -> Do:
     return Do(fn, ado)
 
 
-def on_thread(fn: Callable[[], T]) -> Future[T]:
-    """Start `fn` in this context on a thread that will not keep the process alive."""
+def as_job(fn: Callable[[], T]) -> tuple[Callable[[], None], Future[T]]:
+    """A job that calls `fn` in this context, on any thread, and the future that it completes."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -86,7 +86,14 @@ def on_thread(fn: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=(work,), name="loopbound-worker", daemon=True).start()
+    context = copy_context()
+    return lambda: context.run(work), future
+
+
+def on_thread(fn: Callable[[], T]) -> Future[T]:
+    """Start `fn` in this context on a thread that will not keep the process alive."""
+    job, future = as_job(fn)
+    threading.Thread(target=job, name="loopbound-worker", daemon=True).start()
     return future
 
 

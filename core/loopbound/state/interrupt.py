@@ -14,6 +14,7 @@ from loopbound.state.in_place import Interruptible, calls_on
 from loopbound.state.refusal import Refused, refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, call_within
+from loopbound.state.stand_in import on_a_stand_in
 from loopbound.state.threads import running_loop
 from loopbound.values.outcome import BudgetExceeded
 
@@ -97,14 +98,15 @@ def leavable(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) ->
         threads.append(threading.get_ident())
         return fn()
 
-    if _ends_in_time(run, future := on_thread(work), grace):
-        return future.result()
-    calls = [call for thread in threads for call in calls_on(thread)]
-    left_behind(run, calls[0].what if calls else what)
-    for call in calls:
-        with suppress(BudgetExceeded):  # which is how a model step ends
-            call.on_left(refused(run))
-    raise refused(run)
+    with on_a_stand_in(work) as future:
+        if not _ends_in_time(run, future, grace):
+            calls = [call for thread in threads for call in calls_on(thread)]
+            left_behind(run, calls[0].what if calls else what)
+            for call in calls:
+                with suppress(BudgetExceeded):  # which is how a model step ends
+                    call.on_left(refused(run))
+            raise refused(run)
+    return future.result()
 
 
 def _ends_in_time(run: RunState, future: Future[T], grace: float = 0) -> bool:
