@@ -1,0 +1,41 @@
+"""The scripted provider, made to bill a twin test's requests as the vendors would."""
+
+import re
+
+from loopbound.testing import Provider
+from loopbound.testing._bill import Usage
+from loopbound.testing._prompt import BYTES_PER_TOKEN, Turn
+from tests.twin.compare import NOTICE, as_text
+
+PICTURE_TOKENS = {"gpt-4o-mini": 36_835, "gpt-4.1-mini": 1_490, "o4": 1_582, "claude": 1_229, "": 1_105}
+"""For 1280 by 720 pixels, by the start of the model's name."""
+WORKING_CAP = 16_384
+
+
+class TwinProvider(Provider):
+    def _read(self, dialect, path, body):
+        """Pictures are counted and billed. A loop notice is not, so that usage can be compared."""
+        prompt = super()._read(dialect, path, body)
+        prompt.turns = [turn for turn in prompt.turns if not turn.text.startswith(NOTICE)]
+        each = next(tokens for name, tokens in PICTURE_TOKENS.items() if prompt.model.startswith(name))
+        if pictures := len(re.findall("iVBORw0KGgo", repr(body))):
+            prompt.turns.insert(0, Turn("system", " " * (pictures * each * BYTES_PER_TOKEN)))
+        return prompt
+
+    def needs(self, model):
+        """The bill, and what a hard bound must also have room for.
+
+        That is the input of a request that never worked, and the most that a lost reply may have cost.
+        """
+        bill, answered = self.bill, {as_text(request.body) for request in model.answered}
+        failed = {as_text(request.body): request for request in self.requests}
+        extra = [
+            (each.model, Usage(each.input_tokens, 16)) for key, each in failed.items() if key not in answered
+        ]
+        extra += [
+            (each.model, Usage(each.input_tokens, min(each.cap or WORKING_CAP, WORKING_CAP)))
+            for each in model.lost
+        ]
+        for name, usage in extra:
+            bill = self._prices.charge(bill, name, usage)
+        return bill
