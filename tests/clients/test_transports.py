@@ -138,6 +138,19 @@ def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):
     assert (outcome.status, outcome.usage.model_calls, outcome.usage.estimated) == ("complete", 1, True)
 
 
+@pytest.mark.parametrize("name", ["boto3-converse", "boto3-invoke"])
+def test_a_stream_that_is_left_at_bedrock_is_charged_its_bill(provider, name):
+    provider.script = Reply("word " * 50, drip=0.02, chunks=25)
+
+    def leave_and_ask_again():
+        CLIENTS[name].ask(provider, stream=True, leave=True)
+        return CLIENTS[name].ask(provider, stream=True)
+
+    outcome = Budget(usd="0.10").run(leave_and_ask_again)
+
+    assert (outcome.status, outcome.usage.usd) == ("complete", provider.bill.usd)
+
+
 @pytest.mark.parametrize("name", ["aiohttp", "aiobotocore", "dspy-async"])
 def test_a_stream_that_nobody_reads_is_disconnected_at_the_deadline(provider, name):
     CLIENTS[name].ask(provider, stream=True)  # a client's first call is slow

@@ -29,8 +29,6 @@ def hold_request(call: ModelCall) -> Routine[None]:
 
 def _recount(call: ModelCall, tight: Fit) -> Routine[bool]:
     """Ask the provider about hidden input, a refused call, or a doubt that is a tenth of the hold."""
-    if tight.field.endswith("_calls"):
-        return False
     doubt = getattr(call.worst_case(call.input.doubt, 0), tight.field)
     whole = getattr(call.worst_case(call.input.estimate.tokens, tight.cap or 0), tight.field)
     if call.input.can_reveal() or (doubt and (tight.cap is None or doubt * 10 >= whole)):

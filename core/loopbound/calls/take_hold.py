@@ -36,7 +36,8 @@ def take_hold(
     may_wait = True
     while True:
         version = call.run.tree.changed.version
-        stuck = _unwaitable(call) if len(call.run.chain[-1].tally.holds) > call.hold.is_open else []
+        has_others = len(call.run.chain[-1].tally.holds) > call.hold.is_open
+        stuck = _unwaitable(call, may_wait=may_wait) if has_others else []
         room = new_room(need, call.accounts, stuck if may_wait else None)
         is_held = yield from call.hold.take(call.accounts, room.choose)
         if is_held and not room.is_at_end():
@@ -45,7 +46,10 @@ def take_hold(
             continue
         if not is_held:
             yield from _give_back_room(call)
-        if (yield from _read_ahead(stuck)) or (recount and (yield from recount(room.in_the_way()))):
+        tight = room.in_the_way()
+        if not tight.field.endswith("_calls") and (
+            (yield from _read_ahead(call, stuck)) or (recount and (yield from recount(tight)))
+        ):
             raise StartOver
         if is_held:
             return room
@@ -55,22 +59,20 @@ def take_hold(
             raise StartOver
 
 
-def _unwaitable(call: Call) -> list[OpenHold]:
+def _unwaitable(call: Call, *, may_wait: bool) -> list[OpenHold]:
     """The holds that will not be settled while this call waits, such as its caller's own unread stream."""
     me = caller()
     with call.run.tree.lock:
-        holds = call.run.chain[-1].tally.holds
-        return [
-            each for each in holds if not (each is call.hold or each.kind == "tool" or each.is_waitable(me))
-        ]
+        others = [each for each in call.run.chain[-1].tally.holds - {call.hold} if each.kind != "tool"]
+    return [each for each in others if not (may_wait and each.is_waitable(me))]
 
 
-def _read_ahead(stuck: Sequence[OpenHold]) -> Routine[bool]:
-    """Free the room of one unread stream, by reading it into a buffer. Returns whether there was one."""
+def _read_ahead(call: Call, stuck: Sequence[OpenHold]) -> Routine[bool]:
+    """Have an unread stream read into a buffer, which frees its room. Returns whether to try again."""
     for hold in stuck:
         if hold.read_ahead and (effect := hold.read_ahead()) and (yield effect):
             return True
-    return False
+    return not call.run.chain[-1].tally.holds.issuperset(stuck)
 
 
 def _give_back_room(call: Call) -> Routine[None]:

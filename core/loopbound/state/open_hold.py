@@ -23,7 +23,7 @@ class OpenHold:
     on_unread: Callable[[], object] | None = None
     """For a stream: what to do if its run has ended and it stays idle."""
     read_ahead: Callable[[], Any] | None = None
-    """For a stream: gives the effect that reads it into a buffer, and so settles it, or None."""
+    """For a stream: gives the effect that has it read into a buffer, and so settled, or None."""
 
     def __init__(self, kind: str, name: str) -> None:
         self.kind, self.name, self.owner = kind, name, caller()

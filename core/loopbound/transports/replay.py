@@ -40,11 +40,14 @@ def whole(status: int, reason: str, headers: Headers, body: bytes) -> HTTPRespon
     return _parsed(_Socket(iter([head + body]), tuple))
 
 
-def streamed(response: Any, stream: Watcher, chunks: Iterable[bytes]) -> HTTPResponse:
+def streamed(
+    response: Any, stream: Watcher, chunks: Iterable[bytes], on_close: Callable[[], object] = tuple
+) -> HTTPResponse:
     """`chunks` is the decoded body of `response`, which is urllib's or urllib3's."""
 
     def close() -> None:
         drive(stream.close(response.close))
+        on_close()
 
     head = _head(response.status, response.reason, response.headers, "transfer-encoding: chunked")
     framed = (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in stream.watch(chunks))

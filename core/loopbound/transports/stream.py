@@ -1,11 +1,24 @@
-"""Watch a streamed reply on its way to the caller, whichever client reads it."""
+"""Watch a streamed reply on its way to the caller, whichever client reads it.
+
+As a rule the caller does the reading. A thread or a task of loopbound's *reads ahead*, into a buffer, when
+another call needs the stream's room. It also *reads on* after a close, if the seller bills the whole reply.
+"""
 
 import asyncio
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -14,7 +27,7 @@ from loopbound.calls.lost_usage import is_billed_whole
 from loopbound.dialects.base import StreamReader
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state.effects import Do, Routine, adrive, calling, drive, on_thread
-from loopbound.state.refusal import Halt, Refused, exceeded, refused
+from loopbound.state.refusal import Refused, exceeded, refused
 from loopbound.state.threads import caller, running_loop, spawn
 from loopbound.transports.exchange import Exchange
 from loopbound.values.outcome import ReplyCut
@@ -22,7 +35,9 @@ from loopbound.values.outcome import ReplyCut
 _LOOK_EVERY = 16 * 1024
 """Bytes of a stream between two looks at its text. A short stream is never looked at."""
 _NOBODY = 0, 0
-_reading_on: set[asyncio.Task[None]] = set()
+_PATIENCE = 0.25
+"""How long a call waits for a stream to be read ahead, before it looks at its run again."""
+_tasks: set[asyncio.Task[None]] = set()
 
 
 def _abandon(exchange: Exchange, reader: StreamReader) -> None:
@@ -35,14 +50,16 @@ def _free_the_room(exchange: Exchange, reader: StreamReader) -> None:
 
 
 def _if_alive(stream: "weakref.ref[Stream]") -> Do | None:
-    return Do(found._read_ahead, found._aread_ahead) if (found := stream()) else None
+    return Do(found._hurry, found._ahurry) if (found := stream()) else None
 
 
 def _read_to_its_usage(stream: "weakref.ref[Stream]") -> None:
-    if (found := stream()) and found._achunks and found._loop.is_running():
-        asyncio.run_coroutine_threadsafe(found._aread_ahead(), found._loop)
-    elif found:
+    if (found := stream()) and found._chunks:
         found._read_ahead()
+    elif found and found._achunks and found._loop.is_running():
+        found._loop.call_soon_threadsafe(found._reading_task)
+    elif found:
+        _free_the_room(found._exchange, found._reader)
 
 
 class Stream:
@@ -55,7 +72,10 @@ class Stream:
     _achunks: AsyncIterator[bytes] | None = None
     _is_open = True
     """It has not been settled."""
-    _is_at_end = _is_left = False
+    _is_at_end = _is_left = _is_read_on = False
+    _thread: threading.Thread | None = None
+    _task: asyncio.Task[None] | None = None
+    """The one or the other reads it ahead."""
     _unseen_bytes = 0
 
     def __init__(self, exchange: Exchange, headers: Mapping[str, str]) -> None:
@@ -97,12 +117,12 @@ class Stream:
             return
         self._is_left = True
         if release and self._should_read_on():
-            self._hold.owner, self._hold.idle_since = _NOBODY, None
+            self._is_read_on, self._hold.owner, self._hold.idle_since = True, _NOBODY, None
             if self._chunks:
                 spawn(partial(self._read_on, release), "stream")
             else:
-                _reading_on.add(task := self._loop.create_task(self._aread_on(release), context=Context()))
-                task.add_done_callback(_reading_on.discard)
+                self._arrived.set()
+                self._start(self._aread_on(release))
             return
         try:
             yield from self._end(early=True)
@@ -157,14 +177,6 @@ class Stream:
             raise item
         return item
 
-    def _keep_error(self, error: BaseException) -> None:
-        """An error while reading ahead is for the stream's own reader."""
-        if isinstance(error, Exception):
-            self._ahead.append(error)
-        else:
-            self._ahead.append(ReplyCut("A stream was cut short, because another call was cancelled."))
-            raise error
-
     # With a sync client.
 
     def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -176,16 +188,19 @@ class Stream:
         hold = self._hold
         hold.owner = caller()
         try:
-            while self._ahead or not self._is_at_end:
+            while not self._is_read_on:
                 hold.idle_since = None
                 with self._lock:
+                    if self._is_at_end and not self._ahead:
+                        return
                     shown = self._take_ahead() if self._ahead else self._read()
                 if shown:
                     hold.idle_since = time.monotonic()
                     yield shown
         finally:
-            if (close := getattr(self._chunks, "close", None)) and not self._should_read_on():
-                with suppress(ValueError):  # another thread is reading ahead
+            close = getattr(self._chunks, "close", None)
+            if close and not (self._lock.locked() or self._should_read_on()):
+                with suppress(ValueError):  # another thread has just begun to read ahead
                     close()
 
     def _read(self) -> bytes:
@@ -200,37 +215,53 @@ class Stream:
             raise
         return shown
 
-    def _read_ahead(self) -> bool:
-        if not (self._chunks and self._is_open):
+    def _hurry(self) -> bool:
+        """Have it read ahead, and wait a moment for its end. Returns False if that is of no use."""
+        if self._chunks and self._is_open and not self._thread:
+            self._thread = spawn(self._read_ahead, "stream")
+        if not (self._thread and self._thread.is_alive()):
             return False
+        self._thread.join(_PATIENCE)
+        return True
+
+    def _read_ahead(self) -> None:
         with self._lock:
             try:
                 while self._is_open and not self._is_at_end:
                     self._ahead.append(self._read())
-            except BaseException as error:
-                self._keep_error(error)
-        return True
+            except Exception as error:  # it is for the stream's own reader
+                self._ahead.append(error)
 
     def _read_on(self, release: Callable[[], object]) -> None:
-        with suppress(Halt):
-            self._read_ahead()
+        self._read_ahead()
         release()
 
     # With an async client.
 
     def awatch(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         if not self._achunks:
-            self._achunks, self._alock, self._loop = aiter(chunks), asyncio.Lock(), asyncio.get_running_loop()
+            self._achunks, self._loop = aiter(chunks), asyncio.get_running_loop()
+            self._alock, self._arrived = asyncio.Lock(), asyncio.Event()
         return self._awatch()
 
     async def _awatch(self) -> AsyncIterator[bytes]:
         hold = self._hold
         hold.owner = caller()
+        if self._is_billed_whole:  # to cancel a task that is reading would close the connection
+            self._reading_task()
         try:
-            while self._ahead or not self._is_at_end:
-                hold.idle_since = None
-                async with self._alock:
-                    shown = self._take_ahead() if self._ahead else await self._aread()
+            while not self._is_read_on:
+                hold.idle_since, shown = None, b""
+                if self._ahead:
+                    shown = self._take_ahead()
+                elif self._task and not self._task.done():
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                elif self._is_at_end:
+                    return
+                else:
+                    async with self._alock:
+                        shown = await self._aread()
                 if shown:
                     hold.idle_since = time.monotonic()
                     yield shown
@@ -255,22 +286,39 @@ class Stream:
             raise
         return shown
 
-    async def _aread_ahead(self) -> bool:
+    async def _ahurry(self) -> bool:
         if self._chunks:
-            return await asyncio.wrap_future(on_thread(self._read_ahead))
-        if not (self._achunks and self._is_open and running_loop() is self._loop):
+            return await asyncio.wrap_future(on_thread(self._hurry))
+        if not (self._achunks and running_loop() is self._loop) or self._reading_task().done():
             return False
+        await asyncio.wait([self._reading_task()], timeout=_PATIENCE)
+        return True
+
+    def _reading_task(self) -> asyncio.Task[None]:
+        if not self._task:
+            self._task = self._start(self._aread_ahead())
+            self._task.add_done_callback(lambda _: self._arrived.set())
+        return self._task
+
+    def _start(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
+        _tasks.add(task := self._loop.create_task(work, context=Context()))
+        task.add_done_callback(_tasks.discard)
+        return task
+
+    async def _aread_ahead(self) -> None:
         async with self._alock:
             try:
                 while self._is_open and not self._is_at_end:
                     self._ahead.append(await self._aread())
-            except BaseException as error:
-                self._keep_error(error)
-        return True
+                    self._arrived.set()
+            except Exception as error:  # it is for the stream's own reader
+                self._ahead.append(error)
+            except asyncio.CancelledError:
+                self._ahead.append(ReplyCut("A stream was cut short, because every task was cancelled."))
+                raise
 
     async def _aread_on(self, release: Callable[[], object]) -> None:
         try:
-            with suppress(Halt):
-                await self._aread_ahead()
+            await self._reading_task()
         finally:
             await calling(release).ado()

@@ -24,6 +24,7 @@ from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 
 _CHUNK = 64 * 1024
+_ITS_RESPONSE = "_HTTPConnection__response"
 
 
 def install() -> None:
@@ -88,7 +89,7 @@ class _Caught(Caught):
         return _read_whole(response)
 
     def tapped(self, response: Any, tap: Tap) -> HTTPResponse:
-        return _watched(response, tap)
+        return _watched(response, tap, self.connection)
 
     def for_caller(self, response: HTTPResponse) -> Any:
         lib, options = sys.modules["urllib3"], self.options
@@ -117,12 +118,19 @@ def _read_whole(response: Any) -> Answer:
     return Answer(response.status, response.headers, content, whole)
 
 
-def _watched(response: Any, watcher: Watcher) -> HTTPResponse:
+def _watched(response: Any, watcher: Watcher, connection: Any) -> HTTPResponse:
     if response.chunked or not hasattr(response, "read1"):
         chunks = response.stream(_CHUNK, decode_content=True)
     else:  # `stream` would wait until it had a whole chunk
         chunks = iter(partial(response.read1, _CHUNK, decode_content=True), b"")
-    return replay.streamed(response, watcher, chunks)
+    return replay.streamed(response, watcher, chunks, partial(_leave_the_socket_to, response._fp, connection))
+
+
+def _leave_the_socket_to(response: HTTPResponse, connection: Any) -> None:
+    """A connection closes its response with itself, so part it from one that is being read on."""
+    if getattr(connection, _ITS_RESPONSE, None) is response and not response.isclosed():
+        setattr(connection, _ITS_RESPONSE, None)
+        connection.close()  # the socket stays open for as long as the response reads from it
 
 
 def _text(value: object) -> str:
@@ -171,7 +179,7 @@ class _Exchange(Exchange):
         return options
 
     def watched(self, answer: Answer) -> HTTPResponse:
-        return _watched(answer.response, Stream(self, answer.headers))
+        return _watched(answer.response, Stream(self, answer.headers), self._connection)
 
     def made_up(self, reply: MadeUpReply) -> HTTPResponse:
         return replay.whole(*reply)
