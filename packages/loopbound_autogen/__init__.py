@@ -1,4 +1,4 @@
-"""Hard bounds for AutoGen AgentChat teams. See docs/autogen.md."""
+"""Hard bounds for AutoGen AgentChat teams. See docs/frameworks/autogen.md."""
 
 from importlib.util import find_spec
 

@@ -12,7 +12,7 @@ from loopbound import Budget
 from tests.pages import ROOT, blocks
 
 EXAMPLE = [sys.executable, ROOT / "examples" / "fill_store.py"]
-PAGE = ROOT / "docs" / "command.md"
+PAGE = ROOT / "docs" / "reference" / "command.md"
 
 
 def untimed(text):

@@ -20,7 +20,7 @@ while client.responses.create(model="gpt-5", input="Review this.").output_text !
 
 @pytest.mark.parametrize(("script", "status", "calls"), [(answers(), 0, 1), (never_finishes(), 3, 50)])
 def test_the_job_passes_when_healthy_and_fails_on_a_runaway(provider, run, script, status, calls):
-    [command] = blocks(ROOT / "docs" / "recipes.md", "sh")
+    [command] = blocks(ROOT / "docs" / "how-to" / "batch.md", "sh")
     words = shlex.split(command.removeprefix("loopbound run"))
     Path("review.py").write_text(REVIEW)
     provider.script = script

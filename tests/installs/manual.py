@@ -1,4 +1,4 @@
-"""The commands of docs/install.md, and an empty environment to run them in."""
+"""The commands of docs/reference/install.md, and an empty environment to run them in."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import venv
 
 from tests.pages import ROOT, blocks
 
-PAGE = ROOT / "docs" / "install.md"
+PAGE = ROOT / "docs" / "reference" / "install.md"
 COMMANDS = [line for block in blocks(PAGE, "sh") for line in block.splitlines()]
 SOURCES = {"folder": '".[', "wheel": ".whl[", "sdist": ".tar.gz[", "git": "git+file:"}
 INSTALLERS = {"pip": "pip install", "uv": "uv pip install"}

@@ -1,4 +1,4 @@
-"""Follow docs/install.md as a new user would. Needs git, uv and a package index: `uv run nox -s installs`."""
+"""Follow the page on installing. Needs git, uv and a package index: `uv run nox -s installs`."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""One run for each request of an ASGI application. See docs/service.md."""
+"""One run for each request of an ASGI application. See docs/how-to/service.md."""
 
 from loopbound.asgi.middleware import BudgetMiddleware
 
