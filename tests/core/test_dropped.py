@@ -7,6 +7,7 @@ import pytest
 
 from loopbound import Budget, open_store
 from loopbound.adapter import ModelStep
+from loopbound.calls.model_call import ModelCall
 from loopbound.stores.sql.database import Transaction
 from tests.core.agents import ask
 from tests.stores.agents import until
@@ -66,3 +67,20 @@ def test_a_generator_that_is_closed_ends_its_run_at_once(client, tmp_path, gener
     next(steps := generator(Budget(store=url), client))
     steps.close()
     assert [run.status for run in open_store(url).runs()] == ["cancelled"]
+
+
+def test_an_answered_request_is_freed_without_the_collector(client):
+    """Its bodies can be megabytes, and memory that is used again at once costs no page faults."""
+
+    def calls():
+        return sum(type(each) is ModelCall for each in gc.get_objects())
+
+    with Budget(usd=2).start():
+        gc.collect()
+        gc.disable()
+        try:
+            before = calls()
+            ask(client)
+            assert calls() == before
+        finally:
+            gc.enable()

@@ -59,6 +59,7 @@ def carry_out(call: ModelCall, client: Client[A]) -> Routine[tuple[A, bool]]:
             return answer, True
         if 200 <= answer.status < 300:
             if not (yield from settling.finish(call, (yield from client.read(answer)))):
+                call.forget_helpers()
                 return answer, True
         elif not should_resend(call, answer.status, answer.content):
             yield from lost_usage.after_status(call, answer.status)

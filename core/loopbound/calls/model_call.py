@@ -142,3 +142,8 @@ class ModelCall(Call):
     def settle(self, record: CallRecord | None, likely: Amounts | None = None) -> Routine[None]:
         self.run.tree.in_flight.leave(self.in_flight)
         return super().settle(record, likely)
+
+    def forget_helpers(self) -> None:
+        """It will not be tried again. These refer back to it, so its bodies would wait for the collector."""
+        self.hooks = []
+        del self.ask

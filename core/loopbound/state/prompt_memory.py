@@ -2,7 +2,6 @@
 
 import re
 from itertools import count
-from operator import attrgetter
 from threading import Lock
 from typing import NamedTuple
 from unicodedata import normalize
@@ -14,8 +13,6 @@ _MOST_BYTES = 8 * 2**20
 _LEAST_TURN = 16
 SEAM = 8  # tokens gained where changed text meets unchanged text and a word is split anew
 _WINDOW = 256
-_SETTING = attrgetter("model", "host", "api", "setup")
-"""All that must be equal for two prompts' counts to be compared."""
 _ASCII = bytes(range(128))
 _NEVER_NORMALISES = re.compile(r"gpt-|o\d\b|text-embedding-|gemini")
 _ESCAPED = re.compile(rb"\\u([23fF][0-9a-fA-F]{3})")  # the only ones that can outgrow their six bytes
@@ -32,12 +29,17 @@ class Estimate(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    prompt: Prompt
+    """What is kept of a prompt."""
+
+    text: bytes
+    model: str
+    setup: object
+    server: tuple[str, str]
+    """Its host and API."""
+    extra_input: int
+    hidden: str | None
     conversation: int
     reported: int | None
-    size: int
-    tail: bytes
-    """Its last bytes, where prompts that begin alike soonest differ."""
 
 
 class PromptMemory:
@@ -52,23 +54,28 @@ class PromptMemory:
 
     def estimate(self, prompt: Prompt) -> Estimate:
         text, conversation, best, known = prompt.text, 0, None, 0
-        size, ending, continues = len(text), text[-_WINDOW:], prompt.continues
-        for old, old_conversation, reported, old_size, tail in () if prompt.embedding else self._seen:
+        size, continues = len(text), prompt.continues
+        ending = text[-_WINDOW:]  # where prompts that begin alike soonest differ
+        for old in () if prompt.embedding else self._seen:
             if continues and old.model == prompt.model and old.setup == prompt.setup:
-                return _after(prompt.history_tokens or reported, prompt, old_conversation)
-            grown = size - old_size
-            if best is not None and grown < _LEAST_TURN and (ending != tail or text != old.text):
+                return _after(prompt.history_tokens or old.reported, prompt, old.conversation)
+            grown, reported = size - len(old.text), old.reported
+            if (
+                best is not None
+                and grown < _LEAST_TURN
+                and not (old.text.endswith(ending) and text == old.text)
+            ):
                 continue  # not this conversation, and a newer report has served already
             start, end = _changed(old.text, text)
             only_adds = end - start == grown
-            if reported is not None and _SETTING(old) == _SETTING(prompt):
+            if reported is not None and _counts_alike(old, prompt):
                 bound = (
                     reported + most_tokens(text, start, end, prompt.model) + _unseen(old, prompt, only_adds)
                 )
                 if best is None or bound < best:
                     best, known = bound, reported
             if only_adds and (end == start or end - start >= _LEAST_TURN):
-                conversation = conversation or old_conversation
+                conversation = conversation or old.conversation
                 if reported is not None:
                     break
         conversation = conversation or next(self._conversations)
@@ -85,16 +92,25 @@ class PromptMemory:
         if prompt.embedding:
             return
         kept, conversation, has_report = self._kept, estimate.conversation, input_tokens is not None
-        seen = _Seen(prompt, conversation, input_tokens, len(prompt.text), prompt.text[-_WINDOW:])
+        seen = _Seen(
+            prompt.text,
+            prompt.model,
+            prompt.setup,
+            (prompt.host, prompt.api),
+            prompt.extra_input,
+            prompt.hidden,
+            conversation,
+            input_tokens,
+        )
         with self._lock:
             # A lost reply does not wipe out its conversation's last report.
             for key in (conversation, False), (conversation, has_report):
                 if key in kept:
-                    self._bytes -= kept.pop(key).size
+                    self._bytes -= len(kept.pop(key).text)
             while len(kept) == _MOST_PROMPTS or self._bytes > _MOST_BYTES:
-                self._bytes -= kept.pop(next(iter(kept))).size
+                self._bytes -= len(kept.pop(next(iter(kept))).text)
             kept[conversation, has_report] = seen
-            self._bytes += seen.size
+            self._bytes += len(seen.text)
             self._seen = tuple(reversed(kept.values()))
 
 
@@ -103,7 +119,11 @@ def _after(history: int | None, prompt: Prompt, conversation: int) -> Estimate:
     return Estimate((history or 0) + _by_bytes(prompt), history is None, conversation, history or 0)
 
 
-def _unseen(old: Prompt, new: Prompt, only_adds: bool) -> int:
+def _counts_alike(old: _Seen, new: Prompt) -> bool:
+    return (old.model, old.server, old.setup) == (new.model, (new.host, new.api), new.setup)
+
+
+def _unseen(old: _Seen, new: Prompt, only_adds: bool) -> int:
     """What the changed bytes do not show. After a pure addition, the report covers the old extras."""
     if not only_adds or new.hidden or old.hidden:
         return new.extra_input + SEAM

@@ -18,7 +18,7 @@ class Conversations:
         self._began_as: dict[int, int] = {}
         """For an id that goes on an earlier conversation, that conversation."""
         self._openings: dict[int, int] = {}
-        """A hash of the first request of each conversation that offers no tools."""
+        """The size of the first request of each conversation that offers no tools."""
         self._newest = 0
         self._working: int | None = None
         """The conversation whose model was last seen to ask for tools, until it gives its answer."""
@@ -33,7 +33,8 @@ class Conversations:
         """Whether a request offers no tools, and is the one that opened its conversation over again."""
         if not (prompt and prompt.text) or prompt.offers_tools or prompt.continues:
             return False
-        opening, ours = self._openings.get(conversation), hash(prompt.text)
+        # A conversation's requests only add to one another, so two of one size are equal.
+        opening, ours = self._openings.get(conversation), len(prompt.text)
         remember(self._openings, conversation, opening or ours, _MOST_KEPT)
         return opening == ours
 

@@ -13,8 +13,6 @@ from loopbound.transports.messages import Answer, Failure, Request, is_redirect
 from loopbound.transports.refusal import MadeUpReply
 from loopbound.transports.stream import Stream
 
-_FRAMING = (b"content-length", b"transfer-encoding")
-
 
 def response_for(lib: Any, request: Any, reply: MadeUpReply) -> Any:
     reason = {"reason_phrase": reply.reason.encode()}
@@ -78,15 +76,7 @@ class HttpxExchange(Exchange):
             outgoing = object.__new__(type(request))  # a tenth of the cost of building one
             vars(outgoing).update(vars(request), extensions=dict(request.extensions))
         else:
-            url = attempt.url_for(str(request.url)) if attempt.path or attempt.model_path else request.url
-            headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
-            outgoing = self.lib.Request(
-                request.method,
-                url,
-                headers=headers,
-                content=attempt.body,
-                extensions=dict(request.extensions),
-            )
+            outgoing = self._with_body(attempt, request)
             if self._signer or self._to_gateway:
                 outgoing.headers.update(changes)
         if (most := attempt.timeout) < math.inf:
@@ -98,6 +88,18 @@ class HttpxExchange(Exchange):
                 }
         if attempt.path is None:
             self.outgoing, self.last_try = outgoing, None
+        return outgoing
+
+    def _with_body(self, attempt: Attempt, request: Any) -> Any:
+        """Given a stream and no headers, httpx does not parse the headers again, which is slow."""
+        url = attempt.url_for(str(request.url)) if attempt.path or attempt.model_path else request.url
+        body = self.lib.ByteStream(attempt.body)
+        outgoing = self.lib.Request(request.method, url, stream=body, extensions=dict(request.extensions))
+        outgoing.read()  # so that it has `content`
+        outgoing.headers = headers = request.headers.copy()
+        headers["Content-Length"] = str(len(attempt.body))
+        if "transfer-encoding" in headers:
+            del headers["transfer-encoding"]
         return outgoing
 
     def _second_view(self, response: Any) -> Any:
