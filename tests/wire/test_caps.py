@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import httpx2
 import pytest
 
 from loopbound import Budget
@@ -93,3 +94,19 @@ def test_a_repeated_call_is_seen_in_every_api(provider, caller):
     assert outcome.stop.bound == "repeats"
     assert "search" in outcome.stop.detail
     assert provider.bill.calls < 10
+
+
+def test_a_body_that_httpx_sends_in_pieces_is_capped_and_sent_with_its_length(provider):
+    seen = []
+    with httpx2.Client(event_hooks={"request": [seen.append]}) as client:
+        pieces = iter([b'{"model": "gpt-4o", ', b'"messages": []}'])
+        Budget(reply_tokens=100).run(
+            lambda: client.post(f"{provider.base_url}/chat/completions", content=pieces)
+        )
+
+    [sent] = seen
+    assert [request.cap for request in provider.requests] == [100]
+    assert (sent.headers["content-length"], sent.headers.get("transfer-encoding")) == (
+        str(len(sent.content)),
+        None,
+    )

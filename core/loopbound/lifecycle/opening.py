@@ -6,7 +6,6 @@ from collections.abc import Collection
 
 from loopbound.calls.actions import fail_closed
 from loopbound.features import escalation
-from loopbound.lifecycle.plugins import plugins_for
 from loopbound.lifecycle.record import Record
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events
@@ -55,6 +54,8 @@ def new_run(
     task: str | None,
 ) -> RunState:
     """Check what the caller gave, and make the run. Nothing is stored yet."""
+    from loopbound.lifecycle.plugins import plugins_for  # here, to keep `import loopbound` quick
+
     run_id = secrets.token_hex(16) if run_id is None else check_key("run_id", run_id)
     if task is not None and not isinstance(task, str):
         raise TypeError(f"task must be a string, not {type(task).__name__}.")

@@ -2,14 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from loopbound.prices.quotes import quote
 from loopbound.state.scope import Scope
 from loopbound.transports.messages import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
-from loopbound.values.orders import Order
 
 if TYPE_CHECKING:
     from loopbound.dialects import Dialect
+    from loopbound.values.orders import Order
 
 on = False
 only_server: str | None = None
@@ -52,7 +51,9 @@ def refusal_for(dialect: "Dialect", request: Request, scope: Scope | None) -> Ma
     return refusal("strict", DETAIL) if parsed and not scope else None
 
 
-def _why_unbounded(order: Order, request: Request, scope: Scope) -> str | None:
+def _why_unbounded(order: "Order", request: Request, scope: Scope) -> str | None:
+    from loopbound.prices.quotes import quote
+
     if order.is_model_call:
         return None if order.has_dialect else order.unbounded
     is_in_store = order.ceiling or order.upload  # whether that can be bounded is found out with its hold

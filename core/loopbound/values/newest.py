@@ -1,7 +1,6 @@
 """A memory that does not grow."""
 
 from collections import OrderedDict
-from contextlib import suppress
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -17,8 +16,10 @@ class Newest(OrderedDict[K, V]):
 
     def put(self, key: K, value: V) -> V:
         self[key] = value
-        with suppress(KeyError):
+        try:
             self.move_to_end(key)
             while len(self) > self._size:
                 self.popitem(last=False)
+        except KeyError:  # another thread has dropped it
+            pass
         return value

@@ -5,6 +5,7 @@ A run's first request is often another run's but for a few bytes, and is then bo
 
 from itertools import takewhile
 from operator import eq
+from struct import iter_unpack
 from typing import NamedTuple
 
 from loopbound.state.prompt_memory import SEAM, Estimate, most_tokens
@@ -31,16 +32,20 @@ _known: Newest[tuple[int, int], tuple[Digest, int]] = Newest(512)
 
 
 def digest(prompt: Prompt) -> Digest:
-    text, size = prompt.text, len(prompt.text)
+    text, size = memoryview(prompt.text), len(prompt.text)
     block = max(_LEAST_BLOCK, 1 << (size // _MOST_BLOCKS).bit_length())
-    starts = range(0, size - block + 1, block)
+    spare = size % block
     return Digest(
         hash((prompt.host, prompt.api, prompt.model, repr(prompt.setup), block)),
         size,
         block,
-        tuple([hash(text[at : at + block]) for at in starts]),
-        tuple([hash(text[size - at - block : size - at]) for at in starts]),
+        _hashes(text[: size - spare], block),
+        _hashes(text[spare:], block)[::-1],
     )
+
+
+def _hashes(text: memoryview, block: int) -> tuple[int, ...]:
+    return tuple(map(hash, iter_unpack(f"{block}s", text)))
 
 
 def _keys(new: Digest) -> list[tuple[int, int]]:

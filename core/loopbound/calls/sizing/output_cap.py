@@ -17,6 +17,7 @@ _LEAST_ANSWER = 1024
 """A thinking budget is lowered when the cap leaves less than this beside it."""
 _LEAST_THINKING = 1024
 _PARTS_OF_A_MINUTE = 8
+_TOKENS_LEFT = "x-ratelimit-remaining-tokens"
 
 
 class Cut(Enum):
@@ -129,7 +130,7 @@ class OutputCap:
 
     def note_headers(self, headers: Mapping[str, str]) -> None:
         """OpenAI counts a request's cap against the tokens a minute, so an added one must be small."""
-        if (left := headers.get("x-ratelimit-remaining-tokens", "")).isdecimal():
+        if _TOKENS_LEFT in headers and (left := headers[_TOKENS_LEFT]).isdecimal():
             before, part = lately.of(*self._where), max(int(left[:12]) // _PARTS_OF_A_MINUTE, 1)
             if before.rate_cap or part < (self.written or 0):
                 lately.note(*self._where, before._replace(rate_cap=part))

@@ -45,7 +45,11 @@ def steady_text(text: str) -> str:
     if len(text) > 4 * _EDGE:
         start, end = text.rfind("\n", 0, _EDGE) + 1, text.find("\n", -_EDGE) % len(text)
         return steady_text(text[:start]) + text[start:end] + steady_text(text[end:])
-    return _LINE_WITH_DIGIT.sub(lambda line: _IN_TEXT.sub(r"\g<1>0", line[0]), text)
+    return _LINE_WITH_DIGIT.sub(lambda line: _IN_TEXT.sub(_zeroed, line[0]), text)
+
+
+def _zeroed(found: re.Match[str]) -> str:
+    return f"{found[1] or ''}0"
 
 
 def _steady(value: object, depth: int) -> object:
