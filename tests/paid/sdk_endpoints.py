@@ -8,8 +8,8 @@ import re
 import sys
 from pathlib import Path
 
-from loopbound.dialects import _ENDINGS
 from loopbound.dialects.orders.endpoints import ENDPOINTS, pattern
+from loopbound.dialects.paths import _ENDINGS
 
 AN_ID = "ID"
 # What Google's SDK puts in these places is a resource's whole name, and not an id alone.

@@ -2,7 +2,7 @@
 
 import json
 
-from loopbound.dialects import dialect_for
+from loopbound.dialects.paths import dialect_for
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import pytest
 
-from loopbound.dialects import dialect_for
+from loopbound.dialects.paths import dialect_for
 from loopbound.state.prompt_memory import PromptMemory
 from tests.wire.bodies import CHAT, RESPONSES, request
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopbound import Budget
-from loopbound.dialects import dialect_for
 from loopbound.dialects.base import Unreadable
+from loopbound.dialects.paths import dialect_for
 from loopbound.testing._framing import AWS_EVENTS, LINES, NAMED_EVENTS
 
 BILLED = {"meta": {"billed_units": {"input_tokens": 7, "output_tokens": 20}}}

@@ -9,8 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbound.dialects import dialect_for, fetched, read_value, stated_cost
 from loopbound.dialects.base import Unreadable
+from loopbound.dialects.envelope import stated_cost
+from loopbound.dialects.off_wire import read_value
+from loopbound.dialects.paths import dialect_for
+from loopbound.dialects.stored import fetched
 from loopbound.testing import Reply, ToolCall
 from tests.wire.bodies import BASES, CHAT, GEMINI, HELLO, INTERACTIONS, MESSAGES, RESPONSES, encode, request
 from tests.wire.sdks import callers

@@ -2,8 +2,8 @@
 
 import pytest
 
-from loopbound.dialects import dialect_for
 from loopbound.dialects.base import Unreadable
+from loopbound.dialects.paths import dialect_for
 from tests.wire.bodies import CHAT, GEMINI, HELLO, INTERACTIONS, MESSAGES, RESPONSES, request, rewritten
 
 NEW, OLD = "max_completion_tokens", "max_tokens"

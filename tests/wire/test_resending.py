@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from loopbound.dialects import dialect_for
+from loopbound.dialects.paths import dialect_for
 from loopbound.dialects.rejections import Rejection, rejection
 from tests.wire.bodies import (
     BASES,

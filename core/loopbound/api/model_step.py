@@ -92,7 +92,7 @@ class ModelStep(Step[Never]):
         elif cached or (self._read and (reply := self._read(reply)) is None):
             yield from off_wire.settle_cached(call)
         else:
-            from loopbound.dialects import read_value
+            from loopbound.dialects.off_wire import read_value
 
             yield from off_wire.settle_reply(call, read_value(reply), self._prompt)
 

@@ -1,15 +1,18 @@
-"""What a request's port and headers say of its price, where its body does not."""
+"""What the port and the headers say of a request's price and its usage, where the bodies do not."""
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 
-from loopbound.values.prompt import Prompt, Reply
+from loopbound.dialects.shapes import money, tokens, total
+from loopbound.values.prompt import Prompt, Reply, Tokens
 
 GUARDRAIL = "it uses a guardrail, which is billed apart from the model"
 
 _OLLAMA_PORT = ":11434"
 _NOT_LOCAL = re.compile(r"gpt-\d|claude|gemini|grok|cloud$|^o\d|text-embedding")
 _BEDROCK = "x-amzn-bedrock-"
+_STATED_COST = "x-litellm-response-cost"
 
 
 def describe_envelope(prompt: Prompt, server: str, headers: Mapping[str, str]) -> None:
@@ -35,3 +38,16 @@ def describe_ollama(prompt: Prompt) -> None:
 def _bedrock_tier(headers: Mapping[str, str]) -> str | None:
     is_optimized = headers.get(_BEDROCK + "performanceconfig-latency") == "optimized"
     return "optimized" if is_optimized else headers.get(_BEDROCK + "service-tier")
+
+
+def stated_cost(headers: Mapping[str, str]) -> Decimal | None:
+    """The cost of a reply, where a proxy's header states it."""
+    return money(headers[_STATED_COST]) if _STATED_COST in headers else None  # a `get` that misses is slow
+
+
+def stated_tokens(headers: Mapping[str, str]) -> Tokens | None:
+    """Bedrock's count in a reply's headers. Some of its model families report their usage nowhere else."""
+    kinds = ("input", "output", "cache-read-input", "cache-write-input")
+    stated = [headers.get(f"{_BEDROCK}{kind}-token-count") or "0" for kind in kinds]
+    fresh, output, read, write = [int(each) if each.isdecimal() and len(each) < 13 else -1 for each in stated]
+    return tokens(total(fresh, read, write), output, read, write)

@@ -9,7 +9,7 @@ from aiohttp import (
 from multidict import CIMultiDict
 from yarl import URL
 
-from loopbound.dialects import Dialect
+from loopbound.dialects.paths import Dialect
 from loopbound.features import gateway_caps
 from loopbound.gateway.messages import OF_RAW_BODY, Incoming, Relayed, decoded, passed_on, read_whole
 from loopbound.gateway.upstream import Upstream

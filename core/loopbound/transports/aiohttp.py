@@ -24,7 +24,7 @@ from aiohttp import (
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from loopbound.dialects import Dialect, dialect_for
+from loopbound.dialects.paths import Dialect, dialect_for
 from loopbound.patching.registry import patch
 from loopbound.state import events
 from loopbound.state.effects import adrive, drive

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from loopbound.dialects import Dialect
+from loopbound.dialects.paths import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.effects import adrive, drive
 from loopbound.state.scope import Scope, current

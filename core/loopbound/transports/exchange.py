@@ -22,9 +22,9 @@ from loopbound.calls.model_call import ModelCall
 from loopbound.calls.orders.call import OrderCall
 from loopbound.calls.orders.session_call import call_for
 from loopbound.calls.request_hold import body_to_send, hold_request
-from loopbound.dialects import Dialect, stated_cost, stated_tokens
-from loopbound.dialects.envelope import read_envelope
+from loopbound.dialects.envelope import read_envelope, stated_cost, stated_tokens
 from loopbound.dialects.orders.request import OrderRequest
+from loopbound.dialects.paths import Dialect
 from loopbound.features import gateway_caps
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine

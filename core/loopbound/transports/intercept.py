@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from loopbound.dialects import Dialect, dialect_for
 from loopbound.dialects.orders.batches import is_for_a_batch, uploaded
+from loopbound.dialects.paths import Dialect, dialect_for
 from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope
 from loopbound.transports import fetches, strict

@@ -7,7 +7,7 @@ from loopbound.transports.messages import Request
 from loopbound.transports.refusal import MadeUpReply, refusal
 
 if TYPE_CHECKING:
-    from loopbound.dialects import Dialect
+    from loopbound.dialects.paths import Dialect
     from loopbound.values.orders import Order
 
 on = False

@@ -9,7 +9,7 @@ from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from loopbound.dialects import Dialect
+from loopbound.dialects.paths import Dialect
 from loopbound.patching.registry import patch
 from loopbound.state.effects import drive
 from loopbound.state.scope import Scope, current

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from loopbound.dialects import Dialect
+from loopbound.dialects.paths import Dialect
 from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope
 from loopbound.transports.exchange import Attempt, Exchange
