@@ -4,8 +4,8 @@ import pytest
 from google import genai
 
 from loopbound import stores
-from loopbound.calls.orders import jobs
 from loopbound.dialects import unknown
+from loopbound.orders import jobs
 from loopbound.stores.memory_store import MemoryStore
 from tests.wire.sdks import TLS
 

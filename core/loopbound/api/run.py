@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+from loopbound.api.remaining import remaining
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.remaining import remaining
 from loopbound.lifecycle.ending import CANCELLED
 from loopbound.state import report
 from loopbound.state.effects import adrive, drive

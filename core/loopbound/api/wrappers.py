@@ -9,11 +9,11 @@ from typing import Any, TypeVar, cast, overload
 
 from loopbound.api.model_step import ModelStep
 from loopbound.api.tool_step import Refusal, ToolStep
-from loopbound.calls import tool_errors
 from loopbound.calls.tool_call import ToolCall
 from loopbound.state.refusal import exceeded
 from loopbound.state.scope import current
 from loopbound.state.threads import running_loop
+from loopbound.values import tool_errors
 from loopbound.values.outcome import Status
 
 F = TypeVar("F", bound=Callable[..., Any])

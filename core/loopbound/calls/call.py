@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.hold import Hold
 from loopbound.calls.hooks import Hooks
 from loopbound.calls.wait_queue import Waiter
+from loopbound.state.accounts import RunAccount
 from loopbound.state.effects import Routine, Wait
 from loopbound.state.refusal import refused
 from loopbound.state.run import RunState

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from loopbound.calls import lost_usage, settling
-from loopbound.calls.accounts import accounts_of
 from loopbound.calls.actions import fail_closed
 from loopbound.calls.call import Call, drain
 from loopbound.calls.hooks import StartOver
 from loopbound.calls.model_call import ModelCall
 from loopbound.state import events
+from loopbound.state.accounts import accounts_of
 from loopbound.state.breach import Breach, out_of_time
 from loopbound.state.effects import Routine, Wait
 from loopbound.state.refusal import Refused, refused

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from math import ceil
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.sizing.room import Fit, Limit, Need, Room
 from loopbound.prices.lookup import context_window
+from loopbound.state.accounts import RunAccount
 from loopbound.state.open_hold import OpenHold
 from loopbound.stores.ledger import Balance
 from loopbound.values.amounts import FIRST_SPEND_FIELD, Amounts

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
-from loopbound.calls import outage, retry_queue, wait_queue
-from loopbound.calls.accounts import RunAccount
+from loopbound.calls import outage, wait_queue
 from loopbound.calls.actions import apply_kill, store_failed
+from loopbound.state import retry_queue
+from loopbound.state.accounts import RunAccount
 from loopbound.state.breach import killed
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.open_hold import OpenHold

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from loopbound.calls import retry_queue
 from loopbound.calls.hold import Hold
+from loopbound.state import retry_queue
 from loopbound.state.effects import Routine, in_store
 from loopbound.stores.ledger import CallRecord, StoreError
 from loopbound.values.amounts import Amounts

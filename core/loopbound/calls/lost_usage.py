@@ -7,12 +7,12 @@ something shows that the bill is lower.
 import time
 from operator import gt
 
-from loopbound.calls.accounts import accounts_of
 from loopbound.calls.charges import charge_for
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
 from loopbound.prices.unseen_output import bills_a_closed_stream, may_reason_unseen
 from loopbound.state import events
+from loopbound.state.accounts import accounts_of
 from loopbound.state.effects import Routine
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.prompt import Reply, Tokens

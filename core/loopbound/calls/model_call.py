@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from loopbound.calls.accounts import accounts_of
 from loopbound.calls.call import Call
 from loopbound.calls.hold import Hold
 from loopbound.calls.sizing.input_size import Ask, InputSize
@@ -12,6 +11,7 @@ from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.envelope import describe_envelope
 from loopbound.dialects.request import JsonRequest
 from loopbound.prices.lookup import Rates, rates_for
+from loopbound.state.accounts import accounts_of
 from loopbound.state.effects import Routine
 from loopbound.state.in_flight import CallInFlight
 from loopbound.state.scope import Scope

@@ -6,8 +6,8 @@ Each run's own bounds are then kept from what this process knows, also once the 
 from collections.abc import Sequence
 from functools import partial
 
-from loopbound.calls import retry_queue
-from loopbound.calls.accounts import RunAccount
+from loopbound.state import retry_queue
+from loopbound.state.accounts import RunAccount
 from loopbound.state.open_hold import OpenHold
 from loopbound.stores.ledger import Balance, CallRecord, HoldRequest, Ledger
 from loopbound.values.amounts import ZERO, Amounts

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from loopbound.calls.accounts import accounts_of
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.hidden_input import WideRoom
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.sizing.room import Fit, Room
 from loopbound.calls.take_hold import take_hold
 from loopbound.state import events
+from loopbound.state.accounts import accounts_of
 from loopbound.state.effects import Routine
 from loopbound.state.refusal import refused
 

@@ -6,12 +6,12 @@ from itertools import compress
 from operator import gt
 
 from loopbound.calls import late_usage, lost_usage
-from loopbound.calls.accounts import accounts_of
 from loopbound.calls.charges import charge_for
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.sizing.output_cap import Cut
 from loopbound.state import events
+from loopbound.state.accounts import accounts_of
 from loopbound.state.effects import Routine
 from loopbound.state.refusal import refused
 from loopbound.stores.ledger import CallRecord

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import StartOver
 from loopbound.calls.sizing.input_size import AN_ESTIMATE
 from loopbound.calls.sizing.room import Fit, Need, Room
 from loopbound.calls.waiting import wait_for_room
 from loopbound.state import events
+from loopbound.state.accounts import RunAccount
 from loopbound.state.breach import Breach, quantity
 from loopbound.state.effects import Routine
 from loopbound.state.open_hold import OpenHold

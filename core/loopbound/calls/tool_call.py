@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from loopbound.calls import tool_errors
-from loopbound.calls.accounts import tool_caps
 from loopbound.calls.actions import fail_closed
 from loopbound.calls.call import Call
 from loopbound.calls.sizing.room import Need
 from loopbound.calls.take_hold import take_hold
+from loopbound.state.accounts import tool_caps
 from loopbound.state.effects import Routine
 from loopbound.state.refusal import is_refusal
 from loopbound.state.scope import Scope
 from loopbound.stores.ledger import CallRecord
+from loopbound.values import tool_errors
 from loopbound.values.amounts import Amounts, to_units
 from loopbound.values.fingerprints import PROCESS_KEY, fingerprint
 from loopbound.values.outcome import Stop

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 
-from loopbound.calls.accounts import RunAccount
+from loopbound.state.accounts import RunAccount
 from loopbound.state.signal import Signal
 from loopbound.values.forks import in_child
 

@@ -3,9 +3,9 @@
 import random
 import time
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
 from loopbound.calls.wait_queue import Waiter, queue_of
+from loopbound.state.accounts import RunAccount
 from loopbound.state.effects import Routine, Wait
 
 _POLL = 0.1

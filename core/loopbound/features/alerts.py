@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks
 from loopbound.calls.plugin import Plugin
 from loopbound.state import events
+from loopbound.state.accounts import RunAccount
 from loopbound.state.breach import share
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from loopbound.calls.accounts import RunAccount, accounts_of, part_of
 from loopbound.calls.call import Call
 from loopbound.calls.grants import grant
 from loopbound.calls.hooks import Hooks, StartOver
@@ -16,6 +15,7 @@ from loopbound.calls.tool_call import ToolCall
 from loopbound.features.notes.plugin import tell
 from loopbound.features.verify import verify
 from loopbound.state import events, report
+from loopbound.state.accounts import RunAccount, accounts_of, part_of
 from loopbound.state.bounds import in_units
 from loopbound.state.breach import Breach
 from loopbound.state.effects import Routine, Wait, in_store

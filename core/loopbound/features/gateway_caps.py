@@ -10,10 +10,10 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks
 from loopbound.calls.plugin import Plugin
+from loopbound.state.accounts import RunAccount
 from loopbound.state.run import RunState
 from loopbound.values.amounts import Limits
 

@@ -1,11 +1,11 @@
 """`reserve_usd`: a run sets money aside in its shared caps, so that other runs cannot leave it short."""
 
-from loopbound.calls.accounts import RunAccount, accounts_of
 from loopbound.calls.actions import apply_kill, store_failed
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks, StartOver
 from loopbound.calls.plugin import Plugin
 from loopbound.state import events
+from loopbound.state.accounts import RunAccount, accounts_of
 from loopbound.state.breach import Breach, quantity
 from loopbound.state.effects import Routine, StoreCall, Wait
 from loopbound.state.run import RunState

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from yarl import URL
 
-from loopbound.calls.accounts import accounts_of
 from loopbound.features import gateway_caps
 from loopbound.gateway.authority import Authority
 from loopbound.gateway.connections import Connections
@@ -23,6 +22,7 @@ from loopbound.gateway.relay import Relay
 from loopbound.gateway.routes import Routes, base_urls
 from loopbound.gateway.trust import Trust
 from loopbound.gateway.upstream import Upstream
+from loopbound.state.accounts import accounts_of
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope
 from loopbound.state.threads import spawn

@@ -4,10 +4,9 @@ import json
 import os
 from functools import partial
 
-from loopbound.calls import retry_queue
 from loopbound.calls.actions import store_failed
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.state import events
+from loopbound.state import events, retry_queue
 from loopbound.state.bounds import as_figure
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState

@@ -19,13 +19,13 @@ from loopbound.calls.call import Call
 from loopbound.calls.carry_out import admit_model, carry_out
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.orders.call import OrderCall
-from loopbound.calls.orders.session_call import call_for
 from loopbound.calls.request_hold import body_to_send, hold_request
 from loopbound.dialects.envelope import read_envelope, stated_cost, stated_tokens
 from loopbound.dialects.orders.request import OrderRequest
 from loopbound.dialects.paths import Dialect
 from loopbound.features import gateway_caps
+from loopbound.orders.call import OrderCall
+from loopbound.orders.session_call import call_for
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import Cancellable

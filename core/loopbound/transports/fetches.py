@@ -4,14 +4,14 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from functools import partial
 
 from loopbound.calls import late_usage
-from loopbound.calls.orders import jobs
-from loopbound.calls.orders.notes import Job
 from loopbound.dialects.base import StreamReader
 from loopbound.dialects.hosts import is_vendors
 from loopbound.dialects.orders.endpoints import fetched_job
 from loopbound.dialects.orders.reading import Listener
 from loopbound.dialects.shapes import string
 from loopbound.dialects.stored import fetched
+from loopbound.orders import jobs
+from loopbound.orders.notes import Job
 from loopbound.state.effects import Routine, adrive, calling, drive
 from loopbound.state.run import RunState
 from loopbound.transports.messages import Request

@@ -10,13 +10,13 @@ from typing import Any
 from loopbound.calls import off_wire
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.orders.call import OrderCall
 from loopbound.dialects.grpc import ReadReply, method_at
 from loopbound.dialects.orders.endpoints import Endpoint
 from loopbound.dialects.orders.reading import last_segment
 from loopbound.dialects.orders.request import order_at
 from loopbound.dialects.shapes import Json, dump
 from loopbound.lifecycle.watchdog import watchdog
+from loopbound.orders.call import OrderCall
 from loopbound.patching.registry import patch
 from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.refusal import Refused, exceeded, refused

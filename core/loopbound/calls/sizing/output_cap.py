@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from enum import Enum, auto
 
-from loopbound.calls.accounts import RunAccounts
 from loopbound.calls.sizing import lately, server_limits, working_cap
 from loopbound.calls.sizing.room import Fit, Need, Room, Size
 from loopbound.dialects.base import ModelRequest
 from loopbound.prices.reply_limits import reply_limit
+from loopbound.state.accounts import RunAccounts
 from loopbound.state.tree import Tree
 
 _MOST_REJECTIONS = 4

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from loopbound.calls.accounts import RunAccount
+from loopbound.state.accounts import RunAccount
 from loopbound.state.open_hold import OpenHold
 from loopbound.stores.ledger import Balance
 from loopbound.values.amounts import FIRST_SPEND_FIELD, ZERO, Amounts

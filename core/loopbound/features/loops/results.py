@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from loopbound.calls.tool_errors import is_error, is_missing_tool, reads_as_error
 from loopbound.features.loops.progress import MISSING, Result, Step
 from loopbound.features.loops.volatile import steady
 from loopbound.values.fingerprints import fingerprint, parsed, without_echo
 from loopbound.values.prompt import Prompt, ToolResult
+from loopbound.values.tool_errors import is_error, is_missing_tool, reads_as_error
 
 _TEXT_BLOCKS = ("text", "input_text")
 _TARGET_WORDS = 4

@@ -1,10 +1,10 @@
 """A run that can wrap up or ask does so while a reply still fits whole, and keeps room for its wrap-up."""
 
 from loopbound.calls import off_wire
-from loopbound.calls.accounts import RunAccount
 from loopbound.calls.hooks import Hooks
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
+from loopbound.state.accounts import RunAccount
 from loopbound.state.run import RunState
 from loopbound.values.amounts import FIRST_SPEND_FIELD, Amounts
 

@@ -10,7 +10,6 @@ from loopbound.calls import off_wire
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.orders.call import OrderCall
 from loopbound.calls.sizing.room import Need
 from loopbound.calls.take_hold import take_hold
 from loopbound.dialects.live import LiveEvent, live_event, models_in
@@ -18,6 +17,7 @@ from loopbound.dialects.orders.endpoints import shape_of
 from loopbound.dialects.orders.reading import Listener
 from loopbound.dialects.orders.request import OrderRequest
 from loopbound.dialects.shapes import obj, parse
+from loopbound.orders.call import OrderCall
 from loopbound.prices.quotes import quote
 from loopbound.state import events
 from loopbound.state.effects import Routine

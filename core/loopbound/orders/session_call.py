@@ -3,12 +3,12 @@
 Each is held for what the session can still spend: its ceiling, less what is charged for it already.
 """
 
-from loopbound.calls.orders import jobs
-from loopbound.calls.orders.call import ONE_CALL, OrderCall
-from loopbound.calls.orders.notes import CENT, Charge, Job, Session
 from loopbound.calls.sizing.room import Need, Room
 from loopbound.calls.take_hold import take_hold
 from loopbound.dialects.orders.request import OrderRequest
+from loopbound.orders import jobs
+from loopbound.orders.call import ONE_CALL, OrderCall
+from loopbound.orders.notes import CENT, Charge, Job, Session
 from loopbound.prices.quotes import Quote
 from loopbound.state.effects import Routine
 from loopbound.state.scope import Scope

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from loopbound.calls import retry_queue
 from loopbound.calls.late_usage import Estimated
-from loopbound.calls.orders.notes import CENT, Job, Revised, Session, after_reading
+from loopbound.orders.notes import CENT, Job, Revised, Session, after_reading
+from loopbound.state import retry_queue
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
 from loopbound.stores.ledger import CallRecord, Ledger, StoreError

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from loopbound.calls.accounts import RunAccount, accounts_of
 from loopbound.calls.wait_queue import queue_of
 from loopbound.state import report
+from loopbound.state.accounts import RunAccount, accounts_of
 from loopbound.state.effects import Routine, StoreCall, on_thread
 from loopbound.state.run import RunState
 from loopbound.state.threads import running_loop

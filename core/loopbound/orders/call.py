@@ -6,11 +6,11 @@ from functools import partial
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.late_usage import Estimated
 from loopbound.calls.model_call import ModelCall
-from loopbound.calls.orders import jobs
-from loopbound.calls.orders.notes import Charge, Job
 from loopbound.calls.sizing.room import Need
 from loopbound.calls.take_hold import take_hold
 from loopbound.dialects.orders.request import OrderRequest
+from loopbound.orders import jobs
+from loopbound.orders.notes import Charge, Job
 from loopbound.prices.quotes import Quote, quote
 from loopbound.state import events
 from loopbound.state.effects import Routine
