@@ -157,3 +157,28 @@ def test_a_cache_that_stopped_hitting_is_reported_with_its_cost(changes_at):
         assert float(outcome.diagnosis.cache_lost_usd) == pytest.approx(
             3 * 10_000 * (3 - 0.3) / 1e6, rel=0.05
         )
+
+
+def test_the_first_question_about_a_new_document_is_no_lost_cache():
+    def review(client):
+        for number in range(3):
+            text = f"Contract {number}. " + "word " * (4000 + 100 * number)
+            system = [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
+            for question in ("Who signs?", "When?"):
+                turns = [{"role": "user", "content": question}]
+                client.messages.create(
+                    model="claude-sonnet-4-6", max_tokens=99, system=system, messages=turns
+                )
+
+    with Provider(lambda request: f"Answer {request.number}.", caching=True) as provider:
+        outcome = Budget(usd=5).run(lambda: review(anthropic.Anthropic(base_url=provider.url, api_key="x")))
+    assert (outcome.status, outcome.diagnosis) == ("complete", None)
+
+
+def test_a_callback_on_a_task_does_not_stop_its_run(provider, aclient):
+    async def main():
+        task = asyncio.create_task(aclient.responses.create(model="gpt-5.2", input="Hi"))
+        task.add_done_callback(lambda _: lambda: reply)
+        reply = await task
+
+    assert (run_async(TEN, main).status, provider.bill.calls) == ("complete", 1)

@@ -23,6 +23,9 @@ class _Place:
     last_input: int = 0
     cached: int = 0
     """The most input that the provider's cache has served."""
+    conversation: int = -1
+    last_miss: tuple[int, int] | None = None
+    """If its last call missed the cache: that call's number, and the cost that is not counted yet."""
     asked: set[int] = field(default_factory=set)
     """Hashes of what its requests newly showed."""
 
@@ -68,16 +71,25 @@ class Findings:
             and (rates := call.given and call.rates)
         ):
             missed = min(place.cached, tokens) - record.cached
-            self._cache_lost_usd += rates.cost(Tokens(missed, 0), None) - rates.cost(
-                Tokens(missed, 0, missed), None
-            )
-            self._cache_lost_at = self._cache_lost_at or self._calls
+            usd = rates.cost(Tokens(missed, 0), None) - rates.cost(Tokens(missed, 0, missed), None)
+            self._note_miss(place, usd, is_same_conversation=call.conversation == place.conversation)
+        else:
+            place.last_miss = None
+        place.conversation = call.conversation
         place.first_input, place.last_input = place.first_input or tokens, tokens
         place.cached = max(place.cached, record.cached)
         if call.prompt.shows and not (call.results or call.in_flight.came_beside_others):
             place.repeats += (asked := hash(tuple(call.prompt.shows))) in place.asked
             if len(place.asked) < _MOST_KEPT:
                 place.asked.add(asked)
+
+    def _note_miss(self, place: _Place, usd: int, *, is_same_conversation: bool) -> None:
+        """A new task's first call is bound to miss, so that counts only if the next one misses too."""
+        if place.last_miss or is_same_conversation:
+            first, earlier_usd = place.last_miss or (self._calls, 0)
+            self._cache_lost_at = self._cache_lost_at or first
+            self._cache_lost_usd, usd = self._cache_lost_usd + earlier_usd + usd, 0
+        place.last_miss = self._calls, usd
 
     def note_ending(self, kind: str, name: str, error: str | None) -> None:
         if not (record := self._records.get((kind, name))):

@@ -5,8 +5,10 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 Frames = tuple[tuple[CodeType, int], ...]
@@ -57,8 +59,11 @@ def waiting_for(task: "asyncio.Task[Any]") -> "Iterator[asyncio.Task[Any]]":
     for future in futures:
         for callback, _ in getattr(future, "_callbacks", None) or ():
             owner = getattr(callback, "__self__", None)
-            near = [owner, getattr(owner, "_parent_task", None), *getattr(callback, "args", ())]
-            near += [cell.cell_contents for cell in getattr(callback, "__closure__", None) or ()]
+            near = [owner, getattr(owner, "_parent_task", None)]
+            near += callback.args if isinstance(callback, partial) else ()
+            for cell in callback.__closure__ or () if isinstance(callback, FunctionType) else ():
+                with suppress(ValueError):  # its variable has not been set yet
+                    near.append(cell.cell_contents)
             for each in near:
                 if isinstance(each, asyncio.Future) and each not in futures and len(futures) < _FURTHEST:
                     futures.append(each)
