@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
-from loopbound import Breaker, Budget, ToolRule, bounded_tool
+from loopbound import Breaker, Budget, Rate, ToolRule, bounded_tool
 from loopbound.testing import Reply, ToolCall, finishes, never_finishes
 from tests.core.agents import HI, run_async
 
@@ -116,3 +117,25 @@ def test_a_huge_tool_result_is_shortened_for_the_wrap_up(provider, client, words
     )
     assert last[2].startswith("page 3") and last[2].endswith("the end")
     assert provider.bill.tokens <= 100_000
+
+
+def test_a_rule_for_a_tool_that_plain_code_did_not_need_is_no_mistake():
+    tools = governed([], "search", "send_email")
+    outcome = Budget(tools={"send_email": ToolRule(approve=True)}).run(lambda: tools["search"]("rates"))
+    assert (outcome.status, outcome.warnings) == ("complete", ())
+
+
+def test_a_model_that_keeps_asking_for_a_refused_tool_is_not_blamed_on_the_tool(provider, client):
+    provider.script = never_finishes()
+    budget = Budget(tool_calls=2, on_limit={"tool_calls": "refuse"})
+    stop = budget.run(lambda: agent(client, governed([], "search"))).stop
+    assert (stop.bound, "Fix the tool" in stop.detail) == ("repeats", False)
+    assert "turned down tool 'search'" in stop.advice
+
+
+def test_a_breakers_probe_that_waits_for_a_rate_is_still_its_probe():
+    results = iter([{"error": "down"}, "up"])
+    tool = bounded_tool(lambda n: next(results), "lookup")
+    rule = ToolRule(usd=1, breaker=Breaker(failures=1, cooldown=0.01, name="paced"))
+    budget = Budget(tools={"lookup": rule}, caps=[Rate("lookups", usd=1, seconds=0.5)], store="memory")
+    assert budget.run(lambda: [tool(1), time.sleep(0.02), tool(2)]).value[-1] == "up"

@@ -66,7 +66,7 @@ class _Pass(Hooks[ToolCall]):
 
     def on_hold(self) -> Routine[None]:
         call, run = self.call, self._run
-        if call.skipped or not (stop := (yield from self._enter())):
+        if call.skipped or self._is_probe or not (stop := (yield from self._enter())):
             return
         if run.bounds.action("breaker") == "warn":
             warn_instead(run, stop)

@@ -15,7 +15,7 @@ class IdleRules(Plugin):
     """A later agent may offer a tool that the first does not, so an unused rule is reported at the end."""
 
     _last_setup: object = None
-    _governs_tools = False
+    _governs_tools = _has_offers = False
 
     def __init__(self, run: RunState) -> None:
         self.run, self._rules = run, {name: rule for name, rule in run.budget.tools.items() if name != "*"}
@@ -32,7 +32,9 @@ class IdleRules(Plugin):
         if not call.given:
             return None
         if (setup := call.prompt.setup) != self._last_setup:
-            self._last_setup, self._seen = setup, self._seen | offered_by(setup)
+            offered = offered_by(setup)
+            self._last_setup, self._seen = setup, self._seen | offered
+            self._has_offers |= bool(offered)
         if self._governs_tools:
             return None
         if self.asked_for and call.given.results():
@@ -60,7 +62,8 @@ class IdleRules(Plugin):
     def _report(self, name: str, advice: str) -> None:
         text = f'The rule for "{name}" matches none of the tools that this run was offered. {advice}'
         is_slip = any(is_misspelling(name, tool) for tool in self._seen - self._rules.keys())
-        events.warn(self.run, f"tools:idle:{name}", text, aloud=is_slip)
+        if is_slip or self._has_offers:  # with no list of tools, it may just not have been called
+            events.warn(self.run, f"tools:idle:{name}", text, aloud=is_slip)
 
 
 def _restricts(rule: ToolRule) -> bool:

@@ -30,6 +30,8 @@ class Loops(Plugin):
         assert run.bounds.repeats
         self.run, self.repeats = run, run.bounds.repeats
         self.detector = Detector(self.repeats, self._is_polling, run.key)
+        self.turned_down: set[str] = set()
+        """The tools whose last call the budget did not let run."""
 
     @staticmethod
     def is_wanted(run: RunState) -> bool:
@@ -78,10 +80,11 @@ class Loops(Plugin):
             warn_instead(run, self.stop_for(loop))
 
     def stop_for(self, loop: Loop) -> Stop:
-        detail = f"Stopped in a loop. {loop.detail} {loop.advice}".rstrip()
-        return Stop(
-            bound="repeats", limit=self.repeats.limit, used=loop.count, detail=detail, advice=loop.advice
-        )
+        advice = loop.advice
+        if tool := next((name for name in self.turned_down.copy() if repr(name) in loop.detail), None):
+            advice = f"The budget turned down tool {tool!r}. Say in the prompt what to do without it."
+        detail = f"Stopped in a loop. {loop.detail} {advice}".rstrip()
+        return Stop(bound="repeats", limit=self.repeats.limit, used=loop.count, detail=detail, advice=advice)
 
 
 class _ModelWatch(Hooks[ModelCall]):
@@ -135,7 +138,8 @@ class _ToolWatch(Hooks[ToolCall]):
         call, detector = self.call, self._loops.detector
         if not self._is_watched:
             return
-        self._is_watched = False
+        self._is_watched, turned_down = False, self._loops.turned_down
+        (turned_down.add if call.ending == "skipped" else turned_down.discard)(call.name)
         if call.ending == "paused":
             with call.run.tree.lock:
                 detector.not_run(call.name, call.arguments)
