@@ -51,9 +51,10 @@ def test_a_lone_request_with_a_cap_of_its_own_may_take_all_the_room(provider, cl
     assert (outcome.value, provider.bill.calls) == ("Whole.", 1)
 
 
-def test_a_lone_stream_leaves_half_of_a_shared_cap_for_other_users(provider, url):
+@pytest.mark.parametrize("calls", [1, 10])
+def test_a_lone_stream_leaves_half_of_a_shared_cap_for_other_users(provider, url, calls):
     provider.script = Reply("word " * 50, chunks=10, drip=0.1)
-    budget = Budget(tenant_usd=3, store=url)
+    budget = Budget(model_calls=calls, tenant_usd=3, store=url)
 
     async def chat():
         options = {"model": "claude-opus-5", "max_tokens": 128_000, "stream": True, "messages": HI}

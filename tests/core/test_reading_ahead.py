@@ -113,3 +113,14 @@ def test_sync_code_in_a_notebook_gets_the_room_of_a_stream_that_it_closed(provid
 
     outcome = asyncio.run(notebook())
     assert (outcome.value, outcome.usage.usd) == ("Long.", provider.bill.usd)
+
+
+def test_a_run_that_sets_money_aside_does_not_wait_for_its_callers_stream(provider, client, tmp_path):
+    provider.script, helper = streams_for(0), Budget(reserve_usd=0.6, seconds=20)
+
+    def moderated():
+        stream = client.chat.completions.create(**STREAM)
+        return helper.run(lambda: ask(client, **CHECK)).value, "".join(map(piece, stream))
+
+    budget = Budget(tenant_usd=1, store=f"sqlite:///{tmp_path}/runs.db")
+    assert budget.run(moderated, tenant="ann").value == ("Fine.", TEXT)

@@ -133,9 +133,10 @@ def test_a_model_that_keeps_asking_for_a_refused_tool_is_not_blamed_on_the_tool(
     assert "turned down tool 'search'" in stop.advice
 
 
-def test_a_breakers_probe_that_waits_for_a_rate_is_still_its_probe():
+def test_a_breakers_probe_that_waits_for_a_rate_is_still_its_probe(tmp_path):
     results = iter([{"error": "down"}, "up"])
     tool = bounded_tool(lambda n: next(results), "lookup")
     rule = ToolRule(usd=1, breaker=Breaker(failures=1, cooldown=0.01, name="paced"))
-    budget = Budget(tools={"lookup": rule}, caps=[Rate("lookups", usd=1, seconds=0.5)], store="memory")
-    assert budget.run(lambda: [tool(1), time.sleep(0.02), tool(2)]).value[-1] == "up"
+    budget = Budget(tools={"lookup": rule}, store=f"sqlite:///{tmp_path}/runs.db")
+    caps = [Rate("lookups", usd=1, seconds=0.5)]
+    assert budget.run(lambda: [tool(1), time.sleep(0.02), tool(2)], caps=caps).value[-1] == "up"

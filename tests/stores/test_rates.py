@@ -255,3 +255,14 @@ def test_processes_that_a_run_starts_share_its_rate_and_its_reserve(url, store, 
         lambda: in_processes(2, lambda _: [asker(model)().id for _ in range(2)]), tenant="acme"
     )
     assert (outcome.status, outcome.usage.model_calls) == ("complete", 4) and fullest(arrivals, 0.4)[0] <= 2
+
+
+@only_memory
+def test_a_cap_of_its_own_that_is_larger_than_the_rate_does_not_take_a_span_for_each_call(
+    url, client, model, arrivals
+):
+    outcome = budget(url, seconds=20).run(
+        lambda: [chat(client, f"Item {n}", max_completion_tokens=16_000) for n in range(4)],
+        caps=[Rate("api", tokens=10_000, seconds=60)],
+    )
+    assert (outcome.status, len(arrivals)) == ("complete", 4)

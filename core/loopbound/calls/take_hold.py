@@ -1,19 +1,17 @@
 """Get a hold: whole, or with a lower output cap, or after a wait for the calls that are in the way."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import StartOver
 from loopbound.calls.sizing.input_size import AN_ESTIMATE
 from loopbound.calls.sizing.room import Fit, Need, Room
-from loopbound.calls.waiting import wait_for_room
+from loopbound.calls.waiting import read_ahead, unwaitable, wait_for_room
 from loopbound.state import events
 from loopbound.state.accounts import RunAccount
 from loopbound.state.breach import Breach, quantity
 from loopbound.state.effects import Routine
-from loopbound.state.open_hold import OpenHold
-from loopbound.state.threads import caller
 from loopbound.stores.ledger import Balance
 from loopbound.values.amounts import FIRST_SPEND_FIELD, Amounts
 
@@ -37,7 +35,7 @@ def take_hold(
     while True:
         version = call.run.tree.changed.version
         has_others = len(call.run.chain[-1].tally.holds) > call.hold.is_open
-        stuck = _unwaitable(call, may_wait=may_wait) if has_others else []
+        stuck = unwaitable(call.run, call.hold, may_wait=may_wait) if has_others else []
         room = new_room(need, call.accounts, stuck if may_wait else None)
         is_held = yield from call.hold.take(call.accounts, room.choose)
         if is_held and not room.is_at_end():
@@ -48,7 +46,7 @@ def take_hold(
             yield from _give_back_room(call)
         tight = room.in_the_way()
         if not tight.field.endswith("_calls") and (
-            (yield from _read_ahead(call, stuck)) or (recount and (yield from recount(tight)))
+            (yield from read_ahead(call.run, stuck)) or (recount and (yield from recount(tight)))
         ):
             raise StartOver
         if is_held:
@@ -57,22 +55,6 @@ def take_hold(
             raise _breach(room, loose=loose)
         if may_wait := (yield from _wait(call, room, version)):
             raise StartOver
-
-
-def _unwaitable(call: Call, *, may_wait: bool) -> list[OpenHold]:
-    """The holds that will not be settled while this call waits, such as its caller's own unread stream."""
-    me = caller()
-    with call.run.tree.lock:
-        others = [each for each in call.run.chain[-1].tally.holds - {call.hold} if each.kind != "tool"]
-    return [each for each in others if not (may_wait and each.is_waitable(me))]
-
-
-def _read_ahead(call: Call, stuck: Sequence[OpenHold]) -> Routine[bool]:
-    """Have an unread stream read into a buffer, which frees its room. Returns whether to try again."""
-    for hold in stuck:
-        if hold.read_ahead and (effect := hold.read_ahead()) and (yield effect):
-            return True
-    return not call.run.chain[-1].tally.holds.issuperset(stuck)
 
 
 def _give_back_room(call: Call) -> Routine[None]:

@@ -2,11 +2,15 @@
 
 import random
 import time
+from collections.abc import Sequence
 
 from loopbound.calls.call import Call
 from loopbound.calls.wait_queue import Waiter, queue_of
 from loopbound.state.accounts import RunAccount
 from loopbound.state.effects import Routine, Wait
+from loopbound.state.open_hold import OpenHold
+from loopbound.state.run import RunState
+from loopbound.state.threads import caller
 
 _POLL = 0.1
 """How often a queue asks the store, since other processes cannot signal this one."""
@@ -33,3 +37,19 @@ def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
         if call.run.stopped() or tree.asking or tree.grants != grants:
             break
     return True
+
+
+def unwaitable(run: RunState, own: OpenHold | None = None, *, may_wait: bool = True) -> list[OpenHold]:
+    """The other holds that will not be settled while this code waits, such as its own unread stream."""
+    me = caller()
+    with run.tree.lock:
+        others = [each for each in run.chain[-1].tally.holds - {own} if each.kind != "tool"]
+    return [each for each in others if not (may_wait and each.is_waitable(me))]
+
+
+def read_ahead(run: RunState, stuck: Sequence[OpenHold]) -> Routine[bool]:
+    """Have an unread stream read into a buffer, which frees its room. Returns whether to try again."""
+    for hold in stuck:
+        if hold.read_ahead and (effect := hold.read_ahead()) and (yield effect):
+            return True
+    return not run.chain[-1].tally.holds.issuperset(stuck)

@@ -4,6 +4,7 @@ from loopbound.calls.actions import apply_kill, store_failed
 from loopbound.calls.call import Call
 from loopbound.calls.hooks import Hooks, StartOver
 from loopbound.calls.plugin import Plugin
+from loopbound.calls.waiting import read_ahead, unwaitable
 from loopbound.state import events
 from loopbound.state.accounts import RunAccount, accounts_of
 from loopbound.state.breach import Breach, quantity
@@ -36,6 +37,8 @@ class Reserve(Plugin):
             if not accounts or not (verdict := (yield from _ask(run, accounts, usd))) or verdict.granted:
                 break
             short = _short(accounts, verdict.balances, usd, held=ZERO)
+            if not short and (yield from read_ahead(run, unwaitable(run))):
+                continue
             if not short and not (yield Wait(changed, version, _POLL)):
                 short = _short(accounts, verdict.balances, usd, held=None)
             if short:

@@ -104,7 +104,7 @@ class OutputCap:
         request, prompt, most = self._request, self._request.prompt, room.need.most
         if self._cut_at:
             return room.need.awaits, most
-        if room.is_last_call:  # no call would be left to ask again with
+        if room.is_last_call and not request.streamed:  # no call would be left to ask again with
             return most, most
         at_least = prompt.thinking and (self.thinking or prompt.thinking) + working_cap.LOWEST // 2
         about = room, self._lately, at_least, self._tree.in_flight.count

@@ -19,8 +19,8 @@ _NEARLY_ALL = 15 / 16
 def for_a_stream(room: Room, lately: Lately, at_least: int, calls: int) -> tuple[int, int]:
     """A stream cannot be asked for again, so it gets its share. Alone, it gets its run's own room."""
     lowest = max(LOWEST_FOR_A_STREAM, at_least, 2 * lately.stream_cut_at)
-    wanted = room.part(_NEARLY_ALL if calls == 1 else _SHARE, _SHARE)
-    return lowest, max(wanted, lowest)
+    own = 1 if room.is_last_call else _NEARLY_ALL if calls == 1 else _SHARE
+    return lowest, max(room.part(own, _SHARE), lowest)
 
 
 def for_a_plain_request(

@@ -58,14 +58,15 @@ class _ModelTurn(Turn):
         ):  # a request has the turn of the call that it is in
             if isinstance(each, Turn):
                 self.take_over(each)
-        if call.given and call.is_a_turn and call.prompt.cap is None:
-            call.output.first_cap = self._first_cap()
+        # A cap of the request's own is kept, unless it could never fit.
+        if call.given and call.is_a_turn and (call.prompt.cap is None or self._cap_within(1)):
+            is_final = call.request.streamed or not call.prompt.repeatable
+            call.output.first_cap = self._cap_within(_PARTS_FOR_A_STREAM if is_final else _PARTS)
 
-    def _first_cap(self) -> int:
-        """Zero if the request needs none. A reply that it cuts is asked for again with more."""
+    def _cap_within(self, parts: int) -> int:
+        """The cap that takes one of so many parts of each rate. Zero if the request needs none."""
         call = self.call
         most = cap = call.output.most
-        parts = _PARTS_FOR_A_STREAM if call.request.streamed or not call.prompt.repeatable else _PARTS
         for rate in (rate for rate in self._rates if not rate.is_shadow):
             for limit, whole in zip(rate.limits, call.worst_case(0, most), strict=True):
                 if limit and whole > 1:  # a count of calls is no reason for a cap
