@@ -1,5 +1,6 @@
 """The pytest plugin. pytest imports it in every session, so it imports loopbound only once that is used."""
 
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,8 @@ def provider(monkeypatch: pytest.MonkeyPatch) -> Iterator["Provider"]:
     from loopbound.transports import strict
 
     install()
+    # Unless a store is named, shared caps stay in memory, so that tests charge no real tenant.
+    monkeypatch.setenv("LOOPBOUND_STORE", os.environ.get("LOOPBOUND_STORE") or "memory")
     with Provider() as started:
         for name, value in started.env.items():
             monkeypatch.setenv(name, value)

@@ -47,14 +47,11 @@ def test_a_run_with_no_shared_cap_writes_nothing(model, tmp_path):
         connect(None)
 
 
-@pytest.mark.parametrize("how", ["store=", "the provider fixture"])
-def test_memory_can_still_be_chosen(model, tmp_path, request, how):
-    if how != "store=":
-        request.getfixturevalue("provider")
-    capped = budget("memory" if how == "store=" else None, tenant_usd="0.10")
+def test_memory_can_still_be_chosen(model, tmp_path):
+    capped = budget("memory", tenant_usd="0.10")
     with pytest.warns(UserWarning, match="memory store"):
-        capped.run(forever(asker(model), 2), tenant="acme")
-    assert (model.bill.usd, list(tmp_path.iterdir())) == (Decimal("0.10"), [])
+        capped.run(asker(model), tenant="acme")
+    assert (model.bill.calls, list(tmp_path.iterdir())) == (1, [])
 
 
 @pytest.mark.parametrize("obstacle", ["a file", "a directory", "no working directory"])

@@ -97,3 +97,15 @@ def test_afterwards():
 """
     status, output = session(SUITE + tests)
     assert (status, provider.bill.calls) == (0, 1), output
+
+
+def test_the_fixture_keeps_shared_caps_in_memory(session, tmp_path, monkeypatch):
+    monkeypatch.delenv("LOOPBOUND_STORE")
+    status, output = session("""
+def test_a_tenant(provider):
+    from loopbound import Budget
+
+    assert Budget(tenant_usd=1).run(int, tenant="acme").status == "complete"
+""")
+    assert status == 0 and "On the memory store" in output, output
+    assert not list(tmp_path.rglob(".loopbound"))
