@@ -20,10 +20,10 @@ _REST_AFTER_FAILURE = 5.0
 _next_try: dict[Ledger, float] = {}
 
 
-def remaining(run: RunState) -> Routine[Remaining]:
+def remaining(run: RunState, last_read: "LastRead") -> Routine[Remaining]:
     totals = accounts_of(run).totals
     shared = [each for each in totals if each.account.run_id is None]
-    last_read, ledger = run.attached(_LastRead), run.ledger
+    ledger = run.ledger
     if shared and time.monotonic() >= _next_try.get(ledger, 0):
         try:
             # With the runs' own totals, so that what they have set aside counts as theirs.
@@ -56,10 +56,10 @@ class _Read(NamedTuple):
         return await StoreCall(self.ledger.durable, self.ledger.balances, (self.accounts,)).ado()
 
 
-class _LastRead:
+class LastRead:
     """The balances as the store last gave them to a run, with what the run has spent since."""
 
-    def __init__(self, run: RunState) -> None:
+    def __init__(self) -> None:
         self._readings: dict[object, tuple[Balance, Amounts]] = {}
 
     def keep(self, accounts: Sequence[RunAccount], balances: Sequence[Balance]) -> None:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from loopbound.api.remaining import remaining
+from loopbound.api.remaining import LastRead, remaining
 from loopbound.calls.model_call import ModelCall
 from loopbound.lifecycle.ending import CANCELLED
 from loopbound.state import report
@@ -21,7 +21,7 @@ class Run:
     """One use of a budget. Get one from `budget.start()` or `current_run()`."""
 
     def __init__(self, state: RunState) -> None:
-        self._state = state
+        self._state, self._last_read = state, LastRead()
 
     @property
     def value(self) -> Any:
@@ -47,10 +47,10 @@ class Run:
     @property
     def remaining(self) -> Remaining:
         """With a tenant or a cap this reads the store. In async code, prefer `aremaining`."""
-        return drive(remaining(self._state))
+        return drive(remaining(self._state, self._last_read))
 
     async def aremaining(self) -> Remaining:
-        return await adrive(remaining(self._state))
+        return await adrive(remaining(self._state, self._last_read))
 
     @property
     def stop(self) -> Stop | None:
@@ -127,7 +127,14 @@ class Run:
         return f"<Run {self.run_id}>"
 
 
+def handle_of(run: RunState) -> Run:
+    with run.tree.lock:
+        if not isinstance(run.handle, Run):
+            run.handle = Run(run)
+        return run.handle
+
+
 def current_run() -> Run | None:
     """The innermost run that the calling code is in."""
     scope = current()
-    return scope.run.attached(Run) if scope else None
+    return handle_of(scope.run) if scope else None

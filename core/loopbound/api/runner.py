@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from loopbound.api.install import install, warn_of_missing
-from loopbound.api.run import Run
+from loopbound.api.run import Run, handle_of
 from loopbound.api.steps import aeach_step, each_step
 from loopbound.carrying.nesting import scope_to_nest_in
 from loopbound.lifecycle import resuming
@@ -62,7 +62,7 @@ class Runner:
 
     @property
     def run(self) -> Run:
-        return self._scope.run.attached(Run)
+        return handle_of(self._scope.run)
 
     def active(self, label: str | None = None) -> AbstractContextManager[None]:
         """A block in which the work belongs to this run, and is attributed to `label`."""

@@ -6,7 +6,7 @@ from loopbound.calls.actions import stop_or_warn
 from loopbound.calls.call import drain
 from loopbound.features.verify import verify
 from loopbound.lifecycle.deadline import ask_for_time
-from loopbound.lifecycle.record import Record
+from loopbound.lifecycle.record import write_end
 from loopbound.state import events, report
 from loopbound.state.breach import out_of_time
 from loopbound.state.effects import Routine, StoreCall
@@ -155,7 +155,7 @@ def record_end(run: RunState, outcome: Outcome) -> Routine[None]:
     if run.parent:
         run.parent.work.add_undo(run.work.take_undo())
     try:
-        yield from run.attached(Record).write_end(outcome)
+        yield from write_end(run, outcome)
     finally:
         soften_halts(run)
         events.emit(run, "run_ended", stop=outcome.stop, outcome=run.outcome)

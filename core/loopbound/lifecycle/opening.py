@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from loopbound.calls.actions import fail_closed
 from loopbound.features import escalation
-from loopbound.lifecycle.record import Record
+from loopbound.lifecycle.record import write_start
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events
 from loopbound.state.effects import Routine
@@ -95,7 +95,7 @@ def _shared_accounts(
 def open_run(run: RunState, decision: Decision | None = None) -> Routine[None]:
     if run.parent and run.parent.postponed:
         yield from run.parent.postponed()
-    yield from carry_on(run, (yield from run.attached(Record).write_start()), decision)
+    yield from carry_on(run, (yield from write_start(run)), decision)
 
 
 def carry_on(run: RunState, saved: SavedRun, decision: Decision | None) -> Routine[None]:

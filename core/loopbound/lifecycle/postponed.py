@@ -3,7 +3,7 @@
 import threading
 
 from loopbound.lifecycle.ending import record_end
-from loopbound.lifecycle.record import Record
+from loopbound.lifecycle.record import write_start
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.state import events, report
 from loopbound.state.effects import Routine, drive, in_store
@@ -43,7 +43,7 @@ class Postponed:
     def _write_once(self) -> None:
         with self._writing:
             if self._run.postponed:
-                drive(self._run.attached(Record).write_start())
+                drive(write_start(self._run))
                 self._run.postpone(None)
 
     def end_unused(self) -> bool:

@@ -15,76 +15,72 @@ from loopbound.stores.ledger import RunEnd, RunStart, SavedRun, StoreError
 from loopbound.values.outcome import Outcome, Status
 
 
-class Record:
-    def __init__(self, run: RunState) -> None:
-        self._run, self._ledger = run, run.store
-        self._pid = os.getpid()
-        self._is_written = False
-        self._is_queued = False  # its start waits for the store to come back
+def write_start(run: RunState) -> Routine[SavedRun]:
+    """A store that fails stops the run and raises nothing. A finished run's id raises."""
+    above, ledger = run.stored_chain[1:], run.store
+    root_id, parent_id = (above[-1].id, above[0].id) if above else (run.id, None)
+    limits = {field: str(as_figure(field, units)) for field, units in run.bounds.base.items()}
+    start = RunStart(run.id, root_id, parent_id, run.budget.name, run.task, run.tenant, limits, run.seed)
+    try:
+        saved: SavedRun = yield in_store(run, _open, run, start)
+    except StoreError as error:
+        if not store_failed(run, error):
+            retry_queue.retry(ledger, partial(ledger.open_run, start))
+            run.start_record = run.start_record or "queued"
+        return SavedRun()
+    return saved
 
-    def write_start(self) -> Routine[SavedRun]:
-        """A store that fails stops the run and raises nothing. A finished run's id raises."""
-        run, *above = self._run.stored_chain
-        root_id, parent_id = (above[-1].id, above[0].id) if above else (run.id, None)
-        limits = {field: str(as_figure(field, units)) for field, units in run.bounds.base.items()}
-        start = RunStart(run.id, root_id, parent_id, run.budget.name, run.task, run.tenant, limits, run.seed)
-        try:
-            saved: SavedRun = yield in_store(run, self._open, start)
-        except StoreError as error:
-            if not store_failed(run, error):
-                retry_queue.retry(self._ledger, partial(self._ledger.open_run, start))
-                self._is_queued = True
-            return SavedRun()
-        return saved
 
-    def _open(self, start: RunStart) -> SavedRun:
-        saved = self._ledger.open_run(start)
-        self._is_written = True  # noted here, since a cancelled task never gets the result
-        return saved
+def _open(run: RunState, start: RunStart) -> SavedRun:
+    saved = run.store.open_run(start)
+    run.start_record = "written"  # noted here, since a cancelled task never gets the result
+    return saved
 
-    def write_end(self, outcome: Outcome) -> Routine[None]:
-        run, ledger = self._run, self._ledger
-        run.end(outcome, self._amend)
-        if os.getpid() != self._pid:  # a forked child is leaving the block, and the run is still its parent's
-            return
-        with run.tree.lock:
-            memory = dump(run) if outcome.status is Status.PAUSED else None
-        end = _end_of(outcome)._replace(memory=memory)
-        try:
-            if self._is_written and not (outcome.stop and outcome.stop.bound == "store"):
-                saved: SavedRun = yield in_store(run, ledger.close_run, end)
-                if ledger.durable:
-                    run.end(_with_other_processes(run.outcome or outcome, saved), self._amend)
-            elif self._is_written or self._is_queued:
-                retry_queue.retry(ledger, partial(ledger.close_run, end))
-        except StoreError as error:
+
+def write_end(run: RunState, outcome: Outcome) -> Routine[None]:
+    ledger, amend = run.store, partial(_amend, run)
+    run.end(outcome, amend)
+    if os.getpid() != run.pid:  # a forked child is leaving the block, and the run is still its parent's
+        return
+    with run.tree.lock:
+        memory = dump(run) if outcome.status is Status.PAUSED else None
+    end = _end_of(outcome)._replace(memory=memory)
+    try:
+        if run.start_record == "written" and not (outcome.stop and outcome.stop.bound == "store"):
+            saved: SavedRun = yield in_store(run, ledger.close_run, end)
+            if ledger.durable:
+                run.end(_with_other_processes(run.outcome or outcome, saved), amend)
+        elif run.start_record:
             retry_queue.retry(ledger, partial(ledger.close_run, end))
-            text = f"The end of the run is not recorded yet, because the store failed: {error}"
-            events.warn(run, "store:close", text)
-            run.end(outcome.model_copy(update={"warnings": tuple(run.tally.warnings.values())}), self._amend)
-        finally:
-            watchdog.forget_if_over(run)
+    except StoreError as error:
+        retry_queue.retry(ledger, partial(ledger.close_run, end))
+        text = f"The end of the run is not recorded yet, because the store failed: {error}"
+        events.warn(run, "store:close", text)
+        run.end(outcome.model_copy(update={"warnings": tuple(run.tally.warnings.values())}), amend)
+    finally:
+        watchdog.forget_if_over(run)
 
-    def _amend(self) -> None:
-        """A stream or a task that outlives its run can still reach a bound, or lose its usage."""
-        run, before = self._run, self._run.outcome
-        assert before
-        if run.tally.holds:
-            watchdog.watch(run)
-        reason = run.stopping.reason if before.status is Status.COMPLETE else None
-        if not reason and before.hard == run.tally.hard:
-            return
-        changes = {"hard": run.tally.hard, "warnings": tuple(run.tally.warnings.values())}
-        if reason:
-            status = Status.INCOMPLETE if reason.status is Status.PAUSED else reason.status
-            changes |= {"status": status, "stop": reason.stop, "value": None, "partial": before.value}
-        after = before.model_copy(update=changes)
-        run.end(after, self._amend)
-        write = partial(self._ledger.close_run, _end_of(after)._replace(amends=True))
-        try:
-            write()
-        except StoreError:
-            retry_queue.retry(self._ledger, write)
+
+def _amend(run: RunState) -> None:
+    """A stream or a task that outlives its run can still reach a bound, or lose its usage."""
+    before, ledger = run.outcome, run.store
+    assert before
+    if run.tally.holds:
+        watchdog.watch(run)
+    reason = run.stopping.reason if before.status is Status.COMPLETE else None
+    if not reason and before.hard == run.tally.hard:
+        return
+    changes = {"hard": run.tally.hard, "warnings": tuple(run.tally.warnings.values())}
+    if reason:
+        status = Status.INCOMPLETE if reason.status is Status.PAUSED else reason.status
+        changes |= {"status": status, "stop": reason.stop, "value": None, "partial": before.value}
+    after = before.model_copy(update=changes)
+    run.end(after, partial(_amend, run))
+    write = partial(ledger.close_run, _end_of(after)._replace(amends=True))
+    try:
+        write()
+    except StoreError:
+        retry_queue.retry(ledger, write)
 
 
 def _end_of(outcome: Outcome) -> RunEnd:

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from loopbound.calls.actions import store_failed
 from loopbound.calls.grants import grant
 from loopbound.lifecycle.opening import carry_on
-from loopbound.lifecycle.record import Record
+from loopbound.lifecycle.record import write_start
 from loopbound.state import events, report
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
@@ -69,7 +69,7 @@ def _become(run: RunState, earlier: str, decision: Decision | None) -> Routine[b
     so_far, used = report.outcome(run, Status.COMPLETE), run.tally.spent.plus(run.tally.held())._asdict()
     run.id = earlier
     try:
-        saved = yield from run.attached(Record).write_start()
+        saved = yield from write_start(run)
     except RunFinished:
         run.id = so_far.run_id
         return False

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from loopbound.state.bounds import Bounds
 from loopbound.state.clock import Clock
@@ -20,7 +20,6 @@ from loopbound.values.events import Event
 from loopbound.values.fingerprints import key_from
 from loopbound.values.outcome import ApprovalRequest, Outcome, Status, Stop
 
-T = TypeVar("T")
 Listener = Callable[[Event], Any]
 
 
@@ -61,7 +60,9 @@ class RunState:
         """What its calls draw on: its store, and any others that the runs above it have."""
         self.stored_chain = [run for run in self.chain if run.store is store]
         """The part of `chain` that its store knows of."""
-        self.opener, self.loop = caller(), running_loop()
+        self.start_record: Literal["written", "queued"] | None = None
+        """Whether its store has its start, or will get it once it is back."""
+        self.pid, self.opener, self.loop = os.getpid(), caller(), running_loop()
         self.listeners: tuple[Listener, ...] = parent.listeners if parent else ()
         if budget.on_event and budget.on_event not in self.listeners:
             self.listeners += (budget.on_event,)
@@ -77,20 +78,13 @@ class RunState:
         """Each `Plugin` that sees its calls: its own, and those of the runs above it."""
         self.accounts: Any = None
         """Its `RunAccounts`, which `accounts_of` keeps up to date."""
+        self.handle: object = None
+        """The `Run` that users get, which `handle_of` makes."""
         self.outcome: Outcome | None = None
         self.postponed: Callable[[], Generator[Any, Any, None]] | None = None
         """If the run has yet to start, the routine that starts it. Its first call or inner run does that."""
         self._on_late_change: Callable[[], None] | None = None
-        self._attached: dict[object, Any] = {}
         self._seen: set[str] = set()
-
-    def attached(self, make: "Callable[[RunState], T]") -> T:
-        """What a layer above keeps for this run. `make(run)` is called the first time."""
-        if make not in self._attached:
-            with self.tree.lock:
-                if make not in self._attached:
-                    self._attached[make] = make(self)
-        return self._attached[make]  # type: ignore[no-any-return]
 
     def once(self, key: str) -> bool:
         """True once for each key."""

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from loopbound.carrying.processes.messages import without_work
+from loopbound.carrying.processes.messages import Ticket, without_work
 from loopbound.carrying.processes.mirror import mirror_for
 from loopbound.carrying.processes.server import server
 from loopbound.state import report
 from loopbound.state.refusal import Halt, is_refusal
+from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, call_within
 from loopbound.values.outcome import BudgetExceeded
+
+_tickets: WeakKeyDictionary[RunState, Ticket] = WeakKeyDictionary()
+"""One for each run, so that a child makes one mirror of it."""
 
 
 class Job:
@@ -17,7 +22,8 @@ class Job:
 
     def __init__(self, scope: Scope, fn: Callable[..., Any], install: Callable[[], object]) -> None:
         self.run = scope.run
-        self._sent: tuple[Any, ...] = install, scope.run.attached(server.ticket_for), scope.label, fn
+        ticket = _tickets.get(self.run) or _tickets.setdefault(self.run, server.ticket_for(self.run))
+        self._sent: tuple[Any, ...] = install, ticket, scope.label, fn
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_sent": self._sent}
