@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection
 ROUNDS = 41
 CALLS = {"small": 30, "prose": 8, "code": 8, "fresh": 8, "stream": 1}
 SIZE = 200_000
+MOST_FOR_NOTING = 40e-6
 
 
 def serve(pipe: Connection) -> None:
@@ -135,8 +136,45 @@ def measure() -> dict[str, dict[str, float]]:
         return figures
 
 
+def noting_places(base_url: str, pipe: Connection) -> None:
+    """It is lost in the noise between processes, so its two steps are timed where they run."""
+    import openai
+
+    from loopbound import Budget
+    from loopbound.features.diagnosis import plugin
+
+    spans: list[float] = []
+
+    def timed(step: Callable[..., object]) -> Callable[..., object]:
+        def run(*args: object) -> object:
+            began = time.perf_counter()
+            result = step(*args)
+            spans[-1] += time.perf_counter() - began
+            return result
+
+        run.__code__ = run.__code__.replace(co_filename=plugin.__file__)  # or it would be the place found
+        return run
+
+    plugin.Diagnose.for_model, plugin._Note.after = (
+        timed(plugin.Diagnose.for_model),
+        timed(plugin._Note.after),
+    )
+    create = openai.OpenAI(base_url=base_url, api_key="unused").chat.completions.create
+    while pipe.recv():
+        with Budget(model_calls=10**9).start():
+            for number in range(300):
+                spans.append(0)
+                create(model="gpt-5", messages=[{"role": "user", "content": f"Question {number}"}])
+        pipe.send(statistics.median(spans))
+
+
+def measure_noting() -> float:
+    with process(serve) as server, process(noting_places, server.recv()) as worker:
+        return ask(worker, True)
+
+
 def main() -> int:
-    figures = measure()
+    figures, noting = measure(), measure_noting()
     rows = [
         ("one small call", "small", figures["small"]["runbound"], "runbound's"),
         ("a 200 KB prompt of prose", "prose", 0.15 * figures["prose"]["sdk"], "15%"),
@@ -151,7 +189,11 @@ def main() -> int:
         added = " | ".join(f"{each * 1e6:,.0f} µs ({each / sdk:.0%})" for each in others)
         is_met = max(others[:2]) <= most
         print(f"| {title} | {sdk * 1e6:,.0f} µs | {added} | {target} | {'yes' if is_met else 'NO'} |")
-    return any(max(figures[case]["loopbound"], figures[case]["tight"]) > most for _, case, most, _ in rows)
+    is_slow = noting > MOST_FOR_NOTING
+    print(f"| of that, noting places | | {noting * 1e6:,.0f} µs | | | 40 µs | {'NO' if is_slow else 'yes'} |")
+    return is_slow or any(
+        max(figures[case]["loopbound"], figures[case]["tight"]) > most for _, case, most, _ in rows
+    )
 
 
 if __name__ == "__main__":

@@ -21,11 +21,11 @@ def test_a_warm_request_enters_few_functions(provider, client):
             entered.add((pathlib.Path(code.co_filename).relative_to(CORE).as_posix(), code.co_qualname))
 
     provider.script = lambda request: f"Answer {request.number}."
-    with Budget(model_calls=100, tokens=10**6, seconds=600, usd=100).start():
+    with Budget(usd=2).start():
         for number in range(4):
             sys.setprofile(note if number == 3 else None)
             try:
-                ask(client, messages=[{"role": "user", "content": f"Question {number}"}])
+                ask(client, model="gpt-5", messages=[{"role": "user", "content": f"Question {number}"}])
             finally:
                 sys.setprofile(None)
     assert 20 < len(entered) <= 180, sorted(entered)
