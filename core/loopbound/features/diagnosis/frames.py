@@ -11,8 +11,8 @@ from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-Frames = tuple[tuple[CodeType, int], ...]
-"""Each one's code and line, innermost first."""
+Frames = tuple[tuple[str, str, int], ...]
+"""Each one's function, file and line, innermost first. A code object would be slow to hash."""
 
 _MOST_FRAMES = 2
 _FURTHEST = 300
@@ -31,7 +31,7 @@ def on_stack(frame: FrameType | None, until: CodeType | None = _LOOP_STEP) -> Fr
         if frame is None or (code := frame.f_code) is until:
             break
         if (is_own := _is_own.get(code.co_filename)) or (is_own is None and _classify(frame)):
-            found += ((code, frame.f_lineno),)
+            found += ((code.co_name, code.co_filename, frame.f_lineno),)
             if len(found) == _MOST_FRAMES:
                 break
         frame = frame.f_back
@@ -50,7 +50,7 @@ def of_task(task: "asyncio.Task[Any]") -> Frames:
         frames.append(frame)
         step = step.cr_await
     own = [each for each in reversed(frames) if _is_own.get(each.f_code.co_filename) or _classify(each)]
-    return tuple((each.f_code, each.f_lineno) for each in own[:_MOST_FRAMES])
+    return tuple((each.f_code.co_name, each.f_code.co_filename, each.f_lineno) for each in own[:_MOST_FRAMES])
 
 
 def waiting_for(task: "asyncio.Task[Any]") -> "Iterator[asyncio.Task[Any]]":
@@ -72,7 +72,7 @@ def waiting_for(task: "asyncio.Task[Any]") -> "Iterator[asyncio.Task[Any]]":
 
 
 def shown(frames: Frames) -> tuple[str, ...]:
-    return tuple(f"{code.co_name} ({_short(code.co_filename)}:{line})" for code, line in frames)
+    return tuple(f"{function} ({_short(filename)}:{line})" for function, filename, line in frames)
 
 
 def _short(filename: str) -> str:
