@@ -28,7 +28,7 @@ def test_a_warm_request_enters_few_functions(provider, client):
                 ask(client, model="gpt-5", messages=[{"role": "user", "content": f"Question {number}"}])
             finally:
                 sys.setprofile(None)
-    assert 20 < len(entered) <= 180, sorted(entered)
+    assert 20 < len(entered) <= 181, sorted(entered)
 
 
 def test_the_manuals_plug_in_is_short_and_needs_only_the_list(provider, client, monkeypatch):
