@@ -149,6 +149,14 @@ def test_a_reply_with_no_usage_is_charged_its_size_unless_the_model_reasons(prov
     assert provider.bill.usd <= outcome.usage.usd <= 1
 
 
+def test_a_reply_with_no_usage_from_a_thinking_variant_is_charged_its_hold(provider, client):
+    provider.script = lambda request: Reply(f"Answer {request.number}.", reasoning_tokens=5000, usage=False)
+    outcome = Budget(output_tokens=20_000).run(
+        lambda: [ask(client, model="claude-sonnet-4-6-thinking") for _ in range(10)]
+    )
+    assert (outcome.stop.bound, provider.bill.output_tokens <= 20_000) == ("output_tokens", True)
+
+
 LONG_STORY = Reply("word " * 200, chunks=10, drip=0.03, reasoning_tokens=12_000)
 
 

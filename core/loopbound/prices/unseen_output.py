@@ -26,8 +26,7 @@ def bills_a_closed_stream(prompt: Prompt) -> bool:
 
 def may_reason_unseen(prompt: Prompt) -> bool:
     """False only where the reply is known to show all that was billed."""
-    asks_for_it = isinstance(prompt.setup, dict) and any(
-        "think" in key or "reason" in key for key in prompt.setup
-    )
+    names = prompt.model.lower(), *(prompt.setup if isinstance(prompt.setup, dict) else ())
+    asks_for_it = any("think" in name or "reason" in name for name in names)
     is_known = _NEVER_REASONS.search(prompt.model.lower())
     return bool(prompt.thinking or prompt.unbounded or asks_for_it or not is_known)
