@@ -1,6 +1,7 @@
 """The same promise on every client."""
 
 import asyncio
+import gc
 import socket
 import time
 from contextlib import aclosing, suppress
@@ -11,7 +12,7 @@ import pytest
 import loopbound
 from loopbound import Budget, BudgetExceeded
 from loopbound.testing import Reply, context_window, drips, fails, hangs, verbose
-from tests.clients.kit import CLAUDE, CLIENTS, CONVERSE, PRICES
+from tests.clients.kit import CLAUDE, CLIENTS, CONVERSE, PRICES, bedrock
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
@@ -139,7 +140,7 @@ def test_a_stream_arrives_as_it_is_written_and_can_be_left(provider, client):
 
 
 @pytest.mark.parametrize("name", ["boto3-converse", "boto3-invoke"])
-def test_a_stream_that_is_left_at_bedrock_is_charged_its_bill(provider, name):
+def test_a_stream_that_is_closed_at_bedrock_is_charged_its_bill(provider, name):
     provider.script = Reply("word " * 50, drip=0.02, chunks=25)
 
     def leave_and_ask_again():
@@ -147,6 +148,19 @@ def test_a_stream_that_is_left_at_bedrock_is_charged_its_bill(provider, name):
         return CLIENTS[name].ask(provider, stream=True)
 
     outcome = Budget(usd="0.10").run(leave_and_ask_again)
+
+    assert (outcome.status, outcome.usage.usd) == ("complete", provider.bill.usd)
+
+
+def test_so_is_one_that_is_only_dropped(provider):
+    provider.script, client = Reply("word " * 50, drip=0.02, chunks=25), bedrock(provider.url)
+
+    def drop_and_ask_again():
+        next(iter(client.converse_stream(**CONVERSE)["stream"]))
+        gc.collect()
+        return client.converse(**CONVERSE)
+
+    outcome = Budget(usd="0.10").run(drop_and_ask_again)
 
     assert (outcome.status, outcome.usage.usd) == ("complete", provider.bill.usd)
 

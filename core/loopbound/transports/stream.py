@@ -53,15 +53,6 @@ def _if_alive(stream: "weakref.ref[Stream]") -> Do | None:
     return Do(found._hurry, found._ahurry) if (found := stream()) else None
 
 
-def _read_to_its_usage(stream: "weakref.ref[Stream]") -> None:
-    if (found := stream()) and found._chunks:
-        found._read_ahead()
-    elif found and found._achunks and found._loop.is_running():
-        found._loop.call_soon_threadsafe(found._reading_task)
-    elif found:
-        _free_the_room(found._exchange, found._reader)
-
-
 class Stream:
     """Give the decoded chunks to `watch` or `awatch` at once, and `close` it when the caller does.
 
@@ -89,8 +80,8 @@ class Stream:
         exchange.on_idle_abort = partial(watchdog.jobs.append, partial(_abandon, exchange, self._reader))
         self._finalizer = weakref.finalize(self, exchange.on_idle_abort)
         self._is_billed_whole = is_billed_whole(exchange.call)
-        if self._is_billed_whole:
-            self._hold.on_unread = partial(_read_to_its_usage, weakref.ref(self))
+        if self._is_billed_whole:  # this reference is strong, so that it can be read even if it is dropped
+            self._hold.on_unread = self._read_to_its_usage
         elif any(each.account.run_id is None for each in self._hold.accounts):  # other runs may wait
             self._hold.on_unread = partial(_free_the_room, exchange, self._reader)
 
@@ -136,10 +127,18 @@ class Stream:
         is_unfinished = self._is_open and not self._exchange.interrupted
         return bool(can_read and is_unfinished and self._is_billed_whole)
 
+    def _read_to_its_usage(self) -> None:
+        if self._chunks:
+            self._read_ahead()
+        elif self._achunks and self._loop.is_running():
+            self._loop.call_soon_threadsafe(self._reading_task)
+        else:
+            _free_the_room(self._exchange, self._reader)
+
     def _end(self, error: BaseException | None = None, *, early: bool = False) -> Routine[None]:
         if not self._is_open:
             return (yield from self._exchange.call.hear_more())
-        self._is_open = False
+        self._is_open, self._hold.on_unread = False, None
         if not self._finalizer.detach():  # the garbage collector is closing it, and the watchdog settles
             return
         exchange, reply = self._exchange, self._reader.reply()
