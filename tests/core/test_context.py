@@ -367,6 +367,39 @@ def test_a_thread_can_use_a_store_after_the_main_thread_has_ended(url):
     assert python(program) == "complete"
 
 
+def test_gevent_may_patch_before_loopbound_is_imported():
+    program = """
+        import gevent.monkey
+        gevent.monkey.patch_all()
+        import loopbound, queue, threading
+        seen = queue.Queue()
+        def work():
+            threading.Thread(target=lambda: seen.put(loopbound.current_run().run_id)).start()
+            return seen.get(timeout=20)
+        outcome = loopbound.Budget().run(work)
+        print(outcome.value == outcome.run_id)
+    """
+    assert python(program) == "True"
+
+
+def test_a_library_that_patched_thread_start_first_may_call_run_as_a_method():
+    """As Sentry's default integration does."""
+    program = """
+        import loopbound, threading
+        start = threading.Thread.start
+        def traced(self):
+            unbound = getattr(self.run, "__func__", self.run)
+            self.run = lambda: unbound(threading.current_thread())
+            start(self)
+        threading.Thread.start = traced
+        with loopbound.Budget().start() as run:
+            thread = threading.Thread(target=lambda: print(loopbound.current_run().run_id == run.run_id))
+            thread.start()
+            thread.join()
+    """
+    assert python(program) == "True"
+
+
 def test_gevent_may_patch_after_loopbound_is_imported():
     program = """
         import loopbound, gevent.monkey, time

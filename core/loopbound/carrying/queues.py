@@ -52,8 +52,9 @@ class _Senders(deque[_Sender | None]):
 def install() -> None:
     # Queues that keep another order have their own of these two, so they are left alone.
     for kind in (Queue, asyncio.Queue):
-        patch(kind, "_put", _put)
-        patch(kind, "_get", _get)
+        if kind.__module__ in ("queue", "asyncio.queues"):  # gevent puts in a class that cannot be patched
+            patch(kind, "_put", _put)
+            patch(kind, "_get", _get)
 
 
 def _put(original: Callable[..., Any], queue: Any, item: object) -> None:

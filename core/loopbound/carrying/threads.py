@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from types import MethodType
 from typing import Any
 
 from loopbound.patching.registry import patch
@@ -18,12 +19,13 @@ def install() -> None:
 def _start(original: Callable[..., Any], thread: threading.Thread) -> Any:
     scope, lineage, work = to_carry(), Lineage(own_lineage()), thread.run
 
-    def run() -> None:
-        vars(thread).pop("run", None)  # or the thread would refer to itself
+    def run(self: threading.Thread) -> None:
+        vars(self).pop("run", None)  # or the thread would refer to itself
         LINEAGE.set(lineage.here())
         SCOPE.set(scope)
         with suppress(Halt):  # the run has recorded its stop
             work()
 
-    vars(thread)["run"] = run
+    # A method, since Sentry's patch unbinds whatever it finds here and passes it the thread.
+    vars(thread)["run"] = MethodType(run, thread)
     return original(thread)
