@@ -152,6 +152,92 @@ def test_borrowing_a_client_that_another_tenant_gave_back_changes_nothing(client
     assert calls_by_tenant(shared) == {"alice": 1, "bob": 1, "carol": 1}
 
 
+@pytest.mark.parametrize("stock", [0, 2], ids=["grown on demand", "filled at first use"])
+def test_borrowing_a_client_that_another_tenants_run_made_changes_nothing(client, shared, stock):
+    clients, other = queue.Queue(), queue.Queue()
+
+    def borrow():
+        try:
+            borrowed = clients.get_nowait()
+        except queue.Empty:
+            borrowed = client
+        other.put(1), other.get()
+        ask(borrowed)
+        clients.put(borrowed)
+
+    with shared.start(tenant="alice"):
+        for _ in range(stock):
+            clients.put(client.with_options())
+        started(borrow).join()
+    for tenant in ("bob", "carol"):
+        shared.run(lambda: started(borrow).join(), tenant=tenant)
+    assert calls_by_tenant(shared) == {"alice": 1, "bob": 1, "carol": 1}
+
+
+def test_a_task_that_borrows_a_connection_which_another_tenant_just_opened_stays_its_own(aclient, shared):
+    async def main():
+        connections = asyncio.Queue()
+
+        async def alice():
+            with pytest.raises(asyncio.QueueEmpty):
+                connections.get_nowait()
+            is_open.set()
+            await is_waiting.wait()
+            connections.put_nowait(object())
+
+        async def tool():
+            is_waiting.set()
+            connections.put_nowait(await connections.get())
+            await aask(aclient)
+
+        async def bob():
+            await is_open.wait()
+            await asyncio.create_task(tool())
+
+        await asyncio.gather(shared.arun(alice, tenant="alice"), shared.arun(bob, tenant="bob"))
+
+    is_open, is_waiting = asyncio.Event(), asyncio.Event()
+    asyncio.run(main())
+    assert calls_by_tenant(shared) == {"bob": 1}
+
+
+def test_a_job_that_a_worker_puts_back_to_try_again_is_still_its_senders(client, shared):
+    jobs, retried = queue.Queue(), []
+
+    def worker():
+        while job := jobs.get():
+            if job == "bob" and not retried:
+                retried.append(jobs.put(job))
+                jobs.put(None)
+            else:
+                ask(client)
+
+    go = threading.Event()
+    with shared.start(tenant="alice"):
+        thread = started(lambda: go.wait() and worker())
+    for tenant in ("bob", "carol"):
+        with shared.start(tenant=tenant):
+            jobs.put(tenant)
+    go.set()
+    thread.join()
+    assert calls_by_tenant(shared) == {"bob": 1, "carol": 1}
+
+
+def test_jobs_that_a_futures_callback_submits_are_in_the_run(provider, client):
+    def batch():
+        with ThreadPoolExecutor(1) as pool:
+            added, done = threading.Event(), threading.Event()
+
+            def then(_):
+                pool.submit(lambda: (try_often(client), done.set()))
+
+            pool.submit(added.wait).add_done_callback(then)
+            added.set()
+            done.wait()
+
+    assert (THREE.run(batch).status, provider.bill.calls) == ("incomplete", 3)
+
+
 def test_a_pools_thread_keeps_neither_the_run_nor_the_outcome_of_an_earlier_job():
     adapter = Adapter(Budget())
     with ThreadPoolExecutor(1) as pool:

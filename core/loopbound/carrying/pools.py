@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ _END: Any = object()
 def install() -> None:
     patch(ThreadPoolExecutor, "__init__", _new_pool)
     patch(ThreadPoolExecutor, "submit", _submit)
+    patch(Future, "add_done_callback", _add_callback)
     when_imported(_POOL, _multiprocessing)
     for module in _PROCESS_EXECUTORS:
         when_imported(module, _process_executors)
@@ -63,6 +64,11 @@ def _initialize(initializer: Function, *args: Any) -> None:
 
 def _submit(original: Function, pool: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
     return call_within(None, original, pool, _job_for(pool, fn), *args, **kwargs)
+
+
+def _add_callback(original: Function, future: Any, fn: Function) -> Any:
+    """A pool's own thread calls it, and it may call a model or submit the next job."""
+    return original(future, _as_job(fn) if current() else fn)
 
 
 def _job_for(pool: object, fn: Function) -> Function:
