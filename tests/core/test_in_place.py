@@ -119,6 +119,20 @@ def test_a_call_that_is_being_settled_is_not_interrupted(monkeypatch):
     assert (outcome.usage.tool_calls, len(settled), time.monotonic() - began >= 0.5) == (2, 2, True)
 
 
+def test_a_tool_that_ends_long_after_the_deadline_is_settled_undisturbed(monkeypatch):
+    settle, tries = MemoryLedger.settle, []
+
+    def slowly(*args, **kwargs):
+        tries.append("began")
+        time.sleep(0.2)
+        tries.append("ended")
+        return settle(*args, **kwargs)
+
+    monkeypatch.setattr(MemoryLedger, "settle", slowly)
+    outcome = on_a_worker(lambda: Budget(seconds=0.5).run(bounded_tool(lambda: time.sleep(2.2))))
+    assert (outcome.stop.bound, tries) == ("seconds", ["began", "ended"])
+
+
 def test_other_work_is_not_interrupted_while_a_greenlet_has_switched_away_from_the_tool():
     """As in SQLAlchemy's `run_sync`, where the other work is the whole event loop."""
     other_work = greenlet.getcurrent()

@@ -46,6 +46,7 @@ class Interruptible:
         self._thread = threading.get_ident()
         self._outer = _innermost.get(self._thread)
         self._lock, self._is_open, self._is_due = threading.Lock(), True, False
+        self._put_off_since: float | None = None
         self._interrupt: type[Halt] | tuple[()] = ()
         self._is_main = self._thread == threading.main_thread().ident
         gevent = sys.modules.get("gevent") if _is_green() else None
@@ -88,20 +89,20 @@ class Interruptible:
         make = lambda halt: Halt.__init__(halt, refused(self.run).stopped)  # noqa: E731
         self._interrupt = kind = type("Interrupt", (Halt,), {"__init__": make})
         time.sleep(self._grace)
-        patient_until = time.monotonic() + _PATIENCE
         while self._is_open:
             with self._lock:
-                was_sent = self._is_open and self._send(kind, is_patient=time.monotonic() < patient_until)
+                was_sent = self._is_open and self._send(kind)
             time.sleep(_AGAIN if was_sent else _SOON)
 
-    def _send(self, kind: type[Halt], *, is_patient: bool) -> bool:
+    def _send(self, kind: type[Halt]) -> bool:
         import ctypes
 
         if next((each for each in calls_on(self._thread) if each._is_due), None) is not self:
+            self._put_off_since = None
             return False
         greenlet, hub = self._greenlet or (None, None)
         top = greenlet.gr_frame if greenlet is not None else sys._current_frames().get(self._thread)
-        if not (frames := _frames_above(top, self._frame_id)) or (is_patient and _is_our_code(frames)):
+        if not (frames := _frames_above(top, self._frame_id)) or self._is_put_off(frames):
             return False
         if greenlet is not None and hub is not None:
             hub.run_callback_threadsafe(lambda: self._is_open and greenlet.throw(kind))
@@ -111,6 +112,12 @@ class Interruptible:
         with suppress(OSError, RuntimeError):  # the socket or the loop is closed
             wake()
         return True
+
+    def _is_put_off(self, frames: list[FrameType]) -> bool:
+        """Each stretch of our code gets the full time: a step that ends late has yet to settle its call."""
+        now = time.monotonic()
+        self._put_off_since = (self._put_off_since or now) if _is_our_code(frames) else None
+        return self._put_off_since is not None and now - self._put_off_since < _PATIENCE
 
 
 def calls_on(thread: int) -> Iterator[Interruptible]:
