@@ -7,21 +7,24 @@ from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any
 
-from loopbound.calls import off_wire
+from loopbound.calls import lost_usage, off_wire, settling
 from loopbound.calls.carry_out import admit_model
 from loopbound.calls.model_call import ModelCall
-from loopbound.dialects.grpc import ReadReply, method_at
-from loopbound.dialects.orders.endpoints import Endpoint
+from loopbound.calls.request_hold import hold_request
+from loopbound.dialects.base import ModelRequest
+from loopbound.dialects.grpc import Method, method_at
 from loopbound.dialects.orders.reading import last_segment
-from loopbound.dialects.orders.request import order_at
+from loopbound.dialects.orders.request import OrderRequest
 from loopbound.dialects.shapes import Json, dump
 from loopbound.lifecycle.watchdog import watchdog
 from loopbound.orders.call import OrderCall
 from loopbound.patching.registry import patch
+from loopbound.state import events
 from loopbound.state.effects import Routine, adrive, drive
 from loopbound.state.refusal import Refused, exceeded, refused
 from loopbound.state.scope import Scope, current
 from loopbound.transports import strict
+from loopbound.transports.messages import cannot_count
 from loopbound.values.amounts import Amounts
 from loopbound.values.prompt import Prompt
 
@@ -40,12 +43,15 @@ def install() -> None:
     patch(channel._UnaryUnaryMultiCallable, "with_call", _unary)
     patch(channel._UnaryUnaryMultiCallable, "future", _future)
     patch(channel._UnaryStreamMultiCallable, "__call__", _stream)
+    patch(channel._SingleThreadedUnaryStreamMultiCallable, "__call__", _stream)
+    patch(channel._StreamStreamMultiCallable, "__call__", _both_ways)
 
 
 def install_async() -> None:
     channel = sys.modules["grpc.aio._channel"]
     patch(channel.UnaryUnaryMultiCallable, "__call__", _with_interceptor)
     patch(channel.UnaryStreamMultiCallable, "__call__", _with_interceptor)
+    patch(channel.StreamStreamMultiCallable, "__call__", _with_interceptor)
 
 
 def _as_json(message: Any) -> Json:
@@ -60,22 +66,25 @@ _method_at = lru_cache(1024)(method_at)
 class _Call:
     """One paid call, from its admission to its last message."""
 
-    def __init__(self, scope: Scope, method: ReadReply | Endpoint, request: Any) -> None:
-        self._method, self._request = method, _as_json(request)
+    def __init__(self, scope: Scope, method: Method, request: Json, given: ModelRequest | None) -> None:
+        self._read_reply, self._request = method.read_reply, request
         self.messages: list[Any] = []
-        if isinstance(method, Endpoint):
-            order = order_at(method, True, dump(self._request), "", method.paths, True)
-            assert order
-            self._call: ModelCall = OrderCall(scope, order)
+        self._hold: Callable[[Any], Routine[None]]
+        if isinstance(given, OrderRequest):
+            self._call: ModelCall = OrderCall(scope, given)
+            self._hold = OrderCall.take_hold
+        elif given:
+            self._call, self._hold = ModelCall(scope, given.prompt, given), hold_request
+            self._call.put_on_wire(dump(request), f"grpc:{given.prompt.host}", cannot_count)
         else:
-            self._call = ModelCall(scope, Prompt(last_segment(self._request.get("model")), b""))
+            self._call = ModelCall(scope, Prompt(last_segment(request.get("model")), b""))
+            self._hold = off_wire.hold_call
 
     def admit(self, timeout: float | None, *, is_async: bool) -> Routine[float | None]:
         """Returns the timeout that keeps the run's deadline."""
         call, run = self._call, self._call.run
-        hold: Any = OrderCall.take_hold if isinstance(call, OrderCall) else off_wire.hold_call
         try:
-            yield from admit_model(call, hold, is_async=is_async)
+            yield from admit_model(call, self._hold, is_async=is_async)
         except Refused as refusal:
             raise exceeded(run, refusal.stopped) from None
         call.hold.idle_since = None
@@ -87,15 +96,23 @@ class _Call:
         if not call.hold.is_open:
             return
         if error and not self.messages and callable(code) and code().name in _NEVER_BILLED:
-            yield from call.settle(call.record(Amounts(model_calls=1), error=code().name))
-        elif isinstance(self._method, Endpoint):
+            yield from lost_usage.after_error(call, code().name, was_sent=False)
+        elif isinstance(call, OrderCall):
             yield from call.settle(call.record(Amounts(model_calls=1), estimated=error is not None))
         elif error and not self.messages:
-            yield from off_wire.settle_failed(call, error)
+            yield from self._settle_lost(error)
+        elif self._read_reply:
+            reply = self._read_reply([*map(_as_json, self.messages)])
+            yield from off_wire.settle_reply(call, reply, self._request)
         else:
-            yield from off_wire.settle_reply(
-                call, self._method([*map(_as_json, self.messages)]), self._request
-            )
+            yield from settling.finish(call, call.request.read(dump(_as_json(self.messages[0]))))
+
+    def _settle_lost(self, error: BaseException) -> Routine[None]:
+        if self._read_reply:
+            text = "A gRPC call got no reply, and may have been billed more than it was charged."
+            events.warn(self._call.run, "hard:grpc", text, hard=False)
+            return off_wire.settle_failed(self._call, error)
+        return lost_usage.after_error(self._call, type(error).__name__, was_sent=True)
 
     def end_later(self) -> None:
         """For a stream that was dropped."""
@@ -115,7 +132,11 @@ def _call_for(callable_: Any, request: Any) -> _Call | None:
         return None
     if (scope := current()) is None and strict.on:
         raise RuntimeError(strict.DETAIL)
-    return scope and _Call(scope, method, request)
+    if not scope:
+        return None
+    data = {} if request is None else _as_json(request)
+    given = method.read_request(data) if method.read_request else None
+    return _Call(scope, method, data, given) if given or method.read_reply else None
 
 
 def _start(
@@ -164,6 +185,14 @@ def _stream(original: Callable[..., Any], callable_: Any, request: Any, *args: A
     return _watched_class()(_start(call, original, callable_, request, *args, **options), call)
 
 
+def _both_ways(original: Callable[..., Any], callable_: Any, *args: Any, **options: Any) -> Any:
+    """A stream of requests is one order, which only a price for each request can bound."""
+    if call := _call_for(callable_, None):
+        drive(call.admit(None, is_async=False))
+        drive(call.end())
+    return original(callable_, *args, **options)
+
+
 @cache
 def _watched_class() -> Any:
     from wrapt import ObjectProxy
@@ -196,13 +225,13 @@ def _watched_class() -> Any:
     return Watched
 
 
-def _with_interceptor(original: Callable[..., Any], callable_: Any, request: Any, **options: Any) -> Any:
+def _with_interceptor(original: Callable[..., Any], callable_: Any, *args: Any, **options: Any) -> Any:
     """An async call starts at once, so only an interceptor can wait for its hold."""
     name = callable_._method
     if _method_at(name.decode()) and (current() or strict.on):
         channel_callable, callable_ = callable_, copy(callable_)
         callable_._interceptors = [*(callable_._interceptors or ()), _interceptor_class()(channel_callable)]
-    return original(callable_, request, **options)
+    return original(callable_, *args, **options)
 
 
 @cache
@@ -213,14 +242,15 @@ def _interceptor_class() -> Any:
         def __init__(self, callable_: Any) -> None:
             self._callable = callable_
 
-        async def _start(self, proceed: Any, details: Any, request: Any) -> tuple[_Call, Any]:
-            call = _call_for(self._callable, request)
-            assert call
-            timeout = await adrive(call.admit(details.timeout, is_async=True))
-            return call, await proceed(details._replace(timeout=timeout), request)
+        async def _start(self, proceed: Any, details: Any, request: Any) -> tuple[_Call | None, Any]:
+            if call := _call_for(self._callable, request):
+                details = details._replace(timeout=await adrive(call.admit(details.timeout, is_async=True)))
+            return call, await proceed(details, request)
 
         async def intercept_unary_unary(self, proceed: Any, details: Any, request: Any) -> Any:
             call, sent = await self._start(proceed, details, request)
+            if not call:
+                return sent
             try:
                 call.messages.append(await sent)
             except BaseException as error:
@@ -230,7 +260,14 @@ def _interceptor_class() -> Any:
             return sent
 
         async def intercept_unary_stream(self, proceed: Any, details: Any, request: Any) -> Any:
-            return _awatch(*await self._start(proceed, details, request))
+            call, sent = await self._start(proceed, details, request)
+            return _awatch(call, sent) if call else sent
+
+        async def intercept_stream_stream(self, proceed: Any, details: Any, requests: Any) -> Any:
+            if call := _call_for(self._callable, None):
+                await adrive(call.admit(None, is_async=True))
+                await adrive(call.end())
+            return await proceed(details, requests)
 
     return Interceptor
 

@@ -54,3 +54,8 @@ class Failure(NamedTuple):
 
 def is_redirect(status: int) -> bool:
     return 300 <= status < 400
+
+
+def cannot_count(path: str, body: bytes) -> Routine[None]:
+    """The `ask` of a transport that has no way to send a request of loopbound's own."""
+    yield from ()

@@ -64,7 +64,7 @@ def image(asked: Asked) -> Read:
     drawn = math.ceil(images * squares * _IMAGE_TOKENS.get(asked.text("quality"), _OTHER_IMAGE_TOKENS))
     shown = 0 if asked.path.endswith("generations") else _TOKENS_OF_AN_UPLOADED_IMAGE
     guess = Tokens(len(asked.text("prompt").encode()) + shown, drawn, extra=(("output_image_tokens", drawn),))
-    item = Item(_model(asked), "image", images, guess, asked.text("resolution").lower())
+    item = Item(_model(asked), "image", images, guess, _resolution(asked))
 
     def hear(record: Json, news: News) -> None:
         hear_usage(item, record, news, len(record["data"]) if isinstance(record.get("data"), list) else None)
@@ -73,6 +73,11 @@ def image(asked: Asked) -> Read:
             news.items = [news.items[0]._replace(tokens=used)]
 
     return Order([item]), hear
+
+
+def _resolution(asked: Asked) -> str:
+    """Over gRPC, "720p" is VIDEO_RESOLUTION_720P."""
+    return asked.text("resolution").lower().rpartition("_")[2]
 
 
 def _model(asked: Asked) -> str:
@@ -193,7 +198,7 @@ def video(asked: Asked) -> Read:
     is_sora = asked.path.endswith("/videos")
     seconds = number(data.get("seconds") or data.get("duration"), 4 if is_sora else 15)
     model = asked.text("model") or ("sora-2" if is_sora else asked.name)
-    item = Item(model, "second", seconds, variant=asked.text("size", "resolution").lower())
+    item = Item(model, "second", seconds, variant=asked.text("size") or _resolution(asked))
     return Order([item], is_job=True), hear_video
 
 

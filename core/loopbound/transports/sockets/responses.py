@@ -16,6 +16,7 @@ from loopbound.state.effects import Routine
 from loopbound.state.refusal import refused
 from loopbound.state.scope import Scope
 from loopbound.state.threads import running_loop
+from loopbound.transports.messages import cannot_count
 from loopbound.transports.sockets.session import Session, Where
 
 _STEERS_NO_FURTHER = ("response.steer.failed", "response.steer.pending")
@@ -34,10 +35,6 @@ class _Turn:
     id: str | None = None
     """The provider's name for it, once it has begun."""
     unseen_bytes: int = 0
-
-
-def _cannot_count(path: str, body: bytes) -> Routine[None]:
-    yield from ()
 
 
 class ResponsesSession(Session):
@@ -82,7 +79,7 @@ class ResponsesSession(Session):
             if not (request := Responses.of(body, host, path, signed)):
                 return None
             call = ModelCall(scope, request.prompt, request)
-            call.put_on_wire(body, f"ws:{host}:{port}", _cannot_count)
+            call.put_on_wire(body, f"ws:{host}:{port}", cannot_count)
         except Exception as error:
             fail_closed(scope.run, "a model request could not be read", error)
             raise refused(scope.run) from error
