@@ -18,7 +18,12 @@ _BOUNDS = {
 
 
 def budget_from(limits: FunctionInvocationConfiguration, **fields: Any) -> Budget:
-    """The budget in which a client's `limits` count all that is billed. `fields` add to or replace them."""
+    """The budget in which a client's own limits count all that is billed.
+
+    Args:
+        limits: The client's `function_invocation_configuration`.
+        **fields: More fields of `Budget`, which also replace those.
+    """
     return Budget(**{_BOUNDS[name]: limit for name, limit in _set_in(limits).items()} | fields)
 
 

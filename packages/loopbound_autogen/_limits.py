@@ -32,7 +32,12 @@ class Limit(NamedTuple):
 
 
 def budget_from(source: BaseGroupChat | TerminationCondition, **fields: Any) -> Budget:
-    """The budget that a team's or a condition's own limits ask for. `fields` add to it or replace its own."""
+    """The budget that a team's or a condition's own limits ask for.
+
+    Args:
+        source: The team or the termination condition.
+        **fields: More fields of `Budget`, which also replace those.
+    """
     if isinstance(source, TerminationCondition):
         return Budget(**_limits(source) | fields)
     if not isinstance(source, BaseGroupChat):

@@ -18,9 +18,13 @@ from loopbound_autogen._teams import install
 class BudgetTermination(Adapter, TerminationCondition, Component[BudgetTerminationConfig]):
     """Ends a team's run at a loopbound budget, inside a turn as well as between turns.
 
-    Each `run` or `run_stream` of a team is a new run, so teams can share one of these. With no budget
-    it joins the run that is open, or else makes the team's own limits real. `tenant`, `caps`, `run_id`,
-    `task` and `decision` are values, or functions of an object that has the `team` and its `task`.
+    Each `run` or `run_stream` of a team is a new run, so teams can share one of these.
+
+    Args:
+        budget: The limits for each run. With None, it joins the run that is open, or else makes the team's
+            own limits real.
+        **options: `tenant`, `caps`, `run_id`, `task` and `decision`, as for `Budget.run`. They are values, or
+            functions of an object that has the `team` and its `task`.
     """
 
     component_config_schema = BudgetTerminationConfig

@@ -31,7 +31,11 @@ class BudgetCallback(Adapter):
         return super().__new__(cls)
 
     def attach(self, target: Target) -> Target:
-        """Bound `target` and its copies, in place of any budget that was attached before. Returns it."""
+        """Bound `target` and its copies, in place of any budget that was attached before. Returns it.
+
+        Args:
+            target: A crew, a flow or an agent.
+        """
         for name in self.budget.tools if self.budget else ():
             if name not in ("*", known := _calls.known_name(name)):
                 raise ValueError(

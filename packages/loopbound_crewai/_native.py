@@ -30,6 +30,10 @@ def budget_from(target: Crew | Flow[Any] | Agent, *, kickoffs: int = 1) -> Budge
 
     `max_iter` becomes `model_calls` if any agent sets it, and `max_execution_time` becomes `seconds` if
     all do, each summed over the tasks. A Flow has no limit on either, so it gets the default budget.
+
+    Args:
+        target: A crew, a flow or an agent.
+        kickoffs: How many inputs the budget is for.
     """
     tasks = _candidates(target) * kickoffs
     limits: dict[str, Any] = {}

@@ -18,7 +18,11 @@ _NODE = "loopbound_stop"
 
 
 def stop_message(outcome: Outcome) -> dict[str, Any]:
-    """An `on_stop` that tells the user, in a message that has `response_metadata["loopbound"]`."""
+    """An `on_stop` that tells the user, in a message that has `response_metadata["loopbound"]`.
+
+    Args:
+        outcome: How the stopped run ended.
+    """
     bound = outcome.stop and outcome.stop.bound
     mark = {"loopbound": {"status": outcome.status.value, "run_id": outcome.run_id, "bound": bound}}
     return {"messages": [AIMessage(outcome.user_message(), response_metadata=mark)]}

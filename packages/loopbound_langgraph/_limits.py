@@ -30,9 +30,11 @@ class _OurSteps(int):
 
 
 def budget_from(*sources: object, **fields: Any) -> Budget:
-    """The budget that native limits promise. `fields` are further `Budget` fields, and win.
+    """The budget that native limits promise. Where several set one bound, the lowest counts.
 
-    A source is a config, a graph, an `AgentExecutor` or a `ModelCallLimitMiddleware`.
+    Args:
+        *sources: Each is a config, a graph, an `AgentExecutor` or a `ModelCallLimitMiddleware`.
+        **fields: More fields of `Budget`, which also replace those.
     """
     limits: dict[str, Any] = {}
     for source in sources:

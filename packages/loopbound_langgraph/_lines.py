@@ -26,6 +26,16 @@ class _Line(Adapter):
     def __init__(
         self, budget: Budget | None = None, *, on_stop: OnStop | None = None, **options: Any
     ) -> None:
+        """Bound each invocation that this is given to.
+
+        Args:
+            budget: The limits for each run. With None, it joins the run that is open, or else makes the
+                graph's own limits real.
+            on_stop: Turns a stopped run's `Outcome` into an update of the graph's state, which is returned in
+                place of raising `BudgetExceeded`. `stop_message` is one.
+            **options: `tenant`, `caps`, `run_id`, `task` and `decision`, as for `Budget.run`. They are
+                values, or functions of the invocation's config.
+        """
         if not (on_stop is None or callable(on_stop)):
             raise TypeError(f"on_stop must be a function, such as stop_message, not {on_stop!r}.")
         super().__init__(budget, **options)
@@ -82,6 +92,11 @@ def bounded_node(node: N, budget: Budget, *, on_stop: OnStop | None = None) -> N
     """`node`, a function or a runnable, with `budget` for each execution, inside the run's own.
 
     A stop on that budget stops the graph, unless `on_stop` turns its outcome into the node's update.
+
+    Args:
+        node: The node, as you would give it to `add_node`.
+        budget: The limits for one execution.
+        on_stop: Takes the `Outcome` of a stopped execution, and returns the node's update.
     """
     if not isinstance(budget, Budget):
         raise TypeError(f"Use bounded_node(node, budget) with a Budget, not {type(budget).__name__}.")

@@ -14,8 +14,12 @@ from loopbound_openai_agents._watching import Hooks, WatchingHooks
 class BudgetHooks(WatchingHooks, Adapter):
     """Put each `Runner.run`, `run_sync` or `run_streamed` that is given these hooks under `budget`.
 
-    `hooks` are your own run hooks, which are still called. `tenant`, `caps`, `run_id`, `task` and `decision`
-    are values, or functions of the runner's call, which has `.agent`, `.input` and `.context`.
+    Args:
+        budget: The limits for each run. With None, it joins the run that is open, or else makes `max_turns`
+            real.
+        hooks: Your own run hooks, which are still called.
+        **options: `tenant`, `caps`, `run_id`, `task` and `decision`, as for `Budget.run`. They are values, or
+            functions of the runner's call, which has `.agent`, `.input` and `.context`.
     """
 
     def __init__(

@@ -14,7 +14,12 @@ from loopbound_openai_agents._frame import Frame
 
 
 def budget_from(max_turns: int | None = None, **fields: Any) -> Budget:
-    """The budget in which `max_turns` counts every model request. `fields` are further `Budget` fields."""
+    """The budget in which `max_turns` counts every model request.
+
+    Args:
+        max_turns: What you would give to `Runner.run`.
+        **fields: More fields of `Budget`, which also replace those.
+    """
     limits: dict[str, Any] = {} if max_turns is None else {"model_calls": max_turns}
     return Budget(**limits | fields)
 

@@ -19,7 +19,12 @@ class AgentBudgetExceeded(BudgetExceeded, UsageLimitExceeded):
 
 
 def budget_from(limits: UsageLimits, **fields: Any) -> Budget:
-    """The budget in which `limits` count all that is billed. `fields` add to it or replace its own."""
+    """The budget in which Pydantic AI's own limits count all that is billed.
+
+    Args:
+        limits: What you would give as `usage_limits`.
+        **fields: More fields of `Budget`, which also replace those.
+    """
     bounds: dict[str, Any] = {
         "model_calls": limits.request_limit,
         "tool_calls": limits.tool_calls_limit,

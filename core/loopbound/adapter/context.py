@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 
 def in_a_run(wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    """A wrapper for `patch` that is passed over outside a run."""
+    """A wrapper for `patch` that is passed over outside a run.
+
+    Args:
+        wrapper: Called as `wrapper(original, *args, **kwargs)`, inside a run only.
+    """
 
     @wraps(wrapper)
     def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -32,6 +36,9 @@ def inside(block: Callable[..., AbstractContextManager[Any]]) -> Callable[..., A
     """A wrapper for `patch` that does a call in `block(*args)`, made of the call's positional arguments.
 
     A coroutine that it returns is awaited in another such block, and an async stream takes each step in one.
+
+    Args:
+        block: Makes the context manager for one call.
     """
 
     @wraps(block)
@@ -53,6 +60,10 @@ class setting(Generic[T]):
     """A block in which a context variable has `value`.
 
     It is a class since `contextmanager` writes to an error that passes through, and a tool's may be frozen.
+
+    Args:
+        variable: The variable to set.
+        value: Its value inside the block.
     """
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
@@ -66,7 +77,11 @@ class setting(Generic[T]):
 
 
 def labelled(label: str) -> Within:
-    """A block whose calls are attributed to a node, an agent or a task."""
+    """A block whose calls are attributed to a node, an agent or a task.
+
+    Args:
+        label: The key of those calls in `outcome.usage_by`.
+    """
     scope = current()
     return Within(scope and scope._replace(label=label))
 
@@ -74,7 +89,8 @@ def labelled(label: str) -> Within:
 def capture(*, or_deeper: bool = False) -> Callable[[], Within]:
     """Remember the current run, label and call. The result makes blocks that are back in them.
 
-    With `or_deeper`, code that is in an open run inside that one stays there, as under `budget.stream`.
+    Args:
+        or_deeper: Code that is in an open run inside that one stays there, as under `budget.stream`.
     """
     scope = to_carry()
     return lambda: Within(current_if_deeper(scope) if or_deeper else scope)
@@ -93,5 +109,9 @@ def raise_if_stopped() -> None:
 
 
 def own_remaining(run: Run) -> Remaining:
-    """`run.remaining` without the shared caps, so it never waits for the store."""
+    """`run.remaining` without the shared caps, so it never waits for the store.
+
+    Args:
+        run: The run to ask about.
+    """
     return report.remaining(run._state)

@@ -25,7 +25,11 @@ _LIMIT = "framework_limit:"
 
 
 def decision_from(approvals: Iterable[bool]) -> Decision | None:
-    """What a person's answers to a framework's paused tool calls say to the budget's own question."""
+    """What a person's answers to a framework's paused tool calls say to the budget's own question.
+
+    Args:
+        approvals: For each paused call, whether it was approved.
+    """
     if not (answers := list(approvals)):
         return None
     return Decision.grant() if all(answers) else Decision.redirect("A person rejected this tool call.")
@@ -40,16 +44,30 @@ class AdapterOptions(TypedDict, total=False):
     """The keyword arguments of `Adapter`, for a subclass that passes them on."""
 
     tenant: str | Callable[[Any], str | None] | None
+    """Whose run it is, for `tenant_usd` and for reports."""
     caps: Iterable[Cap | Rate] | Callable[[Any], Iterable[Cap | Rate]]
+    """Each `Cap` and `Rate` that the run shares with others."""
     run_id: str | Callable[[Any], str | None] | None
+    """Your own id for the run. That of a paused, crashed or failed run resumes it."""
     task: str | Callable[[Any], str | None] | None
+    """A label for reports. Its first 200 characters are stored."""
     decision: Decision | bool | Callable[[Any], Decision | bool | None] | None
+    """The answer to the question that paused the run."""
 
 
 class Adapter:
     """The part of an adapter object that every framework shares.
 
-    `tenant`, `caps`, `run_id`, `task` and `decision` are values, or functions of the invocation.
+    Each option is a value, or a function of the invocation that returns one.
+
+    Args:
+        budget: The limits for each run. With None, it joins the run that is open, or else makes the
+            framework's own limits real.
+        tenant: Whose run it is, for `tenant_usd` and for reports.
+        caps: Each `Cap` and `Rate` that the run shares with others.
+        run_id: Your own id for the run. That of a paused, crashed or failed run resumes it.
+        task: A label for reports. Its first 200 characters are stored.
+        decision: The answer to the question that paused the run.
     """
 
     def __init__(
@@ -65,6 +83,7 @@ class Adapter:
         if budget is not None and not isinstance(budget, Budget):
             raise TypeError(f"budget must be a loopbound.Budget, not {type(budget).__name__}.")
         self.budget = budget
+        """The budget that it was given, if any."""
         caps = caps if callable(caps) else (caps,) if isinstance(caps, Cap | Rate) else tuple(caps)
         self._options: dict[str, Any] = {"tenant": tenant, "caps": caps, "run_id": run_id, "task": task}
         self._options["decision"] = decision
@@ -80,10 +99,13 @@ class Adapter:
 class Invocation(Runner):
     """One run of an adapter. Use `call` or `stream`; or `open`, do the work while `active`, and `close`.
 
-    With no budget it joins the run that is open; with none open, `native()` gives the budget.
-    `subject` is what the adapter's functions of the invocation receive. `resumes` is the key that
-    an earlier invocation was paused under, and `decision` answers the question that paused it.
-    `hooks` are the `optional` patches that the run should have.
+    Args:
+        adapter: Gives the budget and the options. If it has no budget, this joins the run that is open.
+        subject: What the adapter's functions of the invocation receive.
+        native: Gives the budget if the adapter has none and no run is open.
+        resumes: The key that an earlier invocation was paused under.
+        decision: The answer to the question that paused it.
+        hooks: The `optional` patches that the run should have.
     """
 
     _resumes_itself = True
@@ -104,6 +126,7 @@ class Invocation(Runner):
         has_own_name = options["tenant"] is not None or options["run_id"] is not None
         self._outer = scope_to_nest_in(current(), has_own_name=has_own_name)
         self.budget = adapter.budget or (Budget() if self._outer else _made_real(native()))
+        """The budget of this run: the adapter's, or the one that stands in for it."""
         super().__init__(self.budget, **options)
         self._runs, self._resumes, self._hooks = adapter._runs, resumes, tuple(hooks)
         self._limit_error: BaseException | None = None
@@ -122,15 +145,25 @@ class Invocation(Runner):
 
     @property
     def has_set_deadline(self) -> bool:
+        """Whether this run or one above it has a `seconds` that is not a default."""
         return self._scope.run.has_set_deadline()
 
     async def aanswer(self, decision: Decision | None) -> None:
-        """Like `decision=`, for a framework that shows a person's answer only once the run is open."""
+        """Like `decision=`, for a framework that shows a person's answer only once the run is open.
+
+        Args:
+            decision: The person's answer, or None if there is none yet.
+        """
         for run in (self._scope.run, *self._resumed_above):
             await adrive(answer_open_question(run, decision))
 
     def resume(self, key: str, decision: Decision | bool | None = None) -> None:
-        """Give `resumes` and `decision` just before opening, where they must first be read from a store."""
+        """Give `resumes` and `decision` just before opening, where they must first be read from a store.
+
+        Args:
+            key: The key that an earlier invocation was paused under.
+            decision: The answer to the question that paused it.
+        """
         self._resumes, self._answer = key, self._answer if decision is None else decision
 
     def framework_limit(
@@ -141,6 +174,11 @@ class Invocation(Runner):
         The work goes on and returns as it would alone, and its outcome is `incomplete`. If it ends in
         `error`, that is raised as a `BudgetExceeded` too. The run stops at once only where `on_limit`
         names `framework_limit`, or where the framework's limits are the budget.
+
+        Args:
+            detail: A sentence that says which limit it was.
+            limit: The limit's value.
+            error: The framework's exception, if it raises one.
         """
         run = self._scope.run
         if error or not self._cut_short:
@@ -150,7 +188,11 @@ class Invocation(Runner):
             (run.abort if error else run.stop)(self._cut_short)
 
     def on_interrupt(self, callback: Callable[[], None]) -> Callable[[], None]:
-        """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo."""
+        """Call `callback`, on any thread, at the deadline or a stop from outside. Returns its undo.
+
+        Args:
+            callback: Ends the framework's work. It must not block.
+        """
         self._scope.run.on_abort(callback)
         return lambda: self._scope.run.on_abort(callback, wanted=False)
 

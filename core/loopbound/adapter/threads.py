@@ -20,12 +20,24 @@ _ONLY_PASS_ON = ("submit", "map", "<listcomp>", "run_in_executor", "to_thread")
 
 
 def interruptible(what: str, fn: Callable[[], T], grace: float = GRACE) -> T:
-    """Call `fn` on this thread, and interrupt it here. Steps inside it get `grace` seconds to end first."""
+    """Call `fn` on this thread, and interrupt it here at a set deadline.
+
+    Args:
+        what: The work's name in a message, such as `Node "plan"`.
+        fn: The work.
+        grace: The seconds that steps inside it get to end first.
+    """
     return _keep_deadline(interrupt.interruptible, current(), what, fn, grace)
 
 
 def leavable(what: str, fn: Callable[[], T], grace: float = GRACE) -> T:
-    """For work that the framework has handed to this thread: call `fn` on one that can be left behind."""
+    """For work that the framework has handed to this thread: call `fn` on one that can be left behind.
+
+    Args:
+        what: The work's name in a message, such as `Node "plan"`.
+        fn: The work.
+        grace: The seconds that steps inside it get to end first.
+    """
     return _keep_deadline(interrupt.leavable, current(), what, fn, grace)
 
 
@@ -43,7 +55,9 @@ def _keep_deadline(
 def leave_pool_work(grace_for: Callable[[str], float | None]) -> None:
     """Make what a framework hands to a thread pool `leavable`, since a pool waits for a thread that hangs.
 
-    `grace_for` gets the name of the module that hands work over, and returns None for work to leave alone.
+    Args:
+        grace_for: Gets the name of the module that hands work over. Returns the `grace` for that work, or
+            None to leave it alone.
     """
 
     @wraps(grace_for)

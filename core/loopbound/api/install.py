@@ -64,6 +64,10 @@ def _is_a_limit(run: RunState, field: str) -> bool:
 
 
 def set_strict(on: bool = True) -> None:
-    """Refuse every model request that this process makes outside a run, or to an API that has no dialect."""
+    """Refuse every model request that this process makes outside a run, or to an API that has no dialect.
+
+    Args:
+        on: False switches it off again.
+    """
     install()
     strict.on = on

@@ -28,7 +28,14 @@ def plain_reply(
     input_tokens: int | None,
     output_tokens: int | None,
 ) -> object:
-    """A reply for `ModelStep`. `calls` has each tool call's name and arguments. 0 tokens means unknown."""
+    """A reply for `ModelStep`, made of its parts.
+
+    Args:
+        text: What the model said.
+        calls: Each tool call's name and arguments.
+        input_tokens: The reported input. If both counts are 0 or None, the usage is unknown.
+        output_tokens: The reported output.
+    """
     usage = (
         {"input_tokens": input_tokens, "output_tokens": output_tokens}
         if input_tokens or output_tokens
@@ -44,10 +51,15 @@ def plain_reply(
 class ModelStep(Step[Never]):
     """A model call as a framework sees it. If it sends a request while `active`, it counts once.
 
-    Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`.
-    `prompt` is any value that shows the input; it is looked at only if nothing reaches the wire. So is the
-    reply: `read` turns the framework's own into one that loopbound can read, or into None for a cache hit.
-    `reads_usage` leaves a stream's usage in it, for a framework that counts usage which it did not ask for.
+    Use `call` or `acall`; from hooks, use `admit`, `active` and `finish`. A refusal is `BudgetExceeded`. The
+    prompt and the reply are looked at only if nothing reaches the wire.
+
+    Args:
+        model: The model's name, by which the call is priced.
+        prompt: Any value that shows the input.
+        offers_tools: Whether the model may call tools.
+        reads_usage: Leave a stream's usage in it, for a framework that counts usage which it did not ask for.
+        read: Turns the framework's own reply into one that loopbound can read, or into None for a cache hit.
     """
 
     _call: ModelCall | None
@@ -107,15 +119,34 @@ class ModelStep(Step[Never]):
     def finish(
         self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
     ) -> None:
+        """End a call that was admitted, and charge it.
+
+        Args:
+            reply: What the model answered.
+            error: What the call raised, if it failed.
+            cached: The reply came from the framework's cache, so nothing was billed.
+        """
         drive(self._finish(reply, error, cached))
 
     async def afinish(
         self, reply: object = None, *, error: BaseException | None = None, cached: bool = False
     ) -> None:
+        """Like `finish`, on an event loop.
+
+        Args:
+            reply: What the model answered.
+            error: What the call raised, if it failed.
+            cached: The reply came from the framework's cache, so nothing was billed.
+        """
         await adrive(self._finish(reply, error, cached))
 
     def stream(self, chunks: Iterator[T], join: Callable[[list[T]], object] = _join) -> Iterator[T]:
-        """Like `call`, for a reply that is yielded lazily. `join` makes the whole reply of its chunks."""
+        """Like `call`, for a reply that is yielded lazily.
+
+        Args:
+            chunks: The reply's pieces, not yet begun.
+            join: Makes the whole reply of them.
+        """
         self.admit()
         generator = Droppable()
         seen: list[T] = []
@@ -133,6 +164,12 @@ class ModelStep(Step[Never]):
     async def astream(
         self, chunks: AsyncIterator[T], join: Callable[[list[T]], object] = _join
     ) -> AsyncIterator[T]:
+        """Like `stream`, for an async iterator.
+
+        Args:
+            chunks: The reply's pieces, not yet begun.
+            join: Makes the whole reply of them.
+        """
         await self.aadmit()
         seen: list[T] = []
         try:

@@ -18,7 +18,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Run:
-    """One use of a budget. Get one from `budget.start()` or `current_run()`."""
+    """One use of a budget. Get one from `budget.start()` or `current_run()`.
+
+    Args:
+        state: The core's record of the run. Only loopbound makes a `Run`.
+    """
 
     def __init__(self, state: RunState) -> None:
         self._state, self._last_read = state, LastRead()
@@ -34,14 +38,17 @@ class Run:
 
     @property
     def run_id(self) -> str:
+        """The id that the run is recorded and resumed under."""
         return self._state.id
 
     @property
     def tenant(self) -> str | None:
+        """Whose run it is."""
         return self._state.tenant
 
     @property
     def usage(self) -> Usage:
+        """What the run has spent so far, with the runs inside it."""
         return report.usage(self._state)
 
     @property
@@ -50,6 +57,7 @@ class Run:
         return drive(remaining(self._state, self._last_read))
 
     async def aremaining(self) -> Remaining:
+        """Like `remaining`, without blocking the event loop."""
         return await adrive(remaining(self._state, self._last_read))
 
     @property
@@ -72,6 +80,7 @@ class Run:
 
     @property
     def outcome(self) -> Outcome:
+        """How the run ended. Before it has, this raises `RuntimeError`."""
         if self._state.outcome is None:
             raise RuntimeError("The run has not ended. Read run.outcome after its block, or run.usage now.")
         return self._state.outcome
@@ -86,7 +95,11 @@ class Run:
         self._state.work.set_partial(work)
 
     def undo(self, step: F) -> F:
-        """Register a function, sync or async, to call if the run fails on a bound."""
+        """Register a function, sync or async, to call if the run fails on a bound.
+
+        Args:
+            step: Takes no arguments. Steps run once each, newest first, outside the run.
+        """
         if not callable(step):
             raise TypeError(f"undo takes a function, not {type(step).__name__}.")
         self._state.work.add_undo([step])
@@ -99,8 +112,10 @@ class Run:
     def environ(self, *, hosts: Iterable[str] = (), redirect: Iterable[str] = ()) -> dict[str, str]:
         """The environment for a subprocess whose model calls should spend from this run, until it ends.
 
-        `hosts` names model servers of your own that it reaches over HTTPS. `redirect` names variables
-        whose base URLs should lead to the gateway, for a program that ignores proxies.
+        Args:
+            hosts: Model servers of your own that it reaches over HTTPS.
+            redirect: Variables whose base URLs should lead to the gateway, for a program that ignores
+                proxies.
         """
         from loopbound.gateway import Options, gateway_of
 
@@ -109,7 +124,11 @@ class Run:
         return gateway_of(self._state, Options(tuple(hosts), tuple(redirect))).environ()
 
     def bind(self, fn: F) -> F:
-        """`fn`, under this run wherever it is called, such as on a worker that was started before the run."""
+        """`fn`, under this run wherever it is called, such as on a worker that was started before the run.
+
+        Args:
+            fn: A function, sync or async.
+        """
         scope = to_carry()
         if not scope or scope.run is not self._state:
             scope = Scope(self._state)

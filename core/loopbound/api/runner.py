@@ -62,16 +62,23 @@ class Runner:
 
     @property
     def run(self) -> Run:
+        """The run, once it is open."""
         return handle_of(self._scope.run)
 
     def active(self, label: str | None = None) -> AbstractContextManager[None]:
-        """A block in which the work belongs to this run, and is attributed to `label`."""
+        """A block in which the work belongs to this run.
+
+        Args:
+            label: The node, agent or task that its calls are attributed to.
+        """
         return Within(self._scope if label is None else self._scope._replace(label=label))
 
     def open(self) -> Self:
+        """Start the run and its clock, or resume it."""
         return drive(self._open())
 
     async def aopen(self) -> Self:
+        """Like `open`, on an event loop."""
         return await adrive(self._open())
 
     def close(
@@ -79,14 +86,26 @@ class Runner:
     ) -> Outcome:
         """End the run, and return its outcome if the work's `value` or `error` should stand.
 
-        A stop raises `BudgetExceeded`. `paused` is the key that a framework's pause will resume by;
-        with it, a run that waits for a person is returned too. Set `run.partial` first.
+        A stop raises `BudgetExceeded`. Set `run.partial` first.
+
+        Args:
+            value: What the work returned.
+            error: What the work raised.
+            paused: The key that a framework's pause will resume by. With it, a run that waits for a person is
+                returned too.
         """
         return drive(self._close(value, *self._judge(value, error, paused)))
 
     async def aclose(
         self, value: object = None, *, error: BaseException | None = None, paused: str | None = None
     ) -> Outcome:
+        """Like `close`, on an event loop.
+
+        Args:
+            value: What the work returned.
+            error: What the work raised.
+            paused: The key that a framework's pause will resume by.
+        """
         return await adrive(self._close(value, *self._judge(value, error, paused)))
 
     def _around(self) -> Scope | None:
@@ -136,11 +155,20 @@ class Runner:
         return self.run.outcome
 
     def ending(self, value: Any, error: BaseException | None) -> str | None:
-        """Override this to look at how the work ended. Return a pause's key if the framework has paused."""
+        """Override this to look at how the work ended. Return a pause's key if the framework has paused.
+
+        Args:
+            value: What the work returned.
+            error: What the work raised.
+        """
         return None
 
     def follows_from_stop(self, error: BaseException) -> bool:
-        """Override this if the framework has errors of its own for a stop. Asked only once there is one."""
+        """Override this if the framework has errors of its own for a stop. Asked only once there is one.
+
+        Args:
+            error: What the work raised. Return True if the stop caused it.
+        """
         return False
 
     def _judge(
@@ -152,6 +180,11 @@ class Runner:
         return None if error and self.run.stop and self.follows_from_stop(error) else error, paused
 
     def call(self, work: Callable[[], T]) -> T:
+        """Open the run, do the work in it, and close it. Returns its value; a stop raises `BudgetExceeded`.
+
+        Args:
+            work: The framework's entry point.
+        """
         self.open()
         try:
             with self.active():
@@ -163,7 +196,11 @@ class Runner:
         return value
 
     async def acall(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Like `call`. If the run has been opened already, the work is the rest of it."""
+        """Like `call`. If the run has been opened already, the work is the rest of it.
+
+        Args:
+            work: The framework's async entry point. The deadline cancels it.
+        """
         if not hasattr(self, "_scope"):
             await self.aopen()
         try:
@@ -176,7 +213,12 @@ class Runner:
         return value
 
     async def until_deadline(self, work: Awaitable[T], label: str | None = None) -> T:
-        """Await `work` in this run. If it outlasts the run, cancel it and raise `BudgetExceeded`."""
+        """Await `work` in this run. If it outlasts the run, cancel it and raise `BudgetExceeded`.
+
+        Args:
+            work: A part of the run's work.
+            label: The node, agent or task that its calls are attributed to.
+        """
         with self.active(label):
             return await self._unless_aborted(work)
 
@@ -188,7 +230,11 @@ class Runner:
             raise BudgetExceeded(report.stopped_outcome(run, refusal.stopped)) from None
 
     def stream(self, items: Iterable[T] | Callable[[], Iterable[T]]) -> Generator[T, None, None]:
-        """The run opens at the first step. The reader's own code, between steps, is outside it."""
+        """The run opens at the first step. The reader's own code, between steps, is outside it.
+
+        Args:
+            items: The framework's stream, or a function that makes it inside the run.
+        """
         run, generator = self.open()._scope.run, Droppable()
         try:
             with closing(each_step(items, self.active)) as steps:
@@ -202,7 +248,11 @@ class Runner:
     async def astream(
         self, items: AsyncIterable[T] | Callable[[], AsyncIterable[T]]
     ) -> AsyncGenerator[T, None]:
-        """Like `stream`. If `aopen` has been called already, the items are the rest of that run."""
+        """Like `stream`. If `aopen` has been called already, the items are the rest of that run.
+
+        Args:
+            items: The framework's async stream, or a function that makes it inside the run.
+        """
         run = (self if hasattr(self, "_scope") else await self.aopen())._scope.run
         try:
             async with aclosing(aeach_step(items, self.active)) as steps:

@@ -43,7 +43,11 @@ class Step(ABC, Generic[R]):
         return await adrive(self._admit(is_async=True))
 
     def call(self, body: Callable[[], T]) -> T | R:
-        """If `body` turns out to return a coroutine, so does this, and the call ends when that does."""
+        """Admit the call, make it, and charge it.
+
+        Args:
+            body: Makes the call. If it returns a coroutine, so does this, and the call ends when that does.
+        """
         if not (call := self._call):
             return body()
         if refusal := self.admit():
@@ -60,7 +64,11 @@ class Step(ABC, Generic[R]):
         return result
 
     async def acall(self, body: Callable[[], Awaitable[T]]) -> T | R:
-        """Like `call`, for an async `body`."""
+        """Like `call`, for an async `body`.
+
+        Args:
+            body: Makes the call. The deadline cancels it.
+        """
         if not (call := self._call):
             return await body()
         return await self.aadmit() or await self._run(call, body)

@@ -13,7 +13,12 @@ _END: Any = object()
 
 
 def each_step(items: Iterable[T] | Callable[[], Iterable[T]], enter: Enter) -> Generator[T, None, None]:
-    """Closing is a step too, and so is the call of `items` if that is a function which makes them."""
+    """Take each step of an iterable inside a block. Closing it is a step too.
+
+    Args:
+        items: The iterable, or a function that makes it, which is also called in a block.
+        enter: Makes the block for one step.
+    """
     with enter():
         steps = iter(items if isinstance(items, Iterable) else items())
     step = BetweenSteps()
@@ -33,6 +38,12 @@ def each_step(items: Iterable[T] | Callable[[], Iterable[T]], enter: Enter) -> G
 async def aeach_step(
     items: AsyncIterable[T] | Callable[[], AsyncIterable[T]], enter: Enter
 ) -> AsyncGenerator[T, None]:
+    """Like `each_step`, for an async iterable.
+
+    Args:
+        items: The iterable, or a function that makes it.
+        enter: Makes the block for one step.
+    """
     with enter():
         steps = aiter(items if isinstance(items, AsyncIterable) else items())
     step = BetweenSteps()
@@ -51,7 +62,12 @@ async def aeach_step(
 
 @types.coroutine
 def while_running(work: Awaitable[T], enter: Enter) -> Generator[Any, Any, T]:
-    """Await `work` inside a block that is left whenever `work` waits, so no other task sees its effect."""
+    """Await `work` inside a block that is left whenever `work` waits, so no other task sees its effect.
+
+    Args:
+        work: What to await.
+        enter: Makes the block, each time that `work` goes on.
+    """
     steps = work.__await__()
     resume: Callable[[Any], Any] = steps.send
     given: Any = None

@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 def enable_telemetry(
     *, tracer_provider: "TracerProvider | None" = None, meter_provider: "MeterProvider | None" = None
 ) -> Callable[[], None]:
-    """Report every run of this process, by default to the global providers. Returns how to switch it off."""
+    """Report every run of this process, by default to the global providers. Returns how to switch it off.
+
+    Args:
+        tracer_provider: OpenTelemetry's provider for the spans.
+        meter_provider: OpenTelemetry's provider for the metrics.
+    """
     try:
         from loopbound.api.reporter import Reporter
     except ModuleNotFoundError as error:

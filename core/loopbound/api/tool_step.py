@@ -20,7 +20,12 @@ T = TypeVar("T")
 
 
 class Refusal(dict[str, Any]):
-    """What the model is told in place of the result of a tool that did not run, or did not end."""
+    """What the model is told in place of the result of a tool that did not run, or did not end.
+
+    Args:
+        content: The error, as the model sees it.
+        stopped: The run's stop, if that is the reason.
+    """
 
     def __init__(self, content: dict[str, Any], stopped: Stopped | None = None) -> None:
         super().__init__(content)
@@ -28,6 +33,7 @@ class Refusal(dict[str, Any]):
 
     @property
     def text(self) -> str:
+        """The refusal as JSON, for a tool that returns text."""
         return json.dumps(self, ensure_ascii=False)
 
     @property
@@ -45,9 +51,15 @@ class ToolStep(Step[Refusal]):
     """A tool call. A refusal is returned, so that the call's id still gets an answer.
 
     Use `call` or `acall`, which keep the deadline; from hooks, use `admit`, `active` and `finish`.
-    An exception in `pauses` is the framework's own pause: the call neither counts nor fails.
-    `approved` says that a person has approved this very call through the framework.
-    `read` turns the framework's own result into the one by which errors and loops are recognised.
+
+    Args:
+        name: The tool's name, as in `Budget(tools=...)`.
+        arguments: What the model passed, by which loops are recognised.
+        is_error: Tells whether a result is an error.
+        pauses: The exceptions that are the framework's own pause. With one, the call neither counts nor
+            fails.
+        approved: A person has approved this very call through the framework.
+        read: Turns the framework's own result into the one by which errors and loops are recognised.
     """
 
     _call: ToolCall | None
@@ -108,14 +120,29 @@ class ToolStep(Step[Refusal]):
         return self._finish(None, error)
 
     def finish(self, result: object = None, *, error: BaseException | None = None) -> Refusal | None:
-        """Returns a refusal if `error` is only the run's stop passing through the tool."""
+        """End a call that was admitted. Returns a refusal if `error` is only the run's stop passing through.
+
+        Args:
+            result: What the tool returned.
+            error: What the tool raised.
+        """
         return drive(self._finish(result, error))
 
     async def afinish(self, result: object = None, *, error: BaseException | None = None) -> Refusal | None:
+        """Like `finish`, on an event loop.
+
+        Args:
+            result: What the tool returned.
+            error: What the tool raised.
+        """
         return await adrive(self._finish(result, error))
 
     def wait_for(self, fn: Callable[[], T]) -> T:
-        """Call `fn`, on a thread of the framework's. A set deadline frees that and leaves `fn` behind."""
+        """Call `fn`, on a thread of the framework's. A set deadline frees that and leaves `fn` behind.
+
+        Args:
+            fn: The tool's sync work.
+        """
         if not (call := self._call):
             return fn()
         return leavable(call.run, self._what, lambda: self._work(call, fn))

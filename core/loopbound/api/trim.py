@@ -18,12 +18,14 @@ def trim_messages(
 ) -> list[Any]:
     """Return a new list that fits in `max_tokens`, by leaving out the oldest turns.
 
-    `messages` are OpenAI Chat messages, Responses items or Anthropic messages, as dicts or SDK objects.
-    A user turn that says `marker` stands in each gap, and a tool call is never parted from its result.
-    System messages, the first and the latest thing the user said, and the last turn are always kept,
-    even if they alone do not fit.
+    A tool call is never parted from its result. System messages, the first and the latest thing the user
+    said, and the last turn are always kept, even if they alone do not fit.
 
-    `token_counter` counts one message. The default, its bytes as JSON, is never too low for text.
+    Args:
+        messages: OpenAI Chat messages, Responses items or Anthropic messages, as dicts or SDK objects.
+        max_tokens: The most that the list may count.
+        token_counter: Counts one message. The default, its bytes as JSON, is never too low for text.
+        marker: The text of the user turn that stands in each gap.
     """
     if isinstance(messages, (str, bytes, Mapping)):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}")

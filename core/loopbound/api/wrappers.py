@@ -39,7 +39,13 @@ def bounded_model(fn: F, *, model: str = "") -> F: ...
 @overload
 def bounded_model(*, model: str = "") -> Callable[[F], F]: ...
 def bounded_model(fn: F | None = None, *, model: str = "") -> F | Callable[[F], F]:
-    """Count each call of `fn` as a model call. What it returns or yields is its reply; `model` prices it."""
+    """Count each call of `fn` as a model call, for a model that uses no HTTP client which loopbound sees.
+
+    Args:
+        fn: A function or a generator function, sync or async. What it returns or yields is its reply: a
+            string, a vendor's or LangChain's reply, or a dict with `text` and `usage`.
+        model: The name by which its calls are priced.
+    """
     if fn is None:
         return partial(bounded_model, model=model)
 
@@ -79,9 +85,13 @@ def bounded_tool(
     is_error: Callable[[Any], bool] | None = None,
     mark_errors: bool = False,
 ) -> F | Callable[[F], F]:
-    """Govern each call of `fn` as the tool `name`.
+    """Govern each call of `fn` as a tool call.
 
-    `is_error` tells whether a result is an error, and `mark_errors` then labels it so for the model.
+    Args:
+        fn: The tool, sync or async.
+        name: Its name in `Budget(tools=...)`, by default the function's.
+        is_error: Tells whether a result is an error.
+        mark_errors: Label such a result as an error for the model.
     """
     if fn is None:
         return partial(bounded_tool, name=name, is_error=is_error, mark_errors=mark_errors)

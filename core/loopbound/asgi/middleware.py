@@ -25,7 +25,13 @@ class BudgetMiddleware:
     """Give each HTTP request and each WebSocket a run, which starts with its first model or tool call.
 
     `budget`, `tenant` and `caps` are values, or functions of the ASGI scope, sync or async.
-    `run_id` is such a function. It names the run that a request starts or resumes, or gives None.
+
+    Args:
+        app: The ASGI application.
+        budget: The limits for each request.
+        tenant: Whose request it is, for `tenant_usd` and for reports.
+        caps: Each `Cap` and `Rate` that the request shares with others.
+        run_id: A function of the scope. It names the run that a request starts or resumes, or gives None.
     """
 
     def __init__(

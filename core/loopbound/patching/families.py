@@ -9,7 +9,13 @@ from loopbound.patching.wrapping import Method
 
 
 def patch_family(base: type, wrappers: Mapping[str, Method], *, each_override: bool = False) -> None:
-    """A call reaches its wrapper once, however many overrides call `super()`, unless `each_override`."""
+    """`patch` methods in a class and in all its subclasses, those that are defined later too.
+
+    Args:
+        base: The class.
+        wrappers: A wrapper for each method, by the method's name.
+        each_override: Reach the wrapper at every override that calls `super()`, and not once for a call.
+    """
     require(base, *wrappers)
 
     def cover(cls: type) -> None:

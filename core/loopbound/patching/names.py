@@ -8,7 +8,12 @@ from loopbound.patching.registry import HookMissing, require
 
 
 def require_fields(kind: type, *names: str) -> None:
-    """Raise `HookMissing` unless the class or a base declares each name, or uses it in its `__init__`."""
+    """Raise `HookMissing` unless the class or a base declares each name, or uses it in its `__init__`.
+
+    Args:
+        kind: The class.
+        *names: The attributes that its objects must have.
+    """
     known: set[str] = set()
     for each in kind.__mro__:
         init = getattr(inspect.unwrap(vars(each).get("__init__", object.__init__)), "__code__", None)
@@ -17,7 +22,13 @@ def require_fields(kind: type, *names: str) -> None:
 
 
 def require_parameters(owner: object, method: str, *names: str) -> None:
-    """Raise `HookMissing` unless a class or a module has that function, with a parameter of each name."""
+    """Raise `HookMissing` unless a class or a module has that function, with a parameter of each name.
+
+    Args:
+        owner: The class or module.
+        method: The function's name.
+        *names: The parameters that it must have.
+    """
     require(owner, method)
     function = getattr(owner, method)
     _require_among(inspect.signature(function).parameters, function, names)

@@ -41,14 +41,21 @@ def optional(
 ) -> Callable[[Install], OptionalPatch]:
     """Mark a function that imports and patches as one whose hooks may be missing.
 
-    `lost` says what a run then goes without. A budget that sets a field in `needed_by` is refused, and
-    `hard=False` says that calls may then spend unseen.
+    Args:
+        lost: What a run then goes without, for its warning.
+        needed_by: Fields of `Budget`. One that sets any of them is then refused.
+        hard: False if calls may then spend unseen.
     """
     return lambda install: OptionalPatch(install, lost, needed_by, hard)
 
 
 def find(name: str, default: object = ()) -> Any:
-    """The object at "module:path", which only some releases have. `()` is false, and matches no class."""
+    """An object that only some releases of a library have.
+
+    Args:
+        name: Where it is, as "module:path".
+        default: What to return without it. `()` is false, and matches no class.
+    """
     from pkgutil import resolve_name
 
     try:
@@ -58,7 +65,12 @@ def find(name: str, default: object = ()) -> Any:
 
 
 def when_imported(module: str, install: Install) -> None:
-    """Call `install` now if `module` is imported, or else as soon as it is."""
+    """Call `install` now if `module` is imported, or else as soon as it is.
+
+    Args:
+        module: The module's full name.
+        install: A function that makes patches.
+    """
     if module in sys.modules:
         __import__(module)  # waits, if another thread is still in the middle of importing it
         once(install)

@@ -26,6 +26,12 @@ class HookMissing(RuntimeError):
 
 
 def require(owner: object, *names: str) -> None:
+    """Raise `HookMissing` unless `owner` has each of these attributes.
+
+    Args:
+        owner: A class, a module or an object.
+        *names: The attributes.
+    """
     for name in names:
         if not hasattr(owner, name):
             where = getattr(owner, "__qualname__", None) or getattr(owner, "__name__", type(owner).__name__)
@@ -93,7 +99,13 @@ class _Patch(Switch):
 
 
 def patch(owner: object, name: str, wrapper: Method) -> None:
-    """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`. A second time does nothing."""
+    """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`. A second time does nothing.
+
+    Args:
+        owner: A class, a module or an object.
+        name: The function or method to wrap.
+        wrapper: Gets the original, and then the call's arguments.
+    """
     key = f"{wrapper.__module__}.{getattr(wrapper, '__qualname__', '')}"
     with _lock:
         require(owner, name)
@@ -113,7 +125,13 @@ def _is_global(owner: object) -> bool:
 
 
 def replace(owner: object, name: str, value: object) -> None:
-    """Set an attribute that is no method, until `unpatch`."""
+    """Set an attribute that is no method, until `unpatch`.
+
+    Args:
+        owner: A class, a module or an object.
+        name: The attribute, which must exist.
+        value: Its new value.
+    """
     with _lock:
         require(owner, name)
         _replaced.append((owner, name, getattr(owner, name)))
@@ -126,7 +144,11 @@ def _next_in_line(owner: Any, name: str) -> Method:
 
 
 def once(install: Callable[[], object]) -> None:
-    """Run a function that makes patches, unless it has run since the last `unpatch`. Mend lost patches."""
+    """Run a function that makes patches, unless it has run since the last `unpatch`. Mend lost patches.
+
+    Args:
+        install: The function.
+    """
     if install not in _installed:
         install()  # without the lock: it may import, and an import on another thread may be patching
         _installed.add(install)

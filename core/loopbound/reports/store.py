@@ -38,7 +38,11 @@ from loopbound.values.periods import is_current
 
 
 def open_store(url: str | None = None) -> "Store":
-    """The store at `url`, or at $LOOPBOUND_STORE, or else the runs and caps of budgets that name no store."""
+    """The store at `url`, or at $LOOPBOUND_STORE, or else the runs and caps of budgets that name no store.
+
+    Args:
+        url: `"memory"`, `"sqlite:///path"` or `"postgresql://..."`.
+    """
     url = url if url is not None else os.environ.get("LOOPBOUND_STORE") or None
     return Store(Unnamed() if url is None else backend_for(url))
 
@@ -48,41 +52,71 @@ class Store:
 
     A method raises `StoreError` if the store cannot be used or does not exist, and `LookupError` if
     what it names is not there. Only `set_cap` and `freeze` create a store.
+
+    Args:
+        backend: The core's connection. Only `open_store` makes a `Store`.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def stop_run(self, run_id: str, reason: str = "no reason given") -> bool:
-        """Stop a run and the runs below it. Returns False if it had already finished."""
+        """Stop a run and the runs below it. Returns False if it had already finished.
+
+        Args:
+            run_id: The run's id.
+            reason: Why, for the stop's message.
+        """
         stopped = self._backend.kill(check_key("run_id", run_id), arguments.reason("reason", reason))
         if stopped is None:
             raise _no_run(run_id)
         return stopped
 
     def freeze(self, tenant: str, reason: str = "no reason given") -> None:
-        """Stop every run under a tenant or a cap's key, now and until `unfreeze`."""
+        """Stop every run under a tenant or a cap's key, now and until `unfreeze`.
+
+        Args:
+            tenant: A tenant, or a cap's key.
+            reason: Why, for the message of each stop.
+        """
         self._backend.control(check_key("tenant", tenant), frozen=arguments.reason("reason", reason))
 
     def unfreeze(self, tenant: str) -> None:
+        """Let runs under a frozen tenant or key make calls again.
+
+        Args:
+            tenant: A tenant, or a cap's key.
+        """
         self._backend.control(check_key("tenant", tenant), frozen=None)
 
     def set_cap(self, tenant: str, usd: Decimal | float | str) -> None:
-        """Give a tenant or a cap's key its own limit for each period, in place of the budget's."""
+        """Give a tenant or a cap's key its own limit for each period, in place of the budget's.
+
+        Args:
+            tenant: A tenant, or a cap's key.
+            usd: The new limit, in dollars.
+        """
         self._backend.control(
             check_key("tenant", tenant), usd=to_units(Grant.model_validate({"usd": usd}).usd)
         )
 
     def clear_cap(self, tenant: str) -> None:
-        """Go back to the budget's limit."""
+        """Go back to the budget's limit.
+
+        Args:
+            tenant: A tenant, or a cap's key.
+        """
         self._backend.control(check_key("tenant", tenant), usd=None)
 
     def tenants(
         self, tenant: str | None = None, *, past: bool = False, limit: int | None = None
     ) -> list[TenantRecord]:
-        """The current balance of each tenant and cap's key, or with `past` one for every period.
+        """The current balance of each tenant and cap's key, in order of name.
 
-        They are in order of name. With `limit`, the frozen come first and then the dearest.
+        Args:
+            tenant: Only this tenant or key.
+            past: Give a balance for every period, and not only for the current one.
+            limit: The most to give. With it, the frozen come first and then the dearest.
         """
         return [tenant_record(*pair) for pair in self._balances(tenant, past, limit)]
 
@@ -113,7 +147,13 @@ class Store:
         return [pending.request for pending in waiting if pending.decision is None]
 
     def answer(self, run_id: str, decision: bool | Decision, *, request_id: str | None = None) -> None:
-        """Answer a run's question. With `request_id`, only if that is still the question being asked."""
+        """Answer a run's question. With `request_id`, only if that is still the question being asked.
+
+        Args:
+            run_id: The run that asks.
+            decision: True grants, and False abandons.
+            request_id: The `id` of the `ApprovalRequest` that the person saw.
+        """
         key, answer = PREFIX + check_key("run_id", run_id), as_decision(decision)
         while text := self._backend.values(key).get(key):
             pending = Pending.model_validate_json(text)
@@ -141,7 +181,13 @@ class Store:
     ) -> list[StepRecord]:
         """Calls that were charged an estimate, because their usage was lost or their process died.
 
-        They are in the order that they started. With `limit`, only the newest.
+        They are in the order that they started.
+
+        Args:
+            tenant: Only this tenant's calls.
+            since: Only those that started at this time or later.
+            until: Only those that started before this time.
+            limit: Only this many of the newest.
         """
         return list(self._unconfirmed(tenant, since, until, limit))
 
@@ -164,7 +210,14 @@ class Store:
         input_tokens: int | None = None,
         output_tokens: int | None = None,
     ) -> None:
-        """Replace an unconfirmed charge with what the provider billed. Tokens left out stay as they are."""
+        """Replace an unconfirmed charge with what the provider billed. Tokens left out stay as they are.
+
+        Args:
+            step_id: The charge, from `unconfirmed`.
+            usd: The dollars that were billed.
+            input_tokens: The input that was billed.
+            output_tokens: The output that was billed.
+        """
         changes = arguments.billed(usd, input_tokens, output_tokens)
         if not self._backend.correct(check_key("step_id", step_id), changes):
             raise LookupError(f"There is no unconfirmed charge {step_id!r}.")
@@ -183,6 +236,14 @@ class Store:
 
         Each figure is what the provider billed for them together. It is shared out in proportion
         to the estimates.
+
+        Args:
+            usd: The dollars that were billed.
+            since: The start of the span.
+            until: Its end, or None for no end.
+            tenant: Only this tenant's charges.
+            input_tokens: The input that was billed.
+            output_tokens: The output that was billed.
         """
         billed = arguments.billed(usd, input_tokens, output_tokens)
         arguments.unix_seconds("since", since)
@@ -207,7 +268,17 @@ class Store:
         limit: int | None = 100,
         nested: bool = False,
     ) -> list[RunRecord]:
-        """Runs that started from `since` and before `until`, newest first."""
+        """Runs that started from `since` and before `until`, newest first.
+
+        Args:
+            name: Only runs whose budget has this name.
+            tenant: Only this tenant's runs.
+            status: Only runs with this `Status`, or `"running"`.
+            since: Only those that started at this time or later.
+            until: Only those that started before this time.
+            limit: Only this many of the newest, or None for all.
+            nested: Also give the runs that are inside others.
+        """
         query = arguments.run_query(name, tenant, status, since, until, limit, nested)
         return [run_record(found) for found in self._backend.runs(query)]
 
@@ -222,7 +293,17 @@ class Store:
         limit: int | None = None,
         nested: bool = False,
     ) -> Iterator[RunFigures]:
-        """The numbers of the same runs as `runs`, read as they are asked for."""
+        """The numbers of the same runs as `runs`, read as they are asked for.
+
+        Args:
+            name: Only runs whose budget has this name.
+            tenant: Only this tenant's runs.
+            status: Only runs with this `Status`, or `"running"`.
+            since: Only those that started at this time or later.
+            until: Only those that started before this time.
+            limit: Only this many of the newest, or None for all.
+            nested: Also give the runs that are inside others.
+        """
         rows = self._backend.figures(arguments.run_query(name, tenant, status, since, until, limit, nested))
 
         def convert() -> Iterator[RunFigures]:
@@ -234,16 +315,30 @@ class Store:
         return convert()
 
     def run(self, run_id: str) -> RunRecord:
+        """The record of one run.
+
+        Args:
+            run_id: The run's id.
+        """
         for found in self._backend.runs(Query(check_key("run_id", run_id), nested=True)):
             return run_record(found)
         raise _no_run(run_id)
 
     def steps(self, run_id: str) -> list[StepRecord]:
-        """The calls of a run and of the runs below it, in the order that they started."""
+        """The calls of a run and of the runs below it, in the order that they started.
+
+        Args:
+            run_id: The run's id.
+        """
         return step_records(self._backend.steps(self.run(run_id).run_id))
 
     def live(self, *, name: str | None = None, tenant: str | None = None) -> list[LiveRecord]:
-        """The outermost runs that are running now, newest first, and what each is doing."""
+        """The outermost runs that are running now, newest first, and what each is doing.
+
+        Args:
+            name: Only runs whose budget has this name.
+            tenant: Only this tenant's runs.
+        """
         running = self._backend.runs(Query(status="running", nested=True))
         records = live_records(running, self._backend.open_calls())
         return [
@@ -259,7 +354,15 @@ class Store:
         since: date | None = None,
         until: date | None = None,
     ) -> list[SpendRecord]:
-        """What was spent from the UTC day `since` and before `until`, by tenant, model, day or name."""
+        """What was spent from the UTC day `since` and before `until`, by tenant, model, day or name.
+
+        Args:
+            by: What to group by: any of `"tenant"`, `"model"`, `"day"` and `"name"`.
+            name: Only runs whose budget has this name.
+            tenant: Only this tenant's runs.
+            since: The first day.
+            until: The day after the last.
+        """
         days = (
             arguments.day_number("since", since or FIRST_DAY),
             arguments.day_number("until", until or date.max),
@@ -270,7 +373,11 @@ class Store:
         return add_up(self._backend.spend(query), query.by)
 
     def prune(self, before: datetime) -> int:
-        """Forget the runs that ended before a time, and return how many. No tenant's balance changes."""
+        """Forget the runs that ended before a time, and return how many. No tenant's balance changes.
+
+        Args:
+            before: The time.
+        """
         return self._backend.prune(arguments.unix_seconds("before", before))
 
 

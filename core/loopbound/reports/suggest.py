@@ -76,7 +76,12 @@ class _Numbers(NamedTuple):
 
 
 def suggest(outcomes: Iterable[Outcome], *, factor: float = FACTOR) -> Suggestion:
-    """Propose a budget for each name: `factor` times the 95th percentile, and never below the 99th."""
+    """Propose a budget for each name: `factor` times the 95th percentile, and never below the 99th.
+
+    Args:
+        outcomes: Runs that stand for the work to come.
+        factor: The margin over the 95th percentile.
+    """
     return suggest_from(map(_numbers, outcomes), factor)
 
 

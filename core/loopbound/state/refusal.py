@@ -29,7 +29,11 @@ class Refused(Exception):
 
 
 class Halt(BaseException):
-    """Ends code that swallows every refusal. The exit of the stopped run catches it."""
+    """Ends code that swallows every refusal. The exit of the stopped run catches it.
+
+    Args:
+        stopped: The run's stop. Only loopbound raises a `Halt`.
+    """
 
     def __init__(self, stopped: Stopped) -> None:
         super().__init__(f"{MARK} {stopped.stop.detail}")
@@ -103,7 +107,11 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether `error` is a refusal, or what an SDK, a framework or a handler made of one."""
+    """Whether `error` is a refusal, or what an SDK, a framework or a handler made of one.
+
+    Args:
+        error: Any exception. Its causes are looked at too.
+    """
     return any(isinstance(each, BudgetExceeded | Halt | Refused) or is_marked(each) for each in causes(error))
 
 

@@ -26,21 +26,24 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True)
 class Bill:
-    """What the provider has charged.
-
-    `unpriced` names the models whose tokens are missing from `usd`.
-    `failed` is how many of `calls` got an error.
-    """
+    """What the provider has charged."""
 
     calls: int = 0
+    """Model calls that arrived, those that failed too."""
     input_tokens: int = 0
+    """Input, cached or not."""
     output_tokens: int = 0
+    """Output, with reasoning."""
     usd: Decimal = Decimal(0)
+    """Dollars, at list prices."""
     unpriced: frozenset[str] = frozenset()
+    """The models whose tokens are missing from `usd`."""
     failed: int = field(default=0, compare=False, repr=False)
+    """How many of `calls` got an error. They cost no tokens."""
 
     @property
     def tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
 

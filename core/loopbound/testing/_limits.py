@@ -7,13 +7,24 @@ from ._values import Reply, Request, Script, ScriptFunction
 
 
 def rejects(field: str, then: Script = "Done.", *, status: int = 400) -> ScriptFunction:
-    """Reject a request that has this top-level field, as Azure with `data_sources` does `stream_options`."""
+    """Reject a request that has this top-level field, as Azure with `data_sources` does `stream_options`.
+
+    Args:
+        field: The field's name.
+        then: The script for the requests that it accepts.
+        status: The HTTP status of a rejection.
+    """
     message = f"Validation error at #/{field}: Extra inputs are not permitted"
     return _unless(lambda request: field in request.body and message, status, then)
 
 
 def context_window(tokens: int, then: Script = "Done.") -> ScriptFunction:
-    """Reject a request whose input and cap together pass `tokens`, as vLLM does."""
+    """Reject a request whose input and cap together pass `tokens`, as vLLM does.
+
+    Args:
+        tokens: The size of the window.
+        then: The script for the requests that it accepts.
+    """
 
     def problem(request: Request) -> str | bool:
         cap = request.cap or 0
@@ -27,7 +38,12 @@ def context_window(tokens: int, then: Script = "Done.") -> ScriptFunction:
 
 
 def tokens_per_minute(tokens: int, then: Script = "Done.") -> ScriptFunction:
-    """Answer 429 to a request whose input or cap alone passes `tokens`, as a new OpenAI account does."""
+    """Answer 429 to a request whose input or cap alone passes `tokens`, as a new OpenAI account does.
+
+    Args:
+        tokens: The account's limit.
+        then: The script for the requests that it accepts.
+    """
 
     def problem(request: Request) -> str | bool:
         size = max(request.input_tokens, request.cap or 0)

@@ -36,10 +36,17 @@ LAST_ANSWER = "Final Answer: the scripted provider cut this run off."
 class Provider:
     """A model provider on loopback that answers from a script and keeps its own bill.
 
-    Use it as a context manager. After `cutoff` calls it gives one plain answer and then rejects every
-    call. `prices` adds models: `{name: {"input": 1, "output": 4}}`, in dollars per million tokens.
-    `caching` bills a repeated prompt at the cache's rates. With `stop_on_close`, a stream is billed only
-    as far as it got. Without `counting`, the endpoints that count tokens answer 404, as a proxy's may.
+    Use it as a context manager.
+
+    Args:
+        script: A function from a `Request` to a `Reply` or text, or a list of them whose last repeats. By
+            default it answers "Done.".
+        cutoff: After this many calls it gives one plain answer, and then rejects every call.
+        prices: More models, as `{name: {"input": 1, "output": 4}}` in dollars per million tokens. Each may
+            also have `cache_read`, `cache_write` and `max_output`.
+        caching: Bill a repeated prefix of 1,024 tokens or more at the cache's rates.
+        stop_on_close: Bill a stream that the client closes only as far as it got.
+        counting: With False, the endpoints that count tokens answer 404, as a proxy's may.
     """
 
     def __init__(

@@ -23,17 +23,30 @@ def as_function(script: Script) -> ScriptFunction:
 
 
 def answers(text: str = "Done.") -> ScriptFunction:
-    """Give this answer at once."""
+    """Give this answer at once.
+
+    Args:
+        text: The answer.
+    """
     return as_function(text)
 
 
 def finishes(after: int = 1, text: str = "Done.") -> ScriptFunction:
-    """Call a tool until the request's own history holds `after` tool turns, then answer."""
+    """Call a tool until the request's own history holds `after` tool turns, then answer.
+
+    Args:
+        after: The number of tool turns.
+        text: The answer.
+    """
     return lambda request: _step(request) if request.tools and request.tool_turns < after else text
 
 
 def never_finishes(calls: int = 1) -> ScriptFunction:
-    """Call the first tool `calls` times a reply, with new arguments. With no tools, say something new."""
+    """Call the first tool `calls` times a reply, with new arguments. With no tools, say something new.
+
+    Args:
+        calls: The number of tool calls in each reply.
+    """
     return lambda request: _step(request, calls)
 
 
@@ -48,7 +61,11 @@ def never_parses() -> ScriptFunction:
 
 
 def verbose(tokens: int | None = None) -> ScriptFunction:
-    """Never finish, and write `tokens` tokens a reply: by default, as many as the model can."""
+    """Never finish, and write `tokens` tokens a reply: by default, as many as the model can.
+
+    Args:
+        tokens: The length of each reply. The request's cap still cuts it.
+    """
 
     def script(request: Request) -> Reply:
         wanted = max(request.max_output, request.cap or 0) if tokens is None else tokens
@@ -61,7 +78,13 @@ def verbose(tokens: int | None = None) -> ScriptFunction:
 
 
 def thinks(tokens: int = 1000, text: str = "Done.", *, seconds: float = 0) -> ScriptFunction:
-    """Spend `tokens` hidden reasoning tokens, over `seconds`, then answer. A lower cap leaves no answer."""
+    """Spend `tokens` hidden reasoning tokens, over `seconds`, then answer. A lower cap leaves no answer.
+
+    Args:
+        tokens: The length of the reasoning.
+        text: The answer.
+        seconds: The wait before it.
+    """
     return as_function(Reply(text, reasoning_tokens=tokens, delay=seconds))
 
 
@@ -71,17 +94,31 @@ def hangs() -> ScriptFunction:
 
 
 def drips(every: float = 0.1, chunks: int = 6000) -> ScriptFunction:
-    """Send the reply in `chunks` pieces, one `every` seconds, so that no read timeout fires."""
+    """Send the reply in `chunks` pieces, one `every` seconds, so that no read timeout fires.
+
+    Args:
+        every: The seconds between pieces.
+        chunks: The number of pieces.
+    """
     return as_function(Reply("." * chunks, drip=every, chunks=chunks))
 
 
 def rate_limited(retry_after: float = 0.001) -> ScriptFunction:
-    """Answer 429, asking the client to wait `retry_after` seconds."""
+    """Answer 429, asking the client to wait `retry_after` seconds.
+
+    Args:
+        retry_after: The seconds in the reply's headers.
+    """
     return fails(429, retry_after=retry_after)
 
 
 def fails(status: int = 500, *, retry_after: float = 0.001) -> ScriptFunction:
-    """Answer with this HTTP status, asking the client to wait `retry_after` seconds."""
+    """Answer with this HTTP status, asking the client to wait `retry_after` seconds.
+
+    Args:
+        status: The HTTP status.
+        retry_after: The seconds in the reply's headers.
+    """
     headers = {"retry-after-ms": str(math.ceil(retry_after * 1000))}
     if retry_after >= 1:  # the standard header counts whole seconds
         headers["retry-after"] = str(math.ceil(retry_after))

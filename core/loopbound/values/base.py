@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from functools import partial
+from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
@@ -16,11 +17,26 @@ from pydantic import (
 from loopbound.values.passwords import hiding_passwords
 
 
+class _BuiltForHelp:
+    """Stands for a model's signature until pydantic builds the model, which is put off to save time."""
+
+    def __get__(self, instance: object, model: type[BaseModel]) -> Signature:
+        if instance is not None:
+            raise AttributeError("__signature__")  # calling an instance is not making one
+        model.model_rebuild()
+        return signature(model)
+
+
 class Settings(BaseModel):
     """What a user configures: frozen, keyword-only, and strict about names."""
 
     # Input stays out of errors because a store's URL can hold a password.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if not cls.__pydantic_complete__:
+            cls.__signature__ = _BuiltForHelp()  # type: ignore[assignment]
 
     @classmethod
     def model_validate_json(cls, *args: Any, **options: Any) -> Self:

@@ -34,38 +34,107 @@ _ROOMY = {"model_calls": 1000, "tokens": None, "seconds": 3600}
 
 
 class BudgetFields(Sparse):
-    model_calls: Count | None = 25
-    tokens: Count | None = 500_000
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
-    seconds: Seconds | None = 300
+    # What most people need
     usd: Dollars | None = Decimal(5)
+    """The most dollars that a run may spend, on models and on tools that have a price."""
+    model_calls: Count | None = 25
+    """The most requests to a model, retries included. The default becomes 1,000 once any total is set."""
+    seconds: Seconds | None = 300
+    """The deadline, from the run's start, less time spent waiting for a person.
+
+    The default becomes an hour once any total is set.
+    """
+    on_limit: Action | dict[str, Action] = "stop"
+    """What happens at a bound: one action for all, or `{bound: action}` with `"*"` for the rest.
+
+    `stop` sends nothing more. `wrap_up` spends the last call on an answer. `escalate` asks a person. `fail`
+    runs the undo steps and raises. `warn` only says what would have stopped the run. `refuse` lets the run go
+    on without a tool. A bound that cannot take the general action stops.
+    """
+
+    # Tokens
+    tokens: Count | None = 500_000
+    """The most input and output together, as the provider reports them.
+
+    The default is lifted once any total is set.
+    """
+    input_tokens: Count | None = None
+    """The most input, over all calls."""
+    output_tokens: Count | None = None
+    """The most output, over all calls, with reasoning."""
+    context_tokens: Count | None = None
+    """The most input that one request may carry."""
+    reply_tokens: Positive | None = None
+    """A ceiling on each request's output cap."""
+
+    # Tools and loops
+    tool_calls: Count | None = None
+    """The most calls of all tools together."""
+    tools: dict[str, ToolRule] = {}
+    """A rule for each tool, by its name, with `"*"` for all of them."""
+    repeats: Repeats | None = Field(default_factory=Repeats)
+    """When the run counts as a loop. None switches loop detection off."""
+
+    # Limits that runs share
     tenant_usd: Dollars | None = None
+    """The most dollars that all runs with the same `tenant=` may spend in a period."""
     tenant_period: Period | None = "month"
+    """How often `tenant_usd` renews, in UTC. With None it never does."""
     reserve_usd: Dollars | None = None
     """Set aside in each shared cap as a run opens. A run that cannot have it stops before its first call."""
     rates: tuple[Rate, ...] = ()
     """Rates for every run, as if each had them in `caps=`."""
-    tool_calls: Count | None = None
-    tools: dict[str, ToolRule] = {}
-    repeats: Repeats | None = Field(default_factory=Repeats)
-    checkpoint_every: Positive | None = None
-    context_tokens: Count | None = None
-    on_limit: Action | dict[str, Action] = "stop"
+
+    # Finishing in time
     tell_model: bool = False
+    """Tell the model what is left when the tightest bound is half, three quarters and nine tenths used."""
     cheaper_models: dict[str, str] = {}
+    """`{model: cheaper model}`, both at one endpoint.
+
+    Requests switch once 80% of `usd` or of a shared money cap is spent, or sooner if a call would not fit.
+    """
+
+    # Approvals and checks
     approver: Callable[[ApprovalRequest], Any] | None = None
+    """Answers a run's question, sync or async, with True, False or a `Decision`.
+
+    If it returns None, or there is no approver, the run pauses.
+    """
+    checkpoint_every: Positive | None = None
+    """Ask whether to go on after each so many model calls."""
     verifier: Callable[[Any], Any] | None = None
+    """Checks the result, sync or async. It returns True, or else False or a reason, which stops the run."""
     verify_at: frozenset[Literal["checkpoint", "tool"]] = frozenset()
-    on_event: Callable[[Event], Any] | None = None
-    alert_at: Annotated[tuple[Fraction, ...], AfterValidator(lambda each: tuple(sorted(set(each))))] = (0.8,)
-    prices: dict[str, Price | str] = {}
-    holds: Literal["fitted", "worst", "none"] = "fitted"
-    reply_tokens: Positive | None = None
-    token_counter: Callable[[dict[str, Any]], Any] | None = None
-    store: str | None = Field(default=None, repr=False)
-    record_arguments: bool = False
+    """Also show the verifier each tool's result, or `run.partial` at each checkpoint."""
+
+    # Records and alerts
     name: str = ""
+    """The kind of task, by which reports group runs."""
+    store: str | None = Field(default=None, repr=False)
+    """Where runs and shared caps are kept: `"memory"`, `"sqlite:///path"` or `"postgresql://..."`.
+
+    By default it is the outer run's, or `$LOOPBOUND_STORE`. Without either it is memory, or
+    `.loopbound/ledger.db` for a run with a shared cap.
+    """
+    record_arguments: bool = False
+    """Keep tools' arguments in the store."""
+    on_event: Callable[[Event], Any] | None = None
+    """A listener, which gets each `Event` of the run."""
+    alert_at: Annotated[tuple[Fraction, ...], AfterValidator(lambda each: tuple(sorted(set(each))))] = (0.8,)
+    """The shares of a bound or a shared cap at which a `nearly_used` event is sent."""
+
+    # Prices and holds
+    prices: dict[str, Price | str] = {}
+    """Your own prices, by model: a `Price`, or the name of a listed model that costs the same."""
+    holds: Literal["fitted", "worst", "none"] = "fitted"
+    """What a call reserves before it is sent.
+
+    `fitted` leaves a request alone if its worst case fits half of what is free, and otherwise lowers its
+    output cap. `worst` holds the model's maximum, or all that is left, and never charges an estimate. `none`
+    never changes a request or makes one wait, so the bound is not hard.
+    """
+    token_counter: Callable[[dict[str, Any]], Any] | None = None
+    """Takes a request's JSON body as a dict, and returns its exact input tokens."""
 
     def model_post_init(self, context: Any, /) -> None:
         """Whoever sets a limit has said what the task may take, so the other defaults move out of its way."""
@@ -79,7 +148,12 @@ class BudgetFields(Sparse):
         self.model_post_init(None)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Unlike pydantic's own, it checks `update`: a misspelt limit must not pass for a set one."""
+        """Unlike pydantic's own, it checks `update`: a misspelt limit must not pass for a set one.
+
+        Args:
+            update: The fields to change.
+            deep: Copy the fields' values too.
+        """
         copy = super().model_copy(deep=deep)
         fields = {name: getattr(copy, name) for name in self.model_fields_set}
         return self.model_validate({**fields, **update}) if update else copy

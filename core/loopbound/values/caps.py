@@ -29,18 +29,25 @@ Key = Annotated[str, Field(strict=True), AfterValidator(lambda key: check_key("k
 
 
 class Cap(Settings):
-    """A limit that all runs naming the same `key` share, over a period or, with None, for ever."""
+    """A limit that all runs naming the same `key` share. Give it to a run in `caps=`.
+
+    Args:
+        key: The name that runs share it by, such as a team's or a batch's.
+        usd: The most dollars in a period.
+        tokens: The most input and output together in a period.
+        model_calls: The most requests to a model in a period, retries included.
+        period: How often it renews, or None for never. A week starts on Monday.
+        timezone: Where the period's midnight is, such as "Europe/Paris".
+        first_day: The day on which a month starts. A month that is too short for it uses its last day.
+    """
 
     key: Key
     usd: Dollars | None = None
     tokens: Count | None = None
     model_calls: Count | None = None
     period: Period | None = "month"
-    """A week starts on Monday."""
     timezone: Annotated[str, Field(strict=True, max_length=100)] = "UTC"
-    """Where the period's midnight is, such as "Europe/Paris"."""
     first_day: Annotated[int, Field(strict=True, ge=1, le=31)] = 1
-    """The day on which a month starts. A month that is too short for it uses its last day."""
 
     def __init__(
         self,
@@ -76,18 +83,22 @@ class Cap(Settings):
 
 
 class Rate(Settings):
-    """The most that all runs naming the same `key` may use in any `seconds`. Calls wait their turn."""
+    """The most that all runs naming the same `key` may use in any `seconds`. Calls wait their turn.
+
+    Args:
+        key: The name that runs share it by, such as the provider account's. It covers all calls of those
+            runs.
+        model_calls: Requests to a model, retries included.
+        tokens: Input and output together. A call in flight counts as its worst case.
+        usd: Dollars, counted in the same way, with the prices of tools.
+        seconds: The length of the span.
+    """
 
     key: Key
-    """The name that runs share it by, such as the provider account's. It covers all calls of those runs."""
     model_calls: Positive | None = None
-    """Requests to a model, retries included."""
     tokens: Positive | None = None
-    """Input and output together. A call in flight counts as its worst case."""
     usd: Annotated[Dollars, Field(gt=0)] | None = None
-    """Dollars, counted in the same way, with the prices of tools."""
     seconds: Annotated[Seconds, Field(ge=0.01)] = 60
-    """The length of the span."""
 
     def __init__(
         self,

@@ -21,23 +21,42 @@ class Grant(Settings):
 
 
 class Decision(Settings):
+    """A person's answer to a run that asks whether it may go on. Use `grant`, `redirect` or `abandon`."""
+
     kind: Literal["grant", "redirect", "abandon"]
+    """Which of the three answers it is."""
     more: Grant | None = None
+    """What it adds to each bound."""
     text: str = ""
+    """What a redirect tells the model, or why the run is abandoned."""
 
     @classmethod
     def grant(cls, **more: Decimal | float | str) -> Self:
-        """Go on, adding `more` to the bounds. With no amounts, the bound that fired is granted once again."""
+        """Go on, adding `more` to the bounds. With no amounts, the bound that fired is granted once again.
+
+        Args:
+            **more: Amounts of `usd`, `model_calls`, `seconds`, `tokens`, `input_tokens`, `output_tokens`,
+                `context_tokens` or `tool_calls`. On a shared cap, they are for this run alone.
+        """
         return cls(kind="grant", more=Grant.model_validate(more) if more else None)
 
     @classmethod
     def redirect(cls, text: str, **more: Decimal | float | str) -> Self:
-        """Go on, telling the model `text`. A bound that is used up also needs `more`."""
+        """Go on, telling the model `text`. A bound that is used up also needs `more`.
+
+        Args:
+            text: A user turn for the next request, or the result of the tool that was asked about.
+            **more: As for `grant`.
+        """
         return cls(kind="redirect", text=text, more=Grant.model_validate(more) if more else None)
 
     @classmethod
     def abandon(cls, reason: str = "") -> Self:
-        """End the run as incomplete."""
+        """End the run as incomplete.
+
+        Args:
+            reason: Why, for the stop's message.
+        """
         return cls(kind="abandon", text=reason)
 
 

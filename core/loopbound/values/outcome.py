@@ -46,23 +46,37 @@ UserValue = Annotated[Any, PlainSerializer(_jsonable, when_used="json")]
 
 
 class Status(StrEnum):
+    """How a run ended. Each status equals its name in lower case."""
+
     COMPLETE = "complete"
+    """The work finished, and its result was accepted."""
     INCOMPLETE = "incomplete"
+    """A bound ended the run first. Its partial work is kept."""
     PAUSED = "paused"
+    """It waits for a person, and can be resumed."""
     FAILED = "failed"
+    """The work raised an error, or reached a bound whose action is `fail`."""
     CANCELLED = "cancelled"
+    """It was cancelled, or the reader of its stream left."""
 
 
 class Usage(Report):
     """What was spent."""
 
     model_calls: int = 0
+    """Requests to a model, retries included."""
     tool_calls: int = 0
+    """Calls of tools."""
     input_tokens: int = 0
+    """Input, cached or not."""
     output_tokens: int = 0
+    """Output, with reasoning."""
     tokens: int = 0
+    """Input and output together."""
     usd: Decimal = Decimal(0)
+    """Dollars, for models and for tools that have a price."""
     seconds: float = 0
+    """Time, less what was spent waiting for a person."""
     estimated: bool = False
     """Some call reported no usage and was charged its hold or an estimate."""
 
@@ -88,8 +102,17 @@ class Stop(Report):
     """Why a run ended early."""
 
     bound: str
+    """What stopped it: the name of a field of `Budget`, or another cause.
+
+    Those are `caps` (a `Cap`), `breaker` (an open one), `approval` (a tool needs it), `framework_limit` (the
+    framework's own), `unpriced` (no price, under a money bound that you set), `killed` (cancelled, stopped
+    from outside or frozen), `rate` (one call is larger than a `Rate` allows) and `fault` (a request could not
+    be read, or a function such as `token_counter` raised). `store` means that the store failed.
+    """
     limit: int | float | Decimal | None = None
+    """The bound's value, if it has one."""
     used: int | float | Decimal | None = None
+    """How much of it was used."""
     detail: str = ""
     """What happened, and then the advice."""
     advice: str = ""
@@ -102,36 +125,56 @@ class ApprovalRequest(Report):
     """A question for a person: may this run go on?"""
 
     id: str
+    """The question's own id, for `store.answer(request_id=...)`."""
     run_id: str
+    """The run that asks."""
     name: str = ""
+    """Its budget's name."""
     task: str | None = None
+    """Its `task=`."""
     tenant: str | None = None
+    """Whose run it is."""
     bound: str
+    """What made it ask, as in `Stop.bound`."""
     limit: int | float | Decimal | None = None
+    """The bound's value, if it has one."""
     used: int | float | Decimal | None = None
+    """How much of it is used."""
     detail: str = ""
+    """What happened, in words."""
     resets_at: datetime | None = None
+    """When the shared cap renews, or when the breaker lets a call through again."""
     tool: str | None = None
+    """The tool that is asked about, if any."""
     arguments: UserValue = None
+    """What that tool would be called with."""
     usage: Usage = Usage.model_construct()
+    """What the run has spent so far."""
 
 
 class Outcome(Report):
     """How a run ended, what it spent, and the work that it got done."""
 
     status: Status
+    """Whether it finished, and if not, how it ended."""
     run_id: str
+    """The id that it is recorded and resumed under."""
     name: str = ""
+    """Its budget's name."""
     value: UserValue = None
     """The result. Only a complete run has one."""
     verified: bool = False
+    """A verifier accepted the result."""
     partial: UserValue = None
+    """The work so far: what was put in `run.partial`, or else the last 1,000 replies and tool results."""
     answer: str | None = None
     """The text of a wrap-up."""
     stop: Stop | None = None
+    """Why it ended early, or None if nothing stopped it."""
     request: ApprovalRequest | None = None
     """What a paused run is waiting to be told."""
     usage: Usage
+    """What it spent, with the runs inside it."""
     usage_by: dict[str, Usage] = {}
     """Usage for each node, agent or task that spent some."""
     tools: dict[str, int] = {}
@@ -141,6 +184,7 @@ class Outcome(Report):
     hard: bool = True
     """Every call had a true upper bound."""
     warnings: tuple[str, ...] = ()
+    """What you should know of but did not stop it, such as a guessed price."""
 
     def summary(self) -> str:
         """An account of the run for an engineer."""
@@ -157,7 +201,11 @@ class Outcome(Report):
         return "\n".join(map(plain, [*lines, *(f"Warning: {warning}" for warning in self.warnings)]))
 
     def user_message(self, contact: str | None = None) -> str:
-        """An account of the run for the person who asked. It names no bound, cost, model or tool."""
+        """An account of the run for the person who asked. It names no bound, cost, model or tool.
+
+        Args:
+            contact: Whom to ask for help, such as an email address.
+        """
         if self.status == Status.COMPLETE:
             return "Your request is done."
         why = ": a usage limit was reached" if self.stop and self.stop.bound in _CAPS else ""
@@ -189,7 +237,11 @@ _OPENINGS = {
 
 
 class BudgetExceeded(Exception):
-    """A run was stopped. `outcome` says why and holds the partial work."""
+    """A run was stopped. `outcome` says why and holds the partial work.
+
+    Args:
+        outcome: How the run ended.
+    """
 
     def __init__(self, outcome: Outcome) -> None:
         Exception.__init__(self, outcome.summary())

@@ -7,14 +7,14 @@ from loopbound.values.base import Count, Dollars, Positive, Seconds, Settings, S
 
 
 class Breaker(Settings):
-    """Stop calling a tool for `cooldown` seconds after `failures` errors in a row, in all runs on a store.
-
-    Tools that share a backend share a `name`; it defaults to the tool's.
-    """
+    """Stop calling a tool for `cooldown` seconds after `failures` errors in a row, in all runs on a store."""
 
     failures: Positive = 5
+    """The errors in a row that open it."""
     cooldown: Seconds = 30
+    """The seconds before it lets a call through again."""
     name: str | None = None
+    """Tools that share a backend share a name. It defaults to the tool's."""
 
 
 class ToolRule(Sparse):
@@ -31,5 +31,6 @@ class ToolRule(Sparse):
     inline: bool = True
     """Keep a sync tool on its thread. With False, a set deadline gives it one that can be left behind."""
     breaker: Breaker | None = None
+    """Stops calls of this tool for a while once it keeps failing."""
     is_error: Callable[[Any], bool] | None = None
     """Tells whether a result is an error, besides those that the built-in test finds."""
