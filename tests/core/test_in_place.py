@@ -129,8 +129,9 @@ def test_a_tool_that_ends_long_after_the_deadline_is_settled_undisturbed(monkeyp
         return settle(*args, **kwargs)
 
     monkeypatch.setattr(MemoryLedger, "settle", slowly)
-    outcome = on_a_worker(lambda: Budget(seconds=0.5).run(bounded_tool(lambda: time.sleep(2.2))))
-    assert (outcome.stop.bound, tries) == ("seconds", ["began", "ended"])
+    late = bounded_tool(lambda: time.sleep(2.2))
+    outcome = on_a_worker(lambda: Budget(seconds=0.5).run(bounded_tool(lambda: late())))
+    assert (outcome.stop.bound, tries) == ("seconds", ["began", "ended"] * 2)
 
 
 def test_other_work_is_not_interrupted_while_a_greenlet_has_switched_away_from_the_tool():
