@@ -12,6 +12,7 @@ import pytest
 
 from loopbound import Budget, BudgetExceeded, current_run, open_store
 from loopbound.adapter import Adapter, Invocation
+from loopbound.asgi import BudgetMiddleware
 from loopbound.testing import Reply
 from tests.core.agents import HI, aask, aforever, ask, forever
 
@@ -137,6 +138,32 @@ def test_a_worker_task_serves_another_tenant_while_the_run_that_started_it_is_op
 
     asyncio.run(main())
     assert calls_by_tenant(shared) == {"bob": 1}
+
+
+def test_a_worker_that_is_born_in_a_request_which_calls_no_model_serves_later_requests(aclient, shared):
+    jobs, workers = asyncio.Queue(), []
+
+    async def worker():
+        while await jobs.get():
+            with contextlib.suppress(BudgetExceeded):
+                await aask(aclient)
+            jobs.task_done()
+
+    async def app(scope, receive, send):
+        if not workers:
+            workers.append(asyncio.create_task(worker()))
+        if scope["user"]:
+            jobs.put_nowait("job")
+            await jobs.join()
+
+    async def main():
+        service = BudgetMiddleware(app, shared, tenant=lambda scope: scope["user"])
+        for user in (None, "bob", "carol"):
+            request = {"type": "http", "method": "POST", "user": user}
+            await asyncio.create_task(service(request, None, lambda _: asyncio.sleep(0)))
+
+    asyncio.run(main())
+    assert calls_by_tenant(shared) == {"bob": 1, "carol": 1}
 
 
 def test_borrowing_a_client_that_another_tenant_gave_back_changes_nothing(client, shared):

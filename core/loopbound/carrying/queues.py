@@ -135,6 +135,4 @@ def is_anothers(job: Origin, run: RunState) -> bool:
         return False
     if job.tenant and run.tenant and job.tenant != run.tenant:
         return True
-    if not (root.outcome and all(each.outcome for each in run.chain)):
-        return False
-    return time.monotonic() - job.time < root.clock.elapsed() - root.outcome.usage.seconds
+    return job.time > root.ended_at and all(each.outcome for each in run.chain)

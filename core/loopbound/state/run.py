@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -81,6 +82,8 @@ class RunState:
         self.handle: object = None
         """The `Run` that users get, which `handle_of` makes."""
         self.outcome: Outcome | None = None
+        self.ended_at = math.inf
+        """By `time.monotonic`. Its own clock cannot tell, since that may be paused."""
         self.postponed: Callable[[], Generator[Any, Any, None]] | None = None
         """If the run has yet to start, the routine that starts it. Its first call or inner run does that."""
         self._on_late_change: Callable[[], None] | None = None
@@ -148,6 +151,7 @@ class RunState:
                 interrupt()
 
     def end(self, outcome: Outcome, on_late_change: Callable[[], None]) -> None:
+        self.ended_at = min(self.ended_at, time.monotonic())
         self.outcome, self._on_late_change = outcome, on_late_change
 
     def note_late_change(self) -> None:

@@ -140,7 +140,7 @@ def _description(run: RunState) -> Description:
 def _figures(run: RunState) -> Figures:
     outcome = run.outcome and without_work(run.outcome)
     began = time.monotonic() - run.clock.elapsed()
-    return Figures(run.tally.spent, run.tally.padding, began, dict(run.bounds.grants), outcome)
+    return Figures(run.tally.spent, run.tally.padding, began, run.ended_at, dict(run.bounds.grants), outcome)
 
 
 def _functions_of(run: RunState) -> list[Any]:

@@ -66,6 +66,7 @@ class Figures(NamedTuple):
     padding: Amounts
     began: float
     """When its clock stood at zero, by `time.monotonic`, which the processes of a machine share."""
+    ended_at: float
     grants: dict[str, int]
     outcome: Outcome | None
 

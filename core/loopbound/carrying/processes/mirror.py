@@ -147,6 +147,7 @@ def _bring_up_to_date(run: RunState, figures: Figures) -> None:
         if figures.grants != run.bounds.grants:
             run.grant(figures.grants)
     if figures.outcome:
+        run.ended_at = figures.ended_at
         run.end(figures.outcome, partial(watchdog.watch, run))
 
 
