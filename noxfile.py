@@ -95,6 +95,20 @@ def installs(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 
 
+@nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. Fails on a broken link."""
+    session.install("zensical>=0.1.6", "mkdocstrings-python>=2.0", "ruff")
+    session.run("zensical", "build", "--clean", "--strict")
+
+
+@nox.session(default=False)
+def neighbours(session: nox.Session) -> None:
+    """The manual's pages on Celery, deepagents and notebooks, with those libraries."""
+    session.install("-e", ".[langgraph]", "--group=test", "celery", "deepagents", "ipykernel", "nbclient")
+    session.run("pytest", "-q", "tests/neighbours", *session.posargs)
+
+
 @nox.session(default=False, name="langgraph-server")
 def langgraph_server(session: nox.Session) -> None:
     """A stopped graph as the clients of `langgraph dev` see it."""
