@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import nox
+from nox.command import CommandFailed
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -36,8 +37,35 @@ each_part = nox.parametrize("part", list(PARTS), ids=list(PARTS))
 FRAMEWORKS = [name for name in PARTS if name not in ("core", "clients")]
 
 
-def install(session: nox.Session, part: str, *options: str) -> None:
+QUICK_TESTS = {
+    "core": ["budget", "calls", "decorator", "descriptions", "endings", "holds", "layout", "spend", "tools"],
+    "wire": ["caps", "prices", "replies", "requests"],
+    "loops": ["plain_loops"],
+    "stores": ["memory"],
+}
+
+
+def needs(name: str) -> list[str]:
+    """uv's arguments for what pyproject.toml asks of a part, of "lint" or of "build"."""
+    if name not in PARTS:
+        return ["pyproject.toml", f"--group={name}"]
+    extras = [f"--extra={extra}" for extra in PARTS[name].extras.split(",") if extra]
+    return ["pyproject.toml", *extras, *(f"--group={group}" for group in ("test", *PARTS[name].groups))]
+
+
+def install(session: nox.Session, name: str) -> None:
+    """Install just what the lock names, and fail if that is not enough for pyproject.toml."""
     session.env["PYTHONDONTWRITEBYTECODE"] = ""  # or each of the tests' processes compiles its framework
+    locked = [f"--requirements=locks/{name}.txt", "--build-constraints=locks/build.txt"]
+    session.install("--exact", "--no-deps", *locked, "-e", ".")
+    try:
+        session.install("--no-index", "--requirements", *needs(name))
+    except CommandFailed:
+        session.error(f"locks/{name}.txt is behind pyproject.toml. Run: uv run nox -s lock")
+
+
+def install_unlocked(session: nox.Session, part: str, *options: str) -> None:
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     groups = [f"--group={group}" for group in ("test", *PARTS[part].groups)]
     session.install(*options, "-e", f".[{PARTS[part].extras}]", *groups)
 
@@ -50,7 +78,7 @@ def run_tests(session: nox.Session, part: str) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Ruff on all code, and the import rules."""
-    session.install("-e", ".", "--group=lint")
+    install(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports")
@@ -65,11 +93,35 @@ def tests(session: nox.Session, part: str) -> None:
     run_tests(session, part)
 
 
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """The heart of the core's tests, in about a minute."""
+    install(session, "core")
+    paths = [f"tests/{folder}/test_{name}.py" for folder, names in QUICK_TESTS.items() for name in names]
+    session.run("pytest", "-q", "-n", "2", *paths, *session.posargs)
+
+
+@nox.session(default=False, venv_backend="none")
+def lock(session: nox.Session) -> None:
+    """Bring locks/ in line with pyproject.toml. With `-- --upgrade`, renew every version in it."""
+    options = ["--quiet", "--universal", "--python-version=3.11", "--no-header", "--no-annotate"]
+    for name in ("build", "lint", *PARTS):
+        session.run(
+            "uv",
+            "pip",
+            "compile",
+            *options,
+            *needs(name),
+            f"--output-file=locks/{name}.txt",
+            *session.posargs,
+        )
+
+
 @nox.session(default=False, python="3.11", reuse_venv=False)
 @each_part
 def floors(session: nox.Session, part: str) -> None:
     """All the tests, the conformance suite too, on the oldest Python and each dependency's declared floor."""
-    install(session, part, "--resolution=lowest-direct", *PARTS[part].floor_pins)
+    install_unlocked(session, part, "--resolution=lowest-direct", *PARTS[part].floor_pins)
     run_tests(session, part)
 
 
@@ -77,7 +129,7 @@ def floors(session: nox.Session, part: str) -> None:
 @each_part
 def newest(session: nox.Session, part: str) -> None:
     """The tests on Python 3.13, with the newest release of everything."""
-    install(session, part)
+    install_unlocked(session, part)
     run_tests(session, part)
 
 
@@ -90,7 +142,7 @@ def endpoints(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def installs(session: nox.Session) -> None:
-    """Install from a wheel, an sdist and a git URL, with pip and uv, and run the examples."""
+    """Install from a wheel, an sdist and a git URL, with pip and uv; run the examples; upgrade."""
     session.install("-e", ".", "--group=test")
     session.run("pytest", "-q", "tests/installs", *session.posargs)
 

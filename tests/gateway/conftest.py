@@ -61,12 +61,12 @@ def node_agent():
     if not (shutil.which("node") and shutil.which("npm")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs node and npm")
     folder = HERE / "node"
-    with (folder / "package.json").open() as wanted:
+    with (folder / "package-lock.json").open() as wanted:
         fcntl.flock(wanted, fcntl.LOCK_EX)  # the tests run in several processes
         done, text = folder / "node_modules" / ".installed", wanted.read()
         if not done.exists() or done.read_text() != text:
-            options = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
-            subprocess.run(["npm", "install", *options], cwd=folder, check=True)
+            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
+            subprocess.run(["npm", "ci", *options], cwd=folder, check=True)
             done.write_text(text)
     return ["node", str(folder / "agent.js")]
 
