@@ -134,6 +134,13 @@ def test_a_timeout_that_is_retried_costs_cents(provider, url):
     assert provider.bill.usd <= settled(url) == outcome.usage.usd < Decimal("0.05")
 
 
+def test_a_blip_does_not_end_a_run_whose_usual_cap_is_most_of_its_budget(provider):
+    provider.script = [Reply(status=504, headers={"retry-after-ms": "1"}), "Fine."]
+    options = {"model": "claude-opus-5", "max_tokens": 64_000, "timeout": 60, "messages": HI}
+    outcome = Budget(usd=0.5).run(lambda: anthropic.Anthropic().messages.create(**options))
+    assert (outcome.status, outcome.usage.usd < 0.05) == ("complete", True)
+
+
 def test_under_the_worst_case_a_retried_timeout_stays_charged_its_hold(provider, client):
     provider.script = [Reply(status=504, headers={"retry-after-ms": "1"}), "Fine."]
     outcome = Budget(usd=20, holds="worst").run(lambda: ask(client, **GPT5))

@@ -35,5 +35,4 @@ def for_a_plain_request(
         return most, most
     if calls > 1:
         return lowest, max(lowest, min(usual, room.equal_part(calls + 1)))
-    # If the usual cap takes over half the room, asking again could not give a cut reply more.
-    return lowest, usual if share >= usual else max(usual, room.part(1, _SHARE))
+    return lowest, usual
