@@ -2,6 +2,7 @@ import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import openai
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -36,8 +37,16 @@ def test_suggest_warns_of_few_runs_and_counts_those_that_a_limit_cut_short():
     assert "Only 19 runs" in proposal.warnings[0] and "2 of 19 runs" in proposal.warnings[1]
     assert "Only" not in str(suggest([*runs, outcome(2)]).names[""].warnings)
     assert "token_counter" in suggest([outcome(1)] * 20).names[""].warnings[0]
-    tiny = outcome(3).model_copy(update={"usage": Usage(model_calls=3, tokens=24, usd=1)})
-    assert "token_counter" in suggest([tiny] * 20).names[""].warnings[0]
+
+
+def test_limits_from_tiny_runs_still_let_such_a_run_through(provider):
+    client = openai.OpenAI()
+
+    def agent():
+        return [client.responses.create(model="gpt-5-mini", input=f"Sort ticket {n}.") for n in range(2)]
+
+    limits = suggest([Budget().run(agent)]).names[""].limits
+    assert Budget(tokens=limits["tokens"], usd=limits["usd"]).run(agent).status == "complete"
 
 
 def test_what_no_run_used_is_not_limited_to_zero_or_to_another_names_figure(tmp_path):

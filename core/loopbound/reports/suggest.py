@@ -22,7 +22,7 @@ from loopbound.values.text import counted
 
 FACTOR = 3.0
 _SMALL = 2000
-"""Under this many tokens, the fixed part of a hold can be most of the limit."""
+"""The least limit on tokens. A short prompt is held by its bytes, which a lower one might refuse."""
 _EXACT = Context(prec=60)
 _THREE_DIGITS_UP = Context(prec=3, rounding=ROUND_CEILING)
 
@@ -111,6 +111,10 @@ def _propose(runs: Sequence[Sample], factor: Decimal) -> Proposal:
             limits[measure] = max(1, math.ceil(wanted))
         elif wanted:  # a limit of zero would refuse the first call
             limits[measure] = _THREE_DIGITS_UP.plus(wanted) if measure == "usd" else math.ceil(wanted)
+    if 0 < (tokens := limits.get("tokens", 0)) < _SMALL:
+        limits["tokens"] = _SMALL
+        if "usd" in limits:
+            limits["usd"] = _THREE_DIGITS_UP.divide(_EXACT.multiply(limits["usd"], _SMALL), tokens)
     cut, warnings = len(cut_short(runs)), []
     if len(runs) < FEW_RUNS:
         warnings.append(
@@ -120,10 +124,10 @@ def _propose(runs: Sequence[Sample], factor: Decimal) -> Proposal:
         warnings.append(f"A limit cut {cut:,} of {counted(len(runs), 'run')} short, which hides the tail.")
     if unused := [measure for measure in MEASURES if measure not in limits]:
         warnings.append(f"Nothing to go on for {', '.join(unused)}: at least 99% of the runs recorded 0.")
-    if "tokens" in limits and (used["model_calls"].median == 1 or limits["tokens"] < _SMALL):
+    if "tokens" in limits and used["model_calls"].median == 1:
         warnings.append(
-            "These runs are short, and a first call holds a token for each byte of its input. "
-            "Set token_counter or raise tokens and usd, or they may refuse that call."
+            "These runs make one call, which holds a token for each byte where its server gives no count. "
+            "Set token_counter or raise tokens and usd there, or they may refuse that call."
         )
     would_stop = {m: sum(figure > limit for figure in column(runs, m)) for m, limit in limits.items()}
     return Proposal(
