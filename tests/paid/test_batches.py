@@ -178,3 +178,21 @@ def test_a_batch_of_which_nothing_was_answered_costs_nothing(gpt, ending):
     outcome = Budget(usd=1).run(work)
 
     assert (outcome.usage.model_calls, outcome.usage.usd, outcome.usage.estimated) == (1, 0, False)
+
+
+def test_an_upload_may_state_its_purpose_after_its_file(provider, gpt):
+    """As JavaScript's SDK and curl do, when the caller names the file first."""
+    ask = {"model": "gpt-4o", "max_tokens": 100, "messages": [{"role": "user", "content": "Long. " * 2000}]}
+    line = json.dumps({"custom_id": "r0", "url": "/v1/chat/completions", "body": ask})
+    parts = {"file": ("in.jsonl", line), "purpose": (None, "batch")}
+    form = httpx.Request(
+        "POST", f"{provider.base_url}/files", files=parts, headers={"user-agent": "OpenAI/JS"}
+    )
+
+    def work():
+        file = httpx.post(form.url, content=form.read(), headers=form.headers).json()["id"]
+        return AtOpenAI(gpt).order(file)
+
+    outcome = Budget(usd=1).run(work)
+
+    assert (outcome.stop, outcome.hard, outcome.usage.usd > 0) == (None, True, True)

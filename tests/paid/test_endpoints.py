@@ -17,6 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated", "ignore:Triggers us
 
 SAY = [{"type": "user.message", "content": [{"type": "text", "text": "Go."}]}]
 RTC = {"type": "webrtc", "sdp": "v=0"}
+FILM = {"model": "MiniMax-Hailuo-02", "prompt": "A cat"}
+AWS_AGENTS = "https://bedrock-agent-runtime.us-east-1.amazonaws.com"
 
 
 class Vendors:
@@ -59,6 +61,20 @@ PAID = [
     ("voice call", lambda v: v.gpt.realtime.calls.accept("rtc_1", type="realtime")),
     ("fine-tuning", lambda v: v.gpt.fine_tuning.jobs.create(model="gpt-4o", training_file="file-1")),
     ("/v1/holograms/*/render", lambda v: v.http.post("https://eu.api.openai.com/v1/holograms/holo_7/render")),
+    ("/v1/video_generation", lambda v: v.http.post("https://api.minimax.io/v1/video_generation", json=FILM)),
+    ("/api/paas/v4/web_search", lambda v: v.http.post("https://api.z.ai/api/paas/v4/web_search", json={})),
+    ("/api/alpha/films", lambda v: v.http.post("https://openrouter.ai/api/alpha/films", json=FILM)),
+    (
+        "/hf-inference/models/a/b",
+        lambda v: v.http.post("https://router.huggingface.co/hf-inference/models/a/b"),
+    ),
+    ("agent run", lambda v: v.http.post(f"{AWS_AGENTS}/agents/s1", json={"foundationModel": "nova"})),
+    ("agent run", lambda v: v.http.post(f"{AWS_AGENTS}/flows/f1/aliases/a1", json={"inputs": []})),
+    (
+        "agent run",
+        lambda v: v.http.post("https://bedrock-agentcore.us-east-1.amazonaws.com/runtimes/r/invocations"),
+    ),
+    ("rerank", lambda v: v.http.post(f"{AWS_AGENTS}/rerank", json={"queries": []})),
 ]
 
 
@@ -114,6 +130,11 @@ FREE = [
     lambda v: v.http.post("https://api.anthropic.com/api/event_logging/batch", json={}),
     lambda v: v.http.post("https://aiplatform.googleapis.com/v1/reasoningEngines/1/sessions/2:appendEvent"),
     lambda v: v.http.post("https://shop.example/v1/sessions", json={"user": "Ann"}),
+    lambda v: v.http.post("https://shop.example/products/7/images/variations", json={"colour": "red"}),
+    lambda v: v.http.post("https://sms.example/messages/batches", json={"to": ["Ann"], "text": "Hello"}),
+    lambda v: v.http.post("https://search.example/v1/rerank", json={"ids": [1, 2]}),
+    lambda v: v.http.post("https://api.moonshot.ai/v1/tokenizers/estimate-token-count", json=FILM),
+    lambda v: v.gpt.beta.agents.update("agent_1", model="gpt-5"),
 ]
 
 

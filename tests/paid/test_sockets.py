@@ -295,3 +295,27 @@ def test_an_applications_own_socket_is_left_alone(path):
         outcome = Budget(model_calls=0).run(work)
 
     assert (outcome.value, outcome.hard) == ('{"type": "error"}', True)
+
+
+def test_an_applications_own_session_is_not_billed_by_time():
+    def work():
+        with connect(url.replace("http", "ws") + "/realtime") as connection:
+            connection.send('{"type": "hello"}')
+            return json.loads(connection.recv())
+
+    with serving([started := {"type": "session.started", "session": {"user": "Ann"}}]) as url:
+        outcome = Budget(usd=1).run(work)
+
+    assert (outcome.value, outcome.usage.model_calls, outcome.hard) == (started, 0, True)
+
+
+def test_a_live_turn_that_is_left_before_its_usage_clears_hard(gpt):
+    def talk():
+        with gpt.with_options(base_url=f"{url}/v1").realtime.connect(model="gpt-realtime") as connection:
+            connection.response.create()
+            connection.recv()
+
+    with serving([{"type": "response.created"}]) as url:
+        outcome = Budget(usd=1).run(talk)
+
+    assert (outcome.usage.model_calls, outcome.hard) == (1, False)

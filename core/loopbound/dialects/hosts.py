@@ -8,13 +8,17 @@ _SELLS_ONLY_MODELS = re.compile(
     r"|api\.(mistral|x|cohere|perplexity|fireworks|cerebras|together)\.ai|api\.together\.xyz|openrouter\.ai"
     r"|api\.([a-z.]+\.)?elevenlabs\.io|.+\.openai\.azure\.com|(generativelanguage|claude)\.googleapis\.com"
     r"|(bedrock-runtime|bedrock-mantle|aws-external-anthropic)(-fips)?\.[\w-]+\.(amazonaws\.com|api\.aws)"
+    r"|api\.(arcee|doubleword|meta|moonshot|openrouter|typesafe|z)\.ai|api\.(avian|quicksilverpro)\.io"
+    r"|api\.minimaxi?\.(com|io)|api\.moonshot\.cn|open\.bigmodel\.cn|inference\.baseten\.co"
+    r"|router\.huggingface\.co|oai\.endpoints\.kepler\.ai\.cloud\.ovh\.net"
 )
 _SELLS_MORE = re.compile(
     r"([\w-]+-)?aiplatform\.([\w.]+\.)?googleapis\.com|bedrock[\w-]*\.[\w-]+\.amazonaws\.com"
     r"|.+\.(services\.ai|cognitiveservices|inference\.ai)\.azure\.com"
 )
-_MODEL_PATH = re.compile(r"/(publishers|openai|anthropic)/|/endpoints/[^/]+:")
-_NOT_THE_API = re.compile(r"/api/(?!v\d)")  # where a vendor's own programs report and sign in
+_MODEL_PATH = re.compile(r"/(publishers|providers|openai|anthropic)/|/endpoints/[^/]+:")
+_NOT_THE_API = re.compile(r"api\.(anthropic|openai)\.com/api/(?!v\d)")
+"""Where a vendor's own programs report and sign in."""
 _VENDORS_SDK = re.compile(
     r"(Async)?(Azure|Bedrock)?(OpenAI|Anthropic|Groq)\w*/|Agents/|google-genai-sdk/|ollama-"
 )
@@ -24,7 +28,7 @@ _VENDORS_HEADERS = ("anthropic-version", "openai-beta")
 def sells_all_at(host: str, path: str) -> bool:
     """Whether a POST here is paid unless it is known to be free. A cloud has much besides its models."""
     if _SELLS_ONLY_MODELS.fullmatch(host):
-        return not _NOT_THE_API.match(path)
+        return not _NOT_THE_API.match(host + path)
     return bool(_SELLS_MORE.fullmatch(host) and _MODEL_PATH.search(path))
 
 

@@ -12,8 +12,9 @@ PROVIDERS = """
     generativelanguage.googleapis.com aiplatform.googleapis.com *-aiplatform.googleapis.com
     aiplatform.*.rep.googleapis.com cloudcode-pa.googleapis.com claude.googleapis.com
     bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-agent-runtime.*.amazonaws.com
-    bedrock-mantle.*.api.aws aws-external-anthropic.*.api.aws
-    *.openai.azure.com *.cognitiveservices.azure.com *.services.ai.azure.com *.azure-api.net
+    bedrock-mantle.*.api.aws aws-external-anthropic.*.api.aws bedrock.*.amazonaws.com
+    *.openai.azure.com *.cognitiveservices.azure.com *.services.ai.azure.com *.inference.ai.azure.com
+    *.azure-api.net
     *.cloud.databricks.com *.gcp.databricks.com *.azuredatabricks.net *.modal.run *.modal.direct
     api.arcee.ai api.avian.io inference.baseten.co api.cerebras.ai api.cloudflare.com api.cohere.ai
     api.cohere.com api.cursor.com api.deepseek.com api.doubleword.ai api.elevenlabs.io api.*.elevenlabs.io
@@ -21,7 +22,7 @@ PROVIDERS = """
     api.meta.ai api.minimax.com api.minimax.io api.minimaxi.com api.minimaxi.io api.mistral.ai api.moonshot.ai
     api.moonshot.cn api.novita.ai openrouter.ai api.openrouter.ai oai.endpoints.kepler.ai.cloud.ovh.net
     api.perplexity.ai api.quicksilverpro.io api.together.ai api.together.xyz api.typesafe.ai api.voyageai.com
-    api.x.ai api.z.ai open.bigmodel.cn
+    api.x.ai api.z.ai open.bigmodel.cn api.replicate.com
 """
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _UP_TO_LAST_WILDCARD = re.compile(r".*\*[^.]*\.")

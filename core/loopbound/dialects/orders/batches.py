@@ -72,8 +72,9 @@ def from_a_file(asked: Asked) -> tuple[Order, Hear] | None:
     return Order([UNREAD], is_job=True, upload=asked.text("input_file_id")), hear_batch
 
 
-def is_for_a_batch(form_start: bytes) -> bool:
-    return _FOR_A_BATCH.search(form_start, 0, 4096) is not None
+def is_for_a_batch(form: bytes) -> bool:
+    """Its purpose may come before its file or after it."""
+    return _FOR_A_BATCH.search(form[:4096] + form[-4096:]) is not None
 
 
 def uploaded(form: bytes) -> Order:

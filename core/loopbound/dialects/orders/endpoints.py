@@ -25,6 +25,11 @@ def _if_scheduled(asked: Asked) -> tuple[Order, None] | None:
     return unpriced(asked) if asked.data.get("schedule") else None
 
 
+def _if_inline(asked: Asked) -> tuple[Order, None] | None:
+    """Bedrock runs an agent that the request describes. At the others this path only changes one."""
+    return unpriced(asked) if "foundationModel" in asked.data else None
+
+
 def _if_answered(asked: Asked) -> media.Read | None:
     """Mistral's conversations are answered by a model. OpenAI's only store items."""
     return media.by_usage(asked) if "inputs" in asked.data else None
@@ -49,6 +54,7 @@ ENDPOINTS = (
     Endpoint("video", media.veo, "/models/*:predictLongRunning", True),
     Endpoint("video", media.video, "/videos /videos/{generations,edits,extensions,*/remix}"),
     Endpoint("rerank", media.rerank, "/{v1,v2}/rerank", True),
+    Endpoint("rerank", media.rerank, "/rerank"),
     Endpoint("ocr", media.ocr, "/v1/ocr"),
     Endpoint("batch", batches.at_anthropic, "/messages/batches", True),
     Endpoint("batch", batches.at_gemini, "/models/*:{batchGenerateContent,asyncBatchEmbedContent}", True),
@@ -62,7 +68,8 @@ ENDPOINTS = (
         unpriced,
         "/agents/automations/*/invocations /v1/deployments/*/run /triggers/*/executions /v1/dreams"
         " /threads/runs /threads/*/runs /threads/*/runs/*/submit_tool_outputs"
-        " /reasoningEngines/*:{query,streamQuery}",
+        " /reasoningEngines/*:{query,streamQuery} /flows/*/aliases/*{,/executions} /runtimes/**/invocations"
+        " /harnesses/invoke /agenticRetrieveStream",
     ),
     Endpoint(
         "agent schedule",
@@ -81,12 +88,13 @@ ENDPOINTS = (
     Endpoint("container", unpriced, "/containers"),
     Endpoint("conversation", _if_answered, "/conversations /conversations/* /conversations/*/restart"),
     Endpoint("cached content", media.by_usage, "/cachedContents"),
-    Endpoint("model", media.by_usage, "/agents/completions"),
+    Endpoint("model", media.by_usage, "/agents/completions /text/chatcompletion_v2"),
     Endpoint(
         "counting and moderation",
         None,
         "/{count_tokens,count-tokens,count-tokens:rawPredict,input_tokens,tokenize,tokenize-text,detokenize}"
-        " /tokenizer *:{countTokens,computeTokens} /moderations /api/{show,pull,push,create,copy}",
+        " /tokenizer /estimate-token-count *:{countTokens,computeTokens} /moderations"
+        " /api/{show,pull,push,create,copy}",
         True,
     ),
     Endpoint("model", media.by_usage, "/models/*:{rawPredict,streamRawPredict}", True),
@@ -102,8 +110,10 @@ ENDPOINTS = (
         "/files /files:register /upload/** /uploads /uploads/** /datasets /vector_stores /vector_stores/**"
         " /fileSearchStores /fileSearchStores/** /threads /threads/* /threads/*/messages"
         " /threads/*/{messages,runs}/* /conversations/*/items /chat/completions/* /videos/characters"
-        " /{history_stores,memory_stores} /{history_stores,memory_stores}/** /v1/sessions/*/resources{,/*}",
+        " /{history_stores,memory_stores} /{history_stores,memory_stores}/** /v1/sessions/*/resources{,/*}"
+        " /files/{upload,delete}",
     ),
+    Endpoint("agent run", _if_inline, "/agents/*"),
     Endpoint(
         "definitions",
         None,

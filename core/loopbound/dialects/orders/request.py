@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from loopbound.dialects.base import ModelRequest, StreamReader
-from loopbound.dialects.orders.endpoints import Endpoint
+from loopbound.dialects.orders.endpoints import Endpoint, unpriced
 from loopbound.dialects.orders.reading import Asked, Listener, fields
 from loopbound.values.orders import Order
 from loopbound.values.prompt import Prompt, Reply, Tokens, ToolResult
+
+_PROMPTS = {"prompt", "voice", "image", "file", "documents"}
+"""Fields of a request that can leave its model to the server."""
 
 
 class OrderRequest(ModelRequest):
@@ -68,10 +71,12 @@ def order_at(
     if not (endpoint.reader and (read := endpoint.reader(asked))):
         return None
     order, hear = read
+    names_a_model = order.items[0].model != endpoint.name
+    if not (is_vendors or names_a_model or endpoint.reader is unpriced or _PROMPTS & asked.data.keys()):
+        return None  # an application's own path can end as a provider's does
     streamed = (
         asked.data.get("stream") in (True, "true") or "stream" in path.lower() or "speech" in endpoint.name
     )
     order = order._replace(needs_price=is_vendors)
-    return OrderRequest(
-        order, Listener(hear), host, streamed=streamed or path.endswith("/text"), signed=signed
-    )
+    is_bedrocks_agent = host.startswith("bedrock-agent") or path.endswith("/text")
+    return OrderRequest(order, Listener(hear), host, streamed=streamed or is_bedrocks_agent, signed=signed)

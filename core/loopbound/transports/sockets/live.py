@@ -78,7 +78,7 @@ class LiveSession(Session):
             yield from off_wire.settle_reply(turn, event.reply, turn.hold.id)
         if event.heard:
             yield from self._charge(scope, event.heard._replace(model=self._transcriber), calls=0)
-        if event.seconds is not None:
+        if event.seconds is not None and (self._model or event.seconds):  # an application's own has neither
             used = Item(self._model, "second", max(event.seconds - (self._seconds or 0), 0))
             self._seconds = max(event.seconds, self._seconds or 0)
             yield from self._charge(scope, used, calls=int(not is_billed_by_time))
@@ -118,6 +118,7 @@ def _hold_turn(call: ModelCall) -> Routine[None]:
     yield from off_wire.hold_call(call)
     if call.name and not call.rates_of(call.name) and stops_if_unpriced(call, call.name):
         raise refused(call.run)
+    _clear_hard(call)
 
 
 def _hold_item(item: Item, calls: int, call: ModelCall) -> Routine[None]:
@@ -125,6 +126,10 @@ def _hold_item(item: Item, calls: int, call: ModelCall) -> Routine[None]:
     yield from take_hold(call, Need(lambda _: Amounts(model_calls=calls, usd=cost.usd)))
     if unpriced and stops_if_unpriced(call, item.model, "second"):
         raise refused(call.run)
+    _clear_hard(call)
+
+
+def _clear_hard(call: ModelCall) -> None:
     events.warn(call.run, "hard:live", "A live session is charged only as it reports its usage.", hard=False)
 
 
