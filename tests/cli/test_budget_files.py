@@ -127,7 +127,7 @@ def test_values_are_read_as_people_type_them(load, line, value):
         ('on_limit = { usd = "halt" }', 'on_limit.usd = "halt"'),
         ('on_limit = { store = "wrap_up" }', "store cannot wrap_up"),
         ("repeats = false", '"none" to switch it off'),
-        ("prices.mine.input = 1", "prices.mine: output is missing"),
+        ("prices.mine.input = 1", "prices.mine: a Price needs both input and output"),
         ("tools.search = 5", "tools.search = 5: expected a table"),
         ("[[budgets]]\nusd = 1", "budgets: expected a table"),
         ('approver = "me"', "only be set in Python"),

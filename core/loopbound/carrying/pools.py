@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +14,7 @@ from loopbound.patching.optional import when_imported
 from loopbound.patching.registry import patch
 from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.lineage import LINEAGE, Lineage, own_lineage
-from loopbound.state.refusal import Halt
+from loopbound.state.refusal import JOB_THREAD, Halt
 from loopbound.state.scope import call_within, current, to_carry
 from loopbound.values.outcome import BudgetExceeded
 
@@ -111,7 +112,7 @@ def _as_job(fn: Function, *, keeps_halt: bool = False) -> Function:
     scope, lineage = to_carry(), Lineage(own_lineage())
 
     def job(*args: Any, **kwargs: Any) -> Any:
-        token = LINEAGE.set(lineage.here())
+        token, in_job = LINEAGE.set(lineage.here()), JOB_THREAD.set(threading.get_ident())
         try:
             if scope:
                 return call_within(scope, fn, *args, **kwargs)
@@ -121,6 +122,7 @@ def _as_job(fn: Function, *, keeps_halt: bool = False) -> Function:
                 halt.soften()
             raise
         finally:
+            JOB_THREAD.reset(in_job)
             LINEAGE.reset(token)
 
     return job

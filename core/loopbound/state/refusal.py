@@ -1,6 +1,8 @@
 """How a stop reaches the code that asked: gently at first, by force if it keeps asking."""
 
+import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from loopbound.state import events, report
@@ -51,6 +53,8 @@ class _SoftHalt(Halt, BudgetExceeded):
     pass
 
 
+JOB_THREAD: ContextVar[int | None] = ContextVar("loopbound_job", default=None)
+"""The thread on which a pool's job is running. The job ends on a `Halt`, and its worker lives on."""
 _halts: WeakValueDictionary[int, Halt] = WeakValueDictionary()
 
 
@@ -82,10 +86,11 @@ def count_refusal(stopped: Stopped) -> None:
 
 
 def _would_be_caught(run: RunState) -> bool:
-    """By a run's exit. Or, in sync work that an abort has left behind, by the thread or job that does it."""
+    """By a run's exit, or by the end of a pool's job. After an abort, by any thread that was left behind."""
     if not ((scope := current()) and run in scope.run.chain):
         return False
-    is_left_behind = run.stopping.aborted and not running_loop() and caller() != run.opener
+    is_a_job = JOB_THREAD.get() == threading.get_ident()
+    is_left_behind = (is_a_job or run.stopping.aborted) and not running_loop() and caller() != run.opener
     return is_left_behind or not (run.outcome and scope.run.outcome)
 
 

@@ -74,7 +74,7 @@ class Diagnose(Plugin):
         with self.run.tree.lock:
             for what, seconds in self._in_flight().items():
                 if seconds * 2 >= self.run.clock.elapsed():
-                    return f"Give {what} a timeout of its own, unless it really needs that long."
+                    return f"Give {what} a timeout of its own: it took most of Budget(seconds=...)."
             return self._own.advice()
 
     def _in_flight(self) -> dict[str, float]:
