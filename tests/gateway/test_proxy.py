@@ -280,6 +280,29 @@ def test_a_websocket_works_as_it_does_alone(internet, outside, host):
             assert outside(lambda: talk(env)) == outside(lambda: talk(os.environ))
 
 
+def test_an_applications_own_socket_does_not_pass_for_a_model_call(internet, outside):
+    def talk(env):
+        for host in ("app.corp.example", "llm.corp.example"):
+            with websockets.sync.client.connect(
+                f"wss://{host}/realtime",
+                proxy=env["https_proxy"],
+                ssl=ssl.create_default_context(cafile=env["SSL_CERT_FILE"]),
+            ) as connection:
+                connection.send("Hello")
+                assert connection.recv() == "Hello"
+
+    with websockets.sync.server.serve(lambda each: each.send(each.recv()), "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        internet.ports["app.corp.example"] = internet.ports["llm.corp.example"] = server.socket.getsockname()[
+            1
+        ]
+        with Budget(usd=1).start() as run:
+            env = run.environ(hosts=["app.corp.example"])
+            outside(lambda: talk(env))
+
+    assert not run.outcome.hard  # no call was seen, so the tunnelled host may have had them
+
+
 def over_a_websocket(env, times):
     """The last event of each response, until one is an error."""
     roots, ends = ssl.create_default_context(cafile=env["SSL_CERT_FILE"]), []

@@ -9,6 +9,7 @@ from functools import partial
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, WSServerHandshakeError, web
 from yarl import URL
 
+from loopbound.dialects.hosts import is_vendors
 from loopbound.gateway.messages import MAX_BODY, OF_RAW_BODY, Incoming, passed_on, unreachable
 from loopbound.gateway.relay import Relay
 from loopbound.state import events
@@ -81,10 +82,15 @@ class _Bridge:
     async def _from_program(self, message: bytes) -> bytes | None:
         if not self._session:
             return message
-        self._relay.note_call()
-        return await adrive(self._session.outgoing(self._relay.scope, message)) or message
+        changed = await adrive(self._session.outgoing(self._relay.scope, message))
+        # An application's own socket can have a provider's path.
+        if any(self._session.open_calls()) or is_vendors(self._session.where.host, {}):
+            self._relay.note_call()
+        return changed or message
 
     async def _from_host(self, message: bytes) -> bytes | None:
+        if self._session and any(self._session.open_calls()):  # the server began a turn by itself
+            self._relay.note_call()
         if self._session and (again := await adrive(self._session.incoming(self._relay.scope, message))):
             await self._host.send_frame(again, WSMsgType.TEXT)
             return None
@@ -92,6 +98,7 @@ class _Bridge:
 
     async def _tell_of_a_stop(self) -> None:
         if self._session and (stopped := self._relay.scope.run.stopped()):
+            self._relay.note_call()  # one that was refused has been seen too
             events.announce_stop(stopped.run)
             reply = refusal(stopped.stop.bound, self._relay.reword(stopped.stop.detail))
             error = json.loads(reply.body)["error"]
