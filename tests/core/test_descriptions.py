@@ -15,6 +15,17 @@ from tests.pages import ROOT
 
 ADAPTERS = sorted(path.name for path in (ROOT / "packages").glob("loopbound_*"))
 PUBLIC = ["loopbound", "loopbound.testing", "loopbound.asgi", "loopbound.adapter", *ADAPTERS]
+NOT_EXPORTED = {
+    "api.budget": ["RunOptions"],
+    "reports.live": ["LiveRecord"],
+    "reports.records": ["RunFigures", "RunRecord", "StepRecord", "TenantRecord"],
+    "reports.spend": ["SpendRecord"],
+    "reports.suggest": ["Proposal", "Suggestion"],
+    "values.decision": ["Grant"],
+    "values.diagnosis": ["Diagnosis", "Failures", "Source"],
+    "values.outcome": ["Remaining"],
+}
+"""Classes that users meet without importing them."""
 CALLED_BY_FRAMEWORKS = re.compile(
     r"loopbound\.values\.base\..*|.*\.(model_post_init|BudgetMiddleware\.__call__)"
     r"|loopbound_.*\.(on_\w+_(start|end)|on_handoff|raise_error|run_inline|a?wrap_model_call|state_schema"
@@ -72,6 +83,13 @@ def undescribed_in(module):
 def test_everything_public_is_described(source, name):
     assert source[name].exports
     assert undescribed_in(source[name]) == []
+
+
+@pytest.mark.parametrize("module", NOT_EXPORTED)
+def test_what_public_methods_take_and_return_is_described(source, module):
+    assert [
+        each for name in NOT_EXPORTED[module] for each in undescribed(source[f"loopbound.{module}.{name}"])
+    ] == []
 
 
 def test_a_missing_or_outdated_description_is_found():

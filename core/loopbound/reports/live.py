@@ -13,6 +13,7 @@ class LiveRecord(Report):
     """An outermost run that is running, together with the runs inside it."""
 
     run: RunRecord
+    """The outermost run's record."""
     limits: dict[str, Decimal]
     """Its bounds, with what has been granted since it started."""
     calls: list[StepRecord]

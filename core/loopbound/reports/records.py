@@ -16,21 +16,32 @@ from loopbound.values.outcome import Stop, Usage
 
 
 class RunRecord(Report):
+    """One run, as a store keeps it."""
+
     run_id: str
+    """The id that it is recorded and resumed under."""
     parent_id: str | None
+    """The run that it is inside."""
     name: str
+    """Its budget's name."""
     task: str | None
+    """Its `task=`."""
     tenant: str | None
+    """Whose run it is."""
     status: str
     """An outcome's status, or "running", or "crashed"."""
     stop: Stop | None
+    """Why it ended early."""
     started: datetime
+    """When it started, in UTC."""
     usage: Usage
     """What it and the runs below it have spent. Open holds are left out."""
     limits: dict[str, Decimal]
     """The bounds that it was last started with, before any grant."""
     hard: bool
+    """Every call had a true upper bound."""
     warnings: tuple[str, ...] = ()
+    """Its outcome's warnings."""
     diagnosis: Diagnosis | None = None
     """Where its calls came from, and what failed."""
     granted: dict[str, Decimal] = {}
@@ -44,40 +55,51 @@ class StepRecord(Report):
     """One model or tool call."""
 
     id: str
+    """The call's own id, for `store.correct`."""
     run_id: str
     """The innermost run."""
     started: datetime
+    """When it started, in UTC."""
     kind: str
     """"model", "embedding" or "tool"."""
     name: str
+    """The model's or the tool's."""
     label: str
     """The node, agent or task that made the call."""
     state: str
     """"settled"; "open", where `usage` is the hold; "unconfirmed", an estimate; or "corrected" by hand."""
     usage: Usage
+    """What it was charged, and how long it took."""
     error: str | None
+    """How it failed, if it did."""
     fingerprint: str
     """Equal for calls that are the same."""
     arguments: str | None
+    """A tool's arguments, under `record_arguments=True`."""
     tenant: str | None = None
+    """Whose call it was."""
     cached_tokens: int = 0
     """How many of the input tokens were read from the provider's cache."""
     waited_for_room: float = 0
     """Seconds before `started`, spent waiting for other calls to settle."""
     waited_for_person: float = 0
+    """Seconds spent waiting for a person's answer."""
 
 
 class TenantRecord(Report):
     """One period of a tenant, or of any other key that runs share."""
 
     tenant: str
+    """The tenant, or the cap's key."""
     period: str | None
     """"2027-01", "2027-W04", "2027-01-31" or "2027-01-31T23", then any first day and time zone.
 
     None is for ever, or nothing spent yet.
     """
     spent: Usage
+    """What has been charged in the period."""
     held: Usage
+    """What is reserved and not yet charged."""
     cap: Decimal | None
     """In dollars: the operator's if there is one, or else the one that its latest call came with."""
     cap_is_set: bool
@@ -90,22 +112,35 @@ class RunFigures(NamedTuple):
     """A run's numbers, light enough to read by the hundred thousand."""
 
     run_id: str
+    """The run's id."""
     name: str
+    """Its budget's name."""
     tenant: str | None
+    """Whose run it is."""
     task: str | None
+    """Its `task=`."""
     status: str
+    """An outcome's status, or "running", or "crashed"."""
     bound: str | None
     """The bound that stopped it."""
     limits: Mapping[str, Decimal]
+    """The bounds that it was last started with."""
     started: float
     """In Unix seconds."""
     seconds: float
+    """How long it ran."""
     model_calls: int
+    """Requests to a model, retries included."""
     tool_calls: int
+    """Calls of tools."""
     input_tokens: int
+    """Input, cached or not."""
     output_tokens: int
+    """Output, with reasoning."""
     tokens: int
+    """Input and output together."""
     usd: Decimal
+    """Dollars spent."""
 
 
 def run_record(found: FoundRun) -> RunRecord:

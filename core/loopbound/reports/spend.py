@@ -19,18 +19,25 @@ class SpendRecord(NamedTuple):
     """One group's spend. What it is not grouped by is None, and no tenant or no name is ""."""
 
     tenant: str | None
+    """Whose spend it is."""
     model: str | None
     """Or "tool:" and the name of a tool that has a price."""
     day: date | None
+    """The day, in UTC."""
     name: str | None
     """That of the outermost run's budget."""
     calls: int
+    """How many calls were charged."""
     input_tokens: int
+    """Input, cached or not."""
     cached_tokens: int
     """A part of `input_tokens`."""
     output_tokens: int
+    """Output, with reasoning."""
     usd: Decimal
+    """Dollars spent."""
     estimated_calls: int
+    """The part of `calls` that is unconfirmed."""
     estimated_usd: Decimal
     """The part of `usd` that is unconfirmed."""
 

@@ -31,20 +31,24 @@ class Proposal(Report):
     """What the runs of one name used, and the limits that follow."""
 
     runs: int
+    """How many runs it is based on."""
     cut_short: int
     """How many of them a limit stopped. They would have used more."""
     used: dict[str, Spread]
+    """How each measure was spread over them."""
     limits: dict[str, int | Decimal]
     """Arguments for `Budget`. What no run used is left out."""
     would_stop: dict[str, int]
     """How many of those runs each limit would have stopped."""
     warnings: tuple[str, ...]
+    """Reasons to doubt the limits."""
 
 
 class Suggestion(Report):
     """A proposal for each name. Runs without one are under ""."""
 
     names: dict[str, Proposal]
+    """The proposals, by the name of the runs' budget."""
 
     def toml(self) -> str:
         """The proposals as a budget file."""

@@ -11,13 +11,21 @@ class Grant(Settings):
     """What a decision adds to each bound."""
 
     model_calls: Count = 0
+    """More requests to a model."""
     tool_calls: Count = 0
+    """More calls of tools."""
     input_tokens: Count = 0
+    """More input."""
     output_tokens: Count = 0
+    """More output."""
     tokens: Count = 0
+    """More input and output together."""
     context_tokens: Count = 0
+    """More input for one request."""
     usd: Dollars = Decimal(0)
+    """More dollars."""
     seconds: Seconds = 0
+    """More time."""
 
 
 class Decision(Settings):

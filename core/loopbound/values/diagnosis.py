@@ -28,7 +28,11 @@ class Source(Report):
     """The input tokens of its last call."""
 
     def where(self, *, briefly: bool = False) -> str:
-        """Its label and its code, in words. `briefly` leaves out who called that code."""
+        """Its label and its code, in words.
+
+        Args:
+            briefly: Leave out who called that code.
+        """
         callers = [] if briefly else [each for each in self.frames[1:] if not each.startswith("<")]
         code = ", called from ".join([*self.frames[:1], *callers])
         return f'"{self.label}"{": " * bool(code)}{code}' if self.label else code

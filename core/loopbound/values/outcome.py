@@ -90,12 +90,19 @@ class Remaining(Report):
     """What a run, the runs above it and their shared caps still allow. None where there is no bound."""
 
     model_calls: int | None = None
+    """Requests to a model."""
     tool_calls: int | None = None
+    """Calls of tools."""
     input_tokens: int | None = None
+    """Tokens of input."""
     output_tokens: int | None = None
+    """Tokens of output."""
     tokens: int | None = None
+    """Input and output together."""
     usd: Decimal | None = None
+    """Dollars."""
     seconds: float | None = None
+    """The time until the deadline."""
 
 
 class Stop(Report):
