@@ -27,6 +27,32 @@ def test_a_long_document_is_answered_through_chat_completions(provider, caller):
     assert_equals_bill(outcome, provider)
 
 
+def test_images_that_a_chat_links_to_are_counted_and_not_held_as_the_largest(provider):
+    links = [f"{provider.url}/{number}.png" for number in range(4)]
+    photos = [{"type": "image_url", "image_url": {"url": link}} for link in links]
+
+    outcome = Caller("chat").run(Budget(**README), provider.url, question=photos, model="gpt-5.2")
+
+    assert (outcome.status, outcome.hard) == ("complete", True)
+    (counted,) = provider.other_requests
+    assert [part.get("image_url") for part in counted.body["input"][0]["content"]] == [None, *links]
+
+
+def test_a_long_document_s_bytes_do_not_lower_a_stream_s_cap(provider):
+    provider.script = Reply("Signed.", reasoning_tokens=40_000)
+    new = DOCUMENT.replace("goods", "loads")
+
+    outcome = Caller("responses", "stream").run(Budget(tokens=175_000), provider.url, question=new)
+
+    assert (outcome.status, outcome.value) == ("complete", "Signed.")
+
+
+def test_a_short_prompt_is_counted_too_before_it_is_refused(provider):
+    outcome = Caller("responses").run(Budget(tokens=150), provider.url, question=DOCUMENT[:200])
+
+    assert (outcome.status, outcome.hard) == ("complete", True)
+
+
 def test_a_document_that_really_is_too_long_is_refused(provider):
     outcome = Caller("chat").run(Budget(tokens=30_000), provider.url, question=DOCUMENT)
 

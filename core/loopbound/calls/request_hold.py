@@ -4,6 +4,7 @@ from functools import partial
 
 from loopbound.calls.charges import stops_if_unpriced
 from loopbound.calls.hidden_input import WideRoom
+from loopbound.calls.hooks import StartOver
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.sizing.room import Fit, Room
 from loopbound.calls.take_hold import take_hold
@@ -20,6 +21,10 @@ def hold_request(call: ModelCall) -> Routine[None]:
     loose = call.input.estimate.tokens > 2 * call.input.estimate.known
     new_room = partial(WideRoom, call) if call.input.hidden else Room
     room = yield from take_hold(call, need, partial(_recount, call), loose=loose, new_room=new_room)
+    # A stream stops short of the end of the room, and cannot be asked for again if that cuts it.
+    is_short = call.request.streamed and room.end.account and not room.is_at_end()
+    if is_short and (yield from _recount(call, room.end._replace(cap=room.cap))):
+        raise StartOver
     output.take(room)
     if not call.rates and prompt.needs_price and stops_if_unpriced(call, prompt.model):
         raise refused(run)
@@ -32,7 +37,7 @@ def _recount(call: ModelCall, tight: Fit) -> Routine[bool]:
     doubt = getattr(call.worst_case(call.input.doubt, 0), tight.field)
     whole = getattr(call.worst_case(call.input.estimate.tokens, tight.cap or 0), tight.field)
     if call.input.can_reveal() or (doubt and (tight.cap is None or doubt * 10 >= whole)):
-        return (yield from call.input.ask_provider(call.ask))
+        return (yield from call.input.ask_provider(call.ask, is_refused=tight.cap is None))
     return False
 
 

@@ -6,7 +6,12 @@ from functools import lru_cache
 from typing import ClassVar
 
 from loopbound.dialects.base import StreamReader
-from loopbound.dialects.chat_count import FOR_EACH_MESSAGE, OPENAI_MODEL, as_responses_input
+from loopbound.dialects.chat_count import (
+    FOR_EACH_MESSAGE,
+    OPENAI_MODEL,
+    allowed_for_linked_images,
+    as_responses_input,
+)
 from loopbound.dialects.chat_stream import ChatReader, UsageRemover, chat_reply
 from loopbound.dialects.inputs import Inputs
 from loopbound.dialects.openai_usage import describe_model, describe_reasoning
@@ -152,7 +157,8 @@ class Chat(JsonRequest):
     def read_count(self, content: bytes) -> int | None:
         framing = FOR_EACH_MESSAGE * len(objects(self.data.get("messages")))
         counted = super().read_count(content)
-        return counted and counted + framing + self.prompt.extra_input
+        unseen = self.prompt.extra_input - allowed_for_linked_images(self.data, self.prompt.model)
+        return counted and counted + framing + unseen
 
     def reader(self) -> StreamReader:
         return (UsageRemover if "stream_options" in self.added and not self.shows_usage else ChatReader)(

@@ -76,10 +76,11 @@ class InputSize:
         prompt = self._request.prompt
         return bool(self.hidden) and self._may_ask and prompt.passes == 1 and not prompt.unbounded
 
-    def ask_provider(self, ask: Ask) -> Routine[bool]:
+    def ask_provider(self, ask: Ask, *, is_refused: bool = False) -> Routine[bool]:
         """Use the provider's free counting endpoint, once. Returns whether the call should be sized anew."""
         reveals = self.can_reveal()
-        if not self._may_ask or self.doubt < _LEAST_DOUBT:
+        is_worth_it = self.doubt >= _LEAST_DOUBT or (is_refused and self.estimate.loose)
+        if not (self._may_ask and is_worth_it):
             return False
         self._may_ask = False
         count = yield from self._count(ask)
