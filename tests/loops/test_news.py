@@ -118,6 +118,37 @@ def say(client, *turns):
     return client.chat.completions.create(model="gpt-5-mini", messages=messages).choices[0].message.content
 
 
+def test_a_screen_that_another_agent_has_seen_is_new_to_this_one(provider):
+    provider.script = lambda request: SCROLL if request.tool_turns < 6 else "Found."
+
+    def browse(task):
+        history = [{"role": "user", "content": task}]
+        for screen in range(7):
+            history += in_a_user_turn(provider, history, lambda: "Scrolled.", screen) or ()
+
+    outcome = Budget().run(lambda: [browse(task) for task in ("Find a lamp.", "Find a chair.")])
+
+    assert (outcome.status, provider.bill.calls) == ("complete", 14)
+
+
+def test_a_task_that_is_done_again_is_a_new_conversation_if_the_server_keeps_its_history(provider):
+    provider.script = lambda request: "Found." if request.tool_turns else SCROLL
+    asked = {"model": "gpt-5", "tools": [{"type": "function", "name": "scroll", "parameters": SCHEMA}]}
+
+    def attempt():
+        first = post(provider, "/v1/responses", input="Find a lamp.", **asked)
+        result = {
+            "type": "function_call_output",
+            "call_id": first["output"][-1]["call_id"],
+            "output": "A lamp.",
+        }
+        post(provider, "/v1/responses", input=[result], previous_response_id=first["id"], **asked)
+
+    outcome = Budget().run(lambda: [attempt() for _ in range(5)])
+
+    assert (outcome.status, provider.bill.calls) == ("complete", 10)
+
+
 def test_one_label_for_many_documents_in_one_chat_is_no_loop(provider):
     provider.script, turns = ["spam"], []
     with openai.OpenAI() as client, Budget().start():

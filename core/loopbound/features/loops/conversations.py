@@ -19,7 +19,9 @@ class Conversations:
         """For an id that goes on an earlier conversation, that conversation."""
         self._openings: dict[int, int] = {}
         """The size of the first request of each conversation that offers no tools."""
-        self._newest = 0
+        self._answered: dict[int, bool] = {}
+        """The conversations that have had a reply, and whether each went on in a history at the server."""
+        self._newest = self._restarts = 0
         self._working: int | None = None
         """The conversation whose model was last seen to ask for tools, until it gives its answer."""
         self._aside = ""
@@ -38,15 +40,31 @@ class Conversations:
         remember(self._openings, conversation, opening or ours, _MOST_KEPT)
         return opening == ours
 
-    def follow(self, conversation: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool) -> int:
-        """The first request to answer a reply's calls goes on its conversation, however it was trimmed."""
+    def under_way(self, conversation: int) -> int | None:
+        """The id that a conversation began with, if it has had a reply."""
+        began_as = self._began_as.get(conversation, conversation)
+        return began_as if began_as in self._answered else None
+
+    def follow(
+        self, conversation: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool, continues: bool
+    ) -> tuple[int, bool]:
+        """The first request to answer a reply's calls goes on its conversation, however it was trimmed.
+
+        Returns that conversation, and whether it was under way. `continues` says that the server keeps it.
+        """
         self._newest = max(self._newest, conversation)
         for result in results:
             if (asker := self._askers.get(result.id)) is not None:
                 self._askers[result.id] = None
                 if asker != conversation:
                     remember(self._began_as, conversation, asker, _MOST_KEPT)
+        if not (continues or results) and self._answered.get(self._began_as.get(conversation, conversation)):
+            # A history at the server never replaces its first request, so a fresh start comes with its id.
+            self._restarts += 1
+            remember(self._began_as, conversation, -self._restarts, _MOST_KEPT)
         conversation = self._began_as.get(conversation, conversation)
+        was_under_way = conversation in self._answered
+        remember(self._answered, conversation, continues, _MOST_KEPT)
         if reply.calls and (id := reply.calls[0].id):
             # An id that a server uses again tells nothing.
             remember(self._askers, id, None if id in self._askers else conversation, _MOST_KEPT)
@@ -54,7 +72,7 @@ class Conversations:
             self._aside = max(reply.text.splitlines(), key=len, default="").strip()[-_QUOTE:]
         else:
             self._working, self._aside = conversation if reply.calls else None, ""
-        return conversation
+        return conversation, was_under_way
 
     def goes_on_from_summary(self, conversation: int, prompt: Prompt) -> bool:
         """Whether a request takes the agent's work up again, with the latest aside for its history."""

@@ -93,7 +93,9 @@ class Detector:
         if results and self._memory.waiting:
             self._see_results(results, prompt)
         if self._memory.loop and prompt and not self._conversations.is_aside(prompt):
-            return None if self._heeds_results and self._news.is_in(prompt.shows) else self._memory.loop
+            viewer, news = self._conversations.under_way(conversation), self._news
+            is_news = news.is_in(prompt.shows) or (viewer and news.is_new_to(viewer, prompt.shows))
+            return None if self._heeds_results and is_news else self._memory.loop
         return self._memory.loop
 
     def after_model(
@@ -111,11 +113,15 @@ class Detector:
         is_aside = not (self._running or reply.calls) and conversations.is_aside(prompt)
         asks_again = conversations.asks_again(conversation, prompt)
         memory.turn += 1
-        branch = self._branch(conversations.follow(conversation, reply, results, is_aside), solo)
+        continues = bool(prompt and prompt.continues)
+        conversation, was_under_way = conversations.follow(conversation, reply, results, is_aside, continues)
+        branch = self._branch(conversation, solo)
         self._give_up_on(branch, is_aside)
         self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
         shows = prompt.shows if prompt and self._heeds_results else ()
-        if shows_news := self._news.add(shows):
+        is_new_here = was_under_way and self._news.is_new_to(conversation, shows)
+        self._news.show(conversation, shows)
+        if shows_news := self._news.add(shows) or is_new_here:
             memory.default.progress(keep=memory.turn - 1)
         steps: list[Step] = []
         for call in reply.calls:

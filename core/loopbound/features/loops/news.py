@@ -6,6 +6,7 @@ from loopbound.features.loops.progress import remember
 from loopbound.features.loops.volatile import steady_text
 
 _TEXTS_KEPT, _LINES_KEPT = 64, 4096
+_VIEWERS_KEPT = 64
 _LONGEST_CHANGE = 4000
 """More new characters than this are news, whatever timestamps or ids they hold."""
 
@@ -15,6 +16,8 @@ class News:
 
     def __init__(self) -> None:
         self._texts: dict[int, None] = {}
+        self._shown_in: dict[int, tuple[int, ...]] = {}
+        """For a text that no model of the run wrote, the conversations that were shown it."""
         self._lines: set[int] = set()
 
     def is_in(self, texts: Iterable[str]) -> bool:
@@ -32,6 +35,18 @@ class News:
                 self._lines = set(map(hash, text.splitlines()))
             self._lines.update(map(hash, lines))
         return found
+
+    def is_new_to(self, conversation: int, texts: Iterable[str]) -> bool:
+        """Whether only other conversations were shown one of these, as when two agents visit one page."""
+        seen_by = (self._shown_in.get(hash(text)) for text in texts)
+        return any(others and conversation not in others for others in seen_by)
+
+    def show(self, conversation: int, texts: Iterable[str]) -> None:
+        """Note who is shown these. Call it before `add`, which also takes replies."""
+        for key in map(hash, texts):
+            if key in self._shown_in or key not in self._texts:
+                others = [each for each in self._shown_in.get(key, ()) if each != conversation]
+                remember(self._shown_in, key, (*others[-_VIEWERS_KEPT:], conversation), _TEXTS_KEPT)
 
     def _unseen(self, text: str) -> tuple[bool, list[str]]:
         """Whether the text has news, and its lines to remember."""
