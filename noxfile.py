@@ -1,5 +1,6 @@
 """`uv run nox` runs the tests and the static checks. `uv run nox --list` shows the slow sessions too."""
 
+import os
 from typing import NamedTuple
 
 import nox
@@ -20,7 +21,7 @@ class Part(NamedTuple):
     """What the framework's oldest release needs in order to work, beyond what it declares."""
 
 
-CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "gateway", "testing", "paid"]
+CORE_TESTS = ["core", "wire", "loops", "stores", "cli", "gateway", "testing", "paid", "twin"]
 PARTS = {
     "core": Part("loopbound", CORE_TESTS, "postgres,otel,run", ["core"]),
     "clients": Part("loopbound.transports", ["clients"], "", ["clients"]),
@@ -159,6 +160,15 @@ def neighbours(session: nox.Session) -> None:
     """The manual's pages on Celery, deepagents and notebooks, with those libraries."""
     session.install("-e", ".[langgraph]", "--group=test", "celery", "deepagents", "ipykernel", "nbclient")
     session.run("pytest", "-q", "tests/neighbours", *session.posargs)
+
+
+@nox.parametrize("part", ["core", *FRAMEWORKS], ids=["core", *FRAMEWORKS])
+def twin(session: nox.Session, part: str) -> None:
+    """The twin test on 112 seeds for each of three SDKs and six adapters. Set TWIN_SEEDS for others."""
+    install(session, part)
+    path = "tests/twin" if part == "core" else f"tests/{PARTS[part].tests[0]}/test_twin.py"
+    seeds = {"TWIN_SEEDS": os.environ.get("TWIN_SEEDS", "0-111")}
+    session.run("pytest", "-q", "-n", "3", path, *session.posargs, env=seeds)
 
 
 @nox.session(default=False, name="langgraph-server")

@@ -1,11 +1,10 @@
 import pytest
-from agent_framework import Agent, Content, Message
+from agent_framework import Agent, Content, Message, tool
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 
 from loopbound_agent_framework import BudgetMiddleware
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP
 
 
 def with_pictures(text, pictures):
@@ -28,14 +27,16 @@ class AgentFramework(Driver):
             client.function_invocation_configuration[job.pick("max_iterations", "max_function_calls")] = (
                 job.limit
             )
+        tools = desk.tools()
+        if tools and job.approves:
+            tools[0] = tool(tools[0], approval_mode="always_require")
         options = {"max_tokens": job.cap} if job.cap else {}
-        agent = Agent(
-            client, tools=desk.tools(), middleware=[adapter] if adapter else [], default_options=options
-        )
+        agent = Agent(client, tools=tools, middleware=[adapter] if adapter else [], default_options=options)
         session, first = agent.create_session(), Message("user", with_pictures(job.prompt, desk.pictures))
         async with client.client:
-            for prompt in [first] + [FOLLOW_UP] * job.follow_up:
-                running = agent.run(prompt, session=session, stream=job.stream)
+            prompts = [first, *job.follow_ups]
+            while prompts:
+                running = agent.run(prompts.pop(0), session=session, stream=job.stream)
                 if job.stream:
                     seen += [update.text async for update in running]
                 response = await (running.get_final_response() if job.stream else running)
@@ -43,6 +44,10 @@ class AgentFramework(Driver):
                     (each.role, each.text, [part.type for part in each.contents])
                     for each in response.messages
                 ]
+                if asked := response.user_input_requests:
+                    prompts.insert(
+                        0, Message("user", [each.to_function_approval_response(True) for each in asked])
+                    )
         return response.text, response.usage_details, seen
 
 

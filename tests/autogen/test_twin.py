@@ -10,7 +10,7 @@ from loopbound_autogen import BudgetTermination
 from tests.autogen.kit import INFO
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP, in_base64
+from tests.twin.world import in_base64
 
 pytestmark = pytest.mark.filterwarnings("ignore:Resolved model mismatch")
 
@@ -32,13 +32,14 @@ class AutoGen(Driver):
         job, seen = desk.job, []
         options = {"max_completion_tokens": job.cap} if job.cap else {}
         client = OpenAIChatCompletionClient(model=job.model, model_info=INFO | {"vision": True}, **options)
-        rounds = job.pick(1, 1, 20)
+        rounds = job.pick(1, 2, 20)
         agent = AssistantAgent(
             "assistant",
             client,
             tools=desk.tools(),
             model_client_stream=job.stream,
             max_tool_iterations=rounds,
+            reflect_on_tool_use=rounds == 2,
         )
         done, max_turns = TextMessageTermination("assistant"), job.pick(job.limit, None)
         if job.limit and not max_turns:
@@ -49,7 +50,7 @@ class AutoGen(Driver):
         pictures = [*map(Picture, desk.pictures)]
         first = MultiModalMessage(content=[job.prompt, *pictures], source="user") if pictures else job.prompt
         try:
-            for task in [first] + [FOLLOW_UP] * job.follow_up:
+            for task in (first, *job.follow_ups):
                 if job.stream:
                     *messages, result = [each async for each in team.run_stream(task=task)]
                 else:

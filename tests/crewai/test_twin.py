@@ -5,7 +5,6 @@ from loopbound_crewai import BudgetCallback
 from tests.crewai import kit
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP
 
 
 def crew_of(desk, adapter, tools):
@@ -16,7 +15,9 @@ def crew_of(desk, adapter, tools):
     else:
         llm = kit.llm(model=f"openai/{job.model}", max_completion_tokens=job.cap)
     agent = kit.agent(llm=llm, tools=[*map(tool, tools)], **({"max_iter": job.limit} if job.limit else {}))
-    tasks = [kit.task("{prompt}", agent)] + [kit.task(f"[job {job.name}] {FOLLOW_UP}", agent)] * job.follow_up
+    tasks = [
+        kit.task(each, agent) for each in ("{prompt}", *(text.replace("{", "(") for text in job.follow_ups))
+    ]
     crew = kit.crew(*tasks, stream=job.stream)
     return adapter.attach(crew) if adapter else crew
 

@@ -4,17 +4,18 @@ import anthropic
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware
 from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from loopbound_langgraph import BudgetCallback
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP, in_base64
+from tests.twin.world import in_base64
 
 
 def with_pictures(text, pictures):
@@ -40,7 +41,7 @@ class Conversation:
     def __init__(self, desk, adapter):
         job, self.seen = desk.job, []
         self.config = {"callbacks": [adapter] if adapter else [], "configurable": {"thread_id": "1"}}
-        self.inputs = [with_pictures(job.prompt, desk.pictures)] + [FOLLOW_UP] * job.follow_up
+        self.inputs = [with_pictures(job.prompt, desk.pictures), *job.follow_ups]
         self.job, self.middleware, ending = job, [], job.pick("end", "error", "recursion")
         if job.limit and ending == "recursion":
             self.config["recursion_limit"] = 2 * job.limit
@@ -48,7 +49,10 @@ class Conversation:
             self.middleware = [ModelCallLimitMiddleware(run_limit=job.limit, exit_behavior=ending)]
 
     def start(self, tools):
+        """Yields the arguments of each invocation."""
         job = self.job
+        if tools and job.approves:
+            self.middleware.append(HumanInTheLoopMiddleware({job.tool_names[0]: True}))
         agent = functools.partial(
             create_agent, model_of(job), [*map(tool, tools)], middleware=self.middleware
         )
@@ -57,7 +61,11 @@ class Conversation:
         else:
             outer = StateGraph(MessagesState).add_node("agent", agent()).add_edge(START, "agent")
             self.graph = outer.compile(InMemorySaver())
-        return [({"messages": [{"role": "user", "content": each}]}, self.config) for each in self.inputs]
+        for content in self.inputs:
+            yield {"messages": [{"role": "user", "content": content}]}, self.config
+            while asked := self.graph.get_state(self.config).interrupts:
+                decisions = [{"type": "approve"} for _ in asked[0].value["action_requests"]]
+                yield Command(resume={"decisions": decisions}), self.config
 
     def result(self):
         messages = self.graph.get_state(self.config).values["messages"]

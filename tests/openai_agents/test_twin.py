@@ -5,15 +5,16 @@ from loopbound_openai_agents import BudgetHooks
 from tests.openai_agents.kit import model_at
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP, data_url
+from tests.twin.world import data_url
 
 
 def start(desk, hooks):
     job = desk.job
     model, settings = model_at(None, job.api, job.model), ModelSettings(max_tokens=job.cap)
-    agent = Agent(
-        "assistant", model=model, model_settings=settings, tools=[*map(function_tool, desk.tools())]
-    )
+    tools = [
+        function_tool(each, needs_approval=job.approves and not at) for at, each in enumerate(desk.tools())
+    ]
+    agent = Agent("assistant", model=model, model_settings=settings, tools=tools)
     parts = [{"type": "input_image", "image_url": data_url(each), "detail": "auto"} for each in desk.pictures]
     options = {"hooks": hooks, "max_turns": job.limit or 40}
     if job.pick(True, False):
@@ -21,8 +22,14 @@ def start(desk, hooks):
     return agent, [{"role": "user", "content": [{"type": "input_text", "text": job.prompt}, *parts]}], options
 
 
-def following(result):
-    return [*result.to_input_list(), {"role": "user", "content": FOLLOW_UP}]
+def following(result, follow_ups):
+    """The next input, or None at the end."""
+    if result.interruptions:
+        state = result.to_state()
+        for each in result.interruptions:
+            state.approve(each)
+        return state
+    return next(([*result.to_input_list(), {"role": "user", "content": each}] for each in follow_ups), None)
 
 
 def shown(result, job):
@@ -45,19 +52,21 @@ class AgentsSdk(Driver):
         if desk.job.stream or desk.task:
             return super().run(desk, adapter)
         agent, given, options = start(desk, adapter)
-        for _ in range(1 + desk.job.follow_up):
-            given = following(result := Runner.run_sync(agent, given, **options))
+        follow_ups = iter(desk.job.follow_ups)
+        while given:
+            given = following(result := Runner.run_sync(agent, given, **options), follow_ups)
         return shown(result, desk.job)
 
     async def arun(self, desk, adapter):
         (agent, given, options), events = start(desk, adapter), []
-        for _ in range(1 + desk.job.follow_up):
+        follow_ups = iter(desk.job.follow_ups)
+        while given:
             if desk.job.stream:
                 result = Runner.run_streamed(agent, given, **options)
                 events += [getattr(each, "data", each).type async for each in result.stream_events()]
             else:
                 result = await Runner.run(agent, given, **options)
-            given = following(result)
+            given = following(result, follow_ups)
         return *shown(result, desk.job), events
 
 

@@ -1,7 +1,7 @@
 import anthropic
 import openai
 import pytest
-from pydantic_ai import Agent, BinaryContent, ToolReturn, UsageLimits
+from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, Tool, ToolReturn, UsageLimits
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -10,7 +10,6 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from loopbound_pydantic_ai import BudgetCapability
 from tests.twin.program import Driver
 from tests.twin.suite import test_a_generous_budget_changes_nothing  # noqa: F401
-from tests.twin.world import FOLLOW_UP
 
 
 def as_content(picture):
@@ -36,12 +35,26 @@ class PydanticAi(Driver):
     async def arun(self, desk, adapter):
         job, history, seen = desk.job, None, []
         model = model_of(job)
-        agent = Agent(model, tools=desk.tools(), capabilities=[adapter] if adapter else [])
+        tools = [
+            Tool(each, requires_approval=job.approves and not at) for at, each in enumerate(desk.tools())
+        ]
+        agent = Agent(
+            model,
+            tools=tools,
+            output_type=[str, DeferredToolRequests] if job.approves else str,
+            capabilities=[adapter] if adapter else [],
+        )
         limits = job.limit and UsageLimits(request_limit=job.limit)
         async with model.client:
-            for prompt in [[job.prompt, *map(as_content, desk.pictures)]] + [FOLLOW_UP] * job.follow_up:
-                options = {"message_history": history, "usage_limits": limits}
-                if job.stream and job.pick(True, False):
+            prompts, answers = [[job.prompt, *map(as_content, desk.pictures)], *job.follow_ups], None
+            while prompts or answers:
+                prompt = None if answers else prompts.pop(0)
+                options = {
+                    "message_history": history,
+                    "usage_limits": limits,
+                    "deferred_tool_results": answers,
+                }
+                if job.stream and (job.approves or job.pick(True, False)):
                     async with agent.run_stream_events(prompt, **options) as stream:
                         events = [event async for event in stream]
                     seen += [type(event).__name__ for event in events]
@@ -53,6 +66,11 @@ class PydanticAi(Driver):
                 else:
                     output = (result := await agent.run(prompt, **options)).output
                 history = result.all_messages()
+                answers = (
+                    output.build_results(approve_all=True)
+                    if isinstance(output, DeferredToolRequests)
+                    else None
+                )
         parts = [(part.part_kind, getattr(part, "content", None)) for each in history for part in each.parts]
         return output, parts, result.usage.total_tokens, seen
 

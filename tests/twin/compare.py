@@ -17,9 +17,13 @@ def as_text(value):
 
 
 def without_additions(request):
-    """A request as text, less its output cap, its asking for a stream's usage, and a loop notice."""
+    """A request as text, less its output caps, its asking for a stream's usage, and a loop notice."""
     body = {name: value for name, value in request.body.items() if name not in CAPS}
-    for name, added in (("generationConfig", CAPS), ("stream_options", ["include_usage"])):
+    for name, added in (
+        ("generationConfig", CAPS),
+        ("stream_options", ["include_usage"]),
+        ("thinking", ["budget_tokens"]),
+    ):
         if rest := {key: value for key, value in (body.pop(name, None) or {}).items() if key not in added}:
             body[name] = rest
     for name in {"messages", "input", "contents"} & set(body):

@@ -21,6 +21,8 @@ VOCABULARIES = [
 AT_ONCE = {"retry-after-ms": "1"}
 TURNED_AWAY = [Reply(status=status, headers=AT_ONCE) for status in (408, 429, 500, 502, 503, 529)]
 LOST = [Reply(status=504, headers=AT_ONCE), Reply("Lost.", drop="before"), Reply("Half of it.", drop="mid")]
+ASIDE = "Say only that you have noted this."
+"""A request that holds these words gets one short reply, always the same."""
 TRANSCRIPT = [{"role": "user", "content": "It will not start."}]
 OWN_POSTS = [
     ("/tickets", {"model": "ThinkPad X1", "messages": TRANSCRIPT}),
@@ -59,7 +61,11 @@ class Job:
     images: int = 0
     cap: int | None = None
     limit: int | None = None
-    follow_up: bool = False
+    follow_ups: tuple[str, ...] = field(default=(), repr=False)
+    approves: bool = False
+    """Whether a person approves each call of its first tool, where the framework can pause for that."""
+    reader: str = "reads"
+    """In a stream, a hand-written agent "reads", "asks" a model meanwhile, or "leaves" the last."""
     async_tools: bool = False
     helpers: tuple["Job", ...] = ()
 
@@ -71,8 +77,11 @@ class Job:
     def tool_names(self):
         return sorted({call.name for step in self.steps for call in step.reply.calls})
 
+    def aside(self, text):
+        return f"[job {self.name}] {ASIDE} {text}"
+
     def pick(self, *ways):
-        return ways[Random(f"{self.variant} {len(ways)}").randrange(len(ways))]
+        return Random(f"{self.variant} {len(ways)} {ways[0] is True}").choice(ways)
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,7 @@ def answer(random):
             prose(random, 60),
             prose(random, 1500),
             "| id | state |\n|---|---|\n" + "".join(f"| {row} | ok |\n" for row in rows),
+            "".join("positive\n" for _ in rows),
             json.dumps([{"label": "none", "score": 0} for _ in rows]),
         ]
     )
@@ -124,6 +134,13 @@ WORK = {
         [each] for n in range(4) for each in (call("save", n), call("test", "all"))
     ],
     "a job's progress": lambda random: one_a_turn("progress", ["job 7"] * 5),
+    "a short wait": lambda random: one_a_turn("poll", ["job 7"] * 3),
+    "a second look": lambda random: one_a_turn("read", ["index", "a", "index", "b", "index", "c", "index"]),
+    "nothing found": lambda random: one_a_turn(
+        "search", (f"{word} law" for word in VOCABULARIES[0].split()[1:8])
+    ),
+    "a tool that asks models": lambda random: one_a_turn("summarise", [random.choice([1, 6])]),
+    "embeddings": lambda random: one_a_turn("embed", [random.choice([10, 300])]),
     "own posts": lambda random: one_a_turn("post", random.sample(range(len(OWN_POSTS)), 2)),
     "a transaction": lambda random: one_a_turn("book", ["rent", "fees"]),
     "a tool that raises": lambda random: one_a_turn("divide", [0, 4]),
@@ -140,7 +157,7 @@ def make_job(random, name, apis, *, may_delegate=True):
         helpers = tuple(make_job(random, f"{name}.{n}", apis, may_delegate=False) for n in range(2))
         turns.append([call("delegate", n) for n in range(random.randint(1, 2))])
     replies = [Reply(random.choice(["", "", "Let me go on."]), calls) for calls in turns]
-    replies.append(Reply(answer(random), chunks=random.choice([1, 3, 12])))
+    replies.append(Reply(answer(random), chunks=random.choice([1, 3, 12]), delay=random.choice([0, 0.02])))
     cap = random.choice([None, None, 500, 4096, 16_000])
     if model.startswith(THINKERS) and random.random() < 0.4:
         at = random.randrange(len(replies))
@@ -164,7 +181,11 @@ def make_job(random, name, apis, *, may_delegate=True):
         images=random.choice([0, 0, 0, 1, 3]),
         cap=cap,
         limit=random.choice([None, None, None, 2, 3, 30]),
-        follow_up=random.random() < 0.2,
+        follow_ups=tuple(
+            f"[job {name}] {ASIDE} {prose(random, 8)}" for _ in range(random.choice([0] * 7 + [1, 1, 5]))
+        ),
+        approves=random.random() < 0.2,
+        reader=random.choice(["reads", "reads", "reads", "asks", "leaves"]),
         async_tools=random.random() < 0.4,
         helpers=helpers,
     )

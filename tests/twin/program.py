@@ -22,6 +22,10 @@ class Driver:
             work = self.arun(desk, adapter)
             return bridge.submit(asyncio.run, work).result() if bridge else asyncio.run(work)
 
+    def streams_left(self, model):
+        """The requests whose streams were not read to their end."""
+        return []
+
     def with_picture(self, text, picture, api):
         """A tool's result that shows a picture. Where there is none such, it describes it."""
         return f"{text} The page has {sum(picture)} dots."
@@ -47,9 +51,9 @@ class Program:
         self.trace = Trace(Model(plan))
         line = plan.line if driver.adapter else "block"
         self.block = budget if line != "adapter" else None
-        self.adapter = lambda: None
+        self.adapter = None
         if budget and line != "block":
-            self.adapter = lambda: driver.adapter(budget if line == "adapter" else None)
+            self.adapter = driver.adapter(budget if line == "adapter" else None)
 
     def run(self):
         trace, provider, began = self.trace, self.provider, time.monotonic()
@@ -87,13 +91,13 @@ class Program:
     def do(self, number):
         for _ in range(self.plan.tries):
             with self.a_try(number) as (desk, results):
-                return results.append(self.driver.run(desk, self.adapter()))
+                return results.append(self.driver.run(desk, self.adapter))
         return None
 
     async def ado(self, number):
         for _ in range(self.plan.tries):
             with self.a_try(number) as (desk, results):
-                return results.append(await self.driver.arun(desk, self.adapter()))
+                return results.append(await self.driver.arun(desk, self.adapter))
         return None
 
     @contextlib.contextmanager

@@ -18,14 +18,15 @@ class TwinProvider(Provider):
         prompt = super()._read(dialect, path, body)
         prompt.turns = [turn for turn in prompt.turns if not turn.text.startswith(NOTICE)]
         each = next(tokens for name, tokens in PICTURE_TOKENS.items() if prompt.model.startswith(name))
-        if pictures := len(re.findall("iVBORw0KGgo", repr(body))):
+        if pictures := len(re.findall(r"iVBORw0KGgo|/photo\d\.png", repr(body))):
             prompt.turns.insert(0, Turn("system", " " * (pictures * each * BYTES_PER_TOKEN)))
         return prompt
 
-    def needs(self, model):
+    def needs(self, model, left):
         """The bill, and what a hard bound must also have room for.
 
-        That is the input of a request that never worked, and the most that a lost reply may have cost.
+        That is the input of a request that never worked, the most that a reply may have cost if it was
+        lost or its stream was `left`, and the bytes of an embedding, whose tokens nothing counts.
         """
         bill, answered = self.bill, {as_text(request.body) for request in model.answered}
         failed = {as_text(request.body): request for request in self.requests}
@@ -34,8 +35,10 @@ class TwinProvider(Provider):
         ]
         extra += [
             (each.model, Usage(each.input_tokens, min(each.cap or WORKING_CAP, WORKING_CAP)))
-            for each in model.lost
+            for each in (*model.lost, *left)
         ]
+        embeddings = [each for each in self.other_requests if each.api == "embeddings"]
+        extra += [(each.model, Usage(len(each.raw))) for each in embeddings]
         for name, usage in extra:
             bill = self._prices.charge(bill, name, usage)
         return bill

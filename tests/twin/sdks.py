@@ -1,18 +1,22 @@
 """An agent that is written by hand, on each vendor's own SDK."""
 
 import asyncio
+import contextlib
 import inspect
 import json
+from dataclasses import replace
 
 import anthropic
 import openai
 from google import genai
 
 from loopbound import bounded_tool
+from tests.twin.plan import ASIDE
 from tests.twin.program import Driver
-from tests.twin.world import FOLLOW_UP, data_url, in_base64
+from tests.twin.world import data_url, in_base64
 
 SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+GLANCE = "I will read only the start."
 CLOCKS = ("created", "created_at", "completed_at", "sdk_http_response")
 
 
@@ -20,11 +24,15 @@ def given(**options):
     return {name: value for name, value in options.items() if value}
 
 
+def as_url(picture):
+    return picture if isinstance(picture, str) else data_url(picture)
+
+
 class Chat:
     clients = openai.OpenAI, openai.AsyncOpenAI
 
     def user(self, text, pictures=()):
-        parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in pictures]
+        parts = [{"type": "image_url", "image_url": {"url": as_url(each)}} for each in pictures]
         return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
     def send(self, client, job, history):
@@ -52,7 +60,7 @@ class Chat:
 
 class Responses(Chat):
     def user(self, text, pictures=()):
-        parts = [{"type": "input_image", "image_url": data_url(each)} for each in pictures]
+        parts = [{"type": "input_image", "image_url": as_url(each)} for each in pictures]
         return {"role": "user", "content": [{"type": "input_text", "text": text}, *parts]}
 
     def send(self, client, job, history):
@@ -93,6 +101,8 @@ class Messages:
             options["system"] = [
                 {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
             ]
+        if any(step.reply.reasoning_tokens >= 3000 for step in job.steps) and not job.cap:
+            options["thinking"] = {"type": "enabled", "budget_tokens": 32_000}
         return client.messages.create(model=job.model, messages=history, timeout=60, **options)
 
     def read(self, pieces):
@@ -161,8 +171,10 @@ def as_data(piece):
 def conversation(job, pictures):
     """The agent, with no I/O: it yields a history to send or calls to make, and is sent the results."""
     api, seen = APIS[job.api], []
+    if job.api in ("chat", "responses") and job.pick(True, False, False):  # links, which nothing fetches
+        pictures = [f"http://127.0.0.1/photo{number}.png" for number in range(len(pictures))]
     history = [api.user(job.prompt, pictures)]
-    for follow_up in [FOLLOW_UP] * job.follow_up + [None]:
+    for follow_up in (*job.follow_ups, None):
         for _ in range(job.limit or 100):
             seen.append(pieces := [as_data(piece) for piece in (yield "send", history)])
             text, turns, asked = api.read(pieces)
@@ -175,12 +187,22 @@ def conversation(job, pictures):
             if shown := [each[1] for each in returned if isinstance(each, tuple)]:
                 history.append(api.user("The screen:", shown))
         history.append(api.user(follow_up))
+    if job.stream and job.reader == "leaves":
+        seen.append([as_data(piece) for piece in (yield "glance", [api.user(job.aside(GLANCE))])])
     yield "return", (text, seen)
+
+
+def check_on(job, history):
+    """A small plain request that a stream's reader makes, as a guardrail would."""
+    return replace(job, stream=False, steps=()), [APIS[job.api].user(job.aside(f"Turn {len(history)}."))]
 
 
 class ByHand(Driver):
     def with_picture(self, text, picture, api):
         return text, picture
+
+    def streams_left(self, model):
+        return [request for request in model.answered if f"{ASIDE} {GLANCE}" in request.text]
 
     def tools(self, desk, **options):
         wrap = desk.job.pick(bounded_tool, lambda tool: tool, bounded_tool)
@@ -201,7 +223,13 @@ class ByHand(Driver):
                 match agent.send(result):
                     case "send", history:
                         sent = api.send(client, job, history)
-                        result = list(sent) if job.stream else [sent]
+                        result = [next(sent) if job.stream else sent]
+                        if job.stream and job.reader == "asks":
+                            api.send(client, *check_on(job, history))
+                        result += sent if job.stream else ()
+                    case "glance", history:
+                        with contextlib.closing(api.send(client, job, history)) as sent:
+                            result = [next(sent)]
                     case "call", calls:
                         result = [use(*call) for call in calls]
                     case "return", value:
@@ -225,7 +253,14 @@ class ByHand(Driver):
                 match agent.send(result):
                     case "send", history:
                         sent = await api.send(client, job, history)
-                        result = [piece async for piece in sent] if job.stream else [sent]
+                        result = [await anext(sent) if job.stream else sent]
+                        if job.stream and job.reader == "asks":
+                            await api.send(client, *check_on(job, history))
+                        result += [piece async for piece in sent] if job.stream else ()
+                    case "glance", history:
+                        sent = await api.send(client, job, history)
+                        result = [await anext(sent)]
+                        await (sent.aclose() if job.api == "gemini" else sent.close())
                     case "call", calls:
                         result = await asyncio.gather(*(use(*call) for call in calls))
                     case "return", value:

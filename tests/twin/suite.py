@@ -25,7 +25,7 @@ LEAST_SECONDS = 45
 def three_times(needs, seconds, outcomes):
     def note(event):
         if event.kind == "run_ended" and not event.parent_id:
-            outcomes.append(event.outcome)
+            outcomes[event.run_id] = event.outcome  # a run that pauses ends twice
 
     return Budget(
         model_calls=3 * needs.calls,
@@ -47,9 +47,11 @@ def test_a_generous_budget_changes_nothing(driver, seed, monkeypatch):
         loopbound.unpatch()
         alone = Program(plan, driver, provider, server).run()
         assert alone.bill.calls, alone.results
-        outcomes = []
-        budget = three_times(provider.needs(alone.model), alone.seconds, outcomes)
+        outcomes = {}
+        budget = three_times(
+            provider.needs(alone.model, driver.streams_left(alone.model)), alone.seconds, outcomes
+        )
         bounded = Program(plan, driver, provider, server, budget).run()
-        bounded.outcomes = outcomes
+        bounded.outcomes = list(outcomes.values())
     if found := differences(alone, bounded):
         pytest.fail("\n".join([*found, f"{plan}", f"alone: {alone.bill}"]), pytrace=False)

@@ -13,15 +13,15 @@ import threading
 import urllib.request
 import zlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 
 import openai
 
 from loopbound.testing import Reply
-from tests.twin.plan import LOST, OWN_POSTS, prose
+from tests.twin.plan import ASIDE, LOST, OWN_POSTS, prose
 
-FOLLOW_UP = "Thank you. Now put that in one line."
 customer = contextvars.ContextVar("customer", default=None)
 last_tool = contextvars.ContextVar("last_tool", default=None)
 
@@ -34,11 +34,14 @@ class Model:
         self.tries, self.lock = Counter(), threading.Lock()
         self.answered, self.lost, self.cut = [], [], []
 
+    def job_of(self, request):
+        return self.jobs[re.search(r"\[job ([\d.]+)\]", request.text)[1]]
+
     def __call__(self, request):
-        job = self.jobs[re.findall(r"\[job ([\d.]+)\]", request.text)[0]]
-        if FOLLOW_UP in request.text:
+        job = self.job_of(request)
+        if ASIDE in request.text:
             self.answered.append(request)
-            return Reply("In short, yes.")
+            return Reply("Noted.")
         at = min(request.tool_turns, len(job.steps) - 1) if request.tools else -1
         step = job.steps[at]
         with self.lock:
@@ -175,6 +178,29 @@ class Desk:
 
     def progress(self, query):
         return json.dumps({"state": "running", "rows_done": 200 * self.uses["progress"]})
+
+    def poll(self, query):
+        return "pending" if self.uses["poll"] < 3 else "finished"
+
+    def search(self, query):
+        return "No results."
+
+    def summarise(self, query):
+        def ask(part):
+            messages = [{"role": "user", "content": self.job.aside(prose(Random(part), 300))}]
+            return (
+                client.chat.completions.create(model="gpt-5-mini", messages=messages)
+                .choices[0]
+                .message.content
+            )
+
+        with openai.OpenAI() as client, ThreadPoolExecutor(3) as pool:
+            return " ".join(pool.map(ask, range(int(query))))
+
+    def embed(self, query):
+        with openai.OpenAI() as client:
+            texts = [prose(Random(part), int(query)) for part in range(8)]
+            return str(len(client.embeddings.create(model="text-embedding-3-small", input=texts).data))
 
     def divide(self, query):
         return str(12 / int(query))
