@@ -9,7 +9,7 @@ from tests.twin.compare import NOTICE, as_text
 
 PICTURE_TOKENS = {"gpt-4o-mini": 36_835, "gpt-4.1-mini": 1_490, "o4": 1_582, "claude": 1_229, "": 1_105}
 """For 1280 by 720 pixels, by the start of the model's name."""
-WORKING_CAP = 16_384
+LEAST_CAP, WORKING_CAP = 16, 16_384
 
 
 class TwinProvider(Provider):
@@ -26,12 +26,13 @@ class TwinProvider(Provider):
         """The bill, and what a hard bound must also have room for.
 
         That is the input of a request that never worked, the most that a reply may have cost if it was
-        lost or its stream was `left`, and the bytes of an embedding, whose tokens nothing counts.
+        lost or its stream was `left`, the bytes of an embedding, whose tokens nothing counts, and the
+        lowest cap that the Responses API takes.
         """
         bill, answered = self.bill, {as_text(request.body) for request in model.answered}
         failed = {as_text(request.body): request for request in self.requests}
         extra = [
-            (each.model, Usage(each.input_tokens, 16)) for key, each in failed.items() if key not in answered
+            (each.model, Usage(each.input_tokens)) for key, each in failed.items() if key not in answered
         ]
         extra += [
             (each.model, Usage(each.input_tokens, min(each.cap or WORKING_CAP, WORKING_CAP)))
@@ -39,6 +40,7 @@ class TwinProvider(Provider):
         ]
         embeddings = [each for each in self.other_requests if each.api == "embeddings"]
         extra += [(each.model, Usage(len(each.raw))) for each in embeddings]
+        extra.append((self.requests[-1].model, Usage(output=LEAST_CAP)))
         for name, usage in extra:
             bill = self._prices.charge(bill, name, usage)
         return bill
