@@ -8,6 +8,8 @@ from loopbound.values.prompt import Prompt, Reply, ToolResult
 
 _MOST_KEPT = 256
 _QUOTE = 60
+_UNDER_WAY = 2
+"""The replies after which a conversation is more than a router's question and its retry."""
 
 
 class Conversations:
@@ -19,8 +21,9 @@ class Conversations:
         """For an id that goes on an earlier conversation, that conversation."""
         self._openings: dict[int, int] = {}
         """The size of the first request of each conversation that offers no tools."""
-        self._answered: dict[int, bool] = {}
-        """The conversations that have had a reply, and whether each went on in a history at the server."""
+        self._replies: dict[int, int] = {}
+        self._is_at_server: dict[int, bool] = {}
+        """Whether a conversation's latest request went on from a history that the server keeps."""
         self._newest = self._restarts = 0
         self._working: int | None = None
         """The conversation whose model was last seen to ask for tools, until it gives its answer."""
@@ -41,9 +44,9 @@ class Conversations:
         return opening == ours
 
     def under_way(self, conversation: int) -> int | None:
-        """The id that a conversation began with, if it has had a reply."""
+        """The id that a conversation began with, if it is under way."""
         began_as = self._began_as.get(conversation, conversation)
-        return began_as if began_as in self._answered else None
+        return began_as if self._replies.get(began_as, 0) >= _UNDER_WAY else None
 
     def follow(
         self, conversation: int, reply: Reply, results: Sequence[ToolResult], is_aside: bool, continues: bool
@@ -58,13 +61,15 @@ class Conversations:
                 self._askers[result.id] = None
                 if asker != conversation:
                     remember(self._began_as, conversation, asker, _MOST_KEPT)
-        if not (continues or results) and self._answered.get(self._began_as.get(conversation, conversation)):
+        began_as = self._began_as.get(conversation, conversation)
+        if not (continues or results) and self._is_at_server.get(began_as):
             # A history at the server never replaces its first request, so a fresh start comes with its id.
             self._restarts += 1
             remember(self._began_as, conversation, -self._restarts, _MOST_KEPT)
         conversation = self._began_as.get(conversation, conversation)
-        was_under_way = conversation in self._answered
-        remember(self._answered, conversation, continues, _MOST_KEPT)
+        replies = self._replies.get(conversation, 0)
+        remember(self._replies, conversation, replies + 1, _MOST_KEPT)
+        remember(self._is_at_server, conversation, continues, _MOST_KEPT)
         if reply.calls and (id := reply.calls[0].id):
             # An id that a server uses again tells nothing.
             remember(self._askers, id, None if id in self._askers else conversation, _MOST_KEPT)
@@ -72,7 +77,7 @@ class Conversations:
             self._aside = max(reply.text.splitlines(), key=len, default="").strip()[-_QUOTE:]
         else:
             self._working, self._aside = conversation if reply.calls else None, ""
-        return conversation, was_under_way
+        return conversation, replies >= _UNDER_WAY
 
     def goes_on_from_summary(self, conversation: int, prompt: Prompt) -> bool:
         """Whether a request takes the agent's work up again, with the latest aside for its history."""
