@@ -162,6 +162,7 @@ def neighbours(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/neighbours", *session.posargs)
 
 
+@nox.session(default=False)
 @nox.parametrize("part", ["core", *FRAMEWORKS], ids=["core", *FRAMEWORKS])
 def twin(session: nox.Session, part: str) -> None:
     """The twin test on 112 seeds for each of three SDKs and six adapters. Set TWIN_SEEDS for others."""
