@@ -64,7 +64,11 @@ def test_a_bad_option_is_an_error_before_anything_is_sent(provider, stream):
 def test_nothing_is_left_in_the_callers_context(provider, stream):
     async def values_after_a_run():
         await arun(agent_on(provider), hooks=BudgetHooks(Budget()), stream=stream)
-        ours = [value for name, value in contextvars.copy_context().items() if "loopbound" in name.name]
+        about_the_caller = ("loopbound_lineage", "loopbound_taken")  # who it is, and no part of a run
+        values = {variable.name: value for variable, value in contextvars.copy_context().items()}
+        ours = [
+            value for name, value in values.items() if "loopbound" in name and name not in about_the_caller
+        ]
         return current_run(), list(filter(None, ours))
 
     provider.script = finishes(after=1)
