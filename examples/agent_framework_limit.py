@@ -21,7 +21,9 @@ async def search(query: str) -> str:
 
 async def research(title: str, **added: Any) -> None:
     with Provider(never_finishes()) as provider:  # a model on loopback that always wants one more search
-        client = OpenAIChatCompletionClient(model="gpt-4o", base_url=provider.base_url, api_key="unused")
+        client = OpenAIChatCompletionClient(
+            model="gpt-5.4-mini", base_url=provider.base_url, api_key="unused"
+        )
         client.function_invocation_configuration["max_iterations"] = 10
         researcher = Agent(client, name="researcher", tools=[search])
         manager = Agent(client, name="manager", tools=[researcher.as_tool()], **added)

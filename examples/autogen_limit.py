@@ -9,11 +9,15 @@ from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import TerminationCondition
 from autogen_agentchat.conditions import MaxMessageTermination
 from autogen_agentchat.teams import RoundRobinGroupChat
+from autogen_core.models import ModelInfo
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from loopbound import Budget
 from loopbound.testing import Provider, never_finishes
 from loopbound_autogen import BudgetTermination
+
+# AutoGen does not know this model, so it is told what the model can do.
+INFO = ModelInfo(family="gpt-5", vision=True, function_calling=True, json_output=True, structured_output=True)
 
 
 async def search(query: str) -> str:
@@ -24,7 +28,7 @@ async def search(query: str) -> str:
 async def research(title: str, limit: TerminationCondition) -> None:
     with Provider(never_finishes()) as provider:  # a model on loopback that always wants one more search
         client = OpenAIChatCompletionClient(
-            model="gpt-4o-2024-08-06", base_url=provider.base_url, api_key="unused"
+            model="gpt-5.4-mini", model_info=INFO, base_url=provider.base_url, api_key="unused"
         )
         researcher = AssistantAgent("researcher", client, tools=[search], max_tool_iterations=10)
         team = RoundRobinGroupChat([researcher], termination_condition=limit)

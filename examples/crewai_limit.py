@@ -25,7 +25,7 @@ def search(query: str) -> str:
 
 
 def research_crew(provider: Provider) -> Crew:
-    llm = LLM(model="openai/gpt-4o", base_url=provider.base_url, api_key="unused")
+    llm = LLM(model="openai/gpt-5.4-mini", base_url=provider.base_url, api_key="unused")
     researcher = Agent(
         role="researcher", goal="Find out", backstory="Thorough", llm=llm, tools=[search], max_iter=10
     )

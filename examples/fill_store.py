@@ -21,9 +21,9 @@ from loopbound import Budget, RunFinished, ToolRule, bounded_tool, open_store
 from loopbound.adapter import labelled
 from loopbound.testing import Provider, Reply, ToolCall, hangs
 
-MODELS = {"support": "gpt-4o-mini", "research": "gpt-4o"}
+MODELS = {"support": "gpt-5.4-mini", "research": "gpt-5.2"}
 LIMITS = {
-    "support": {"model_calls": 10, "tokens": 30_000, "seconds": 45, "usd": "0.01"},
+    "support": {"model_calls": 10, "tokens": 30_000, "seconds": 45, "usd": "0.06"},
     "research": {"model_calls": 25, "tokens": 250_000, "seconds": 120, "usd": "0.30"},
 }
 TENANTS = {"acme": 8, "globex": 5, "initech": 3, "umbrella": 1}
@@ -135,7 +135,8 @@ def fill(store, count):
     jobs += [
         (name := pick({"support": 2, "research": 1}), pick(TASKS[name])) for _ in range(count - len(jobs))
     ]
-    with Provider(model, cutoff=100 * count) as provider, ThreadPoolExecutor(3) as pool:
+    # The script makes up each prompt's size, so a count of the real prompt would contradict it.
+    with Provider(model, cutoff=100 * count, counting=False) as provider, ThreadPoolExecutor(3) as pool:
         client = connect(provider.base_url)
         runs = [pool.submit(run, client, store, *job, pick(TENANTS), n) for n, job in enumerate(jobs)]
         stopped = sum(each.result().stop is not None for each in runs)

@@ -78,7 +78,7 @@ def on_server(options, *, guarded):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--base-url", help="an OpenAI-compatible server; by default, a scripted one")
-    parser.add_argument("--model", default="gpt-4o")
+    parser.add_argument("--model", default="gpt-5.4-mini")
     parser.add_argument(
         "--attempts", type=int, help="when the node gives up: 500, or 30 to compare on a server"
     )

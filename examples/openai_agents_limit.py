@@ -23,7 +23,7 @@ async def search(query: str) -> str:
 async def research(title: str, **limits: Any) -> None:
     with Provider(never_finishes()) as provider:  # a model on loopback that always wants one more search
         async with AsyncOpenAI(base_url=provider.base_url, api_key="unused") as client:
-            model = OpenAIResponsesModel("gpt-4o", client)
+            model = OpenAIResponsesModel("gpt-5.4-mini", client)
             researcher = Agent(name="researcher", model=model, tools=[search])
             manager = Agent(
                 name="manager", model=model, tools=[researcher.as_tool("research", "Look it up.")]

@@ -24,7 +24,7 @@ async def search(query: str) -> str:
 
 async def research(title: str, **added: Any) -> None:
     with Provider(never_finishes()) as provider:  # a model on loopback that always wants one more search
-        model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(provider.base_url, "unused"))
+        model = OpenAIChatModel("gpt-5.4-mini", provider=OpenAIProvider(provider.base_url, "unused"))
         researcher = Agent(model, name="researcher", tools=[search])
         manager = Agent(model, name="manager", **added)
 

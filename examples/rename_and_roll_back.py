@@ -56,7 +56,9 @@ def agent(repo: Path, client: openai.OpenAI) -> str:
     messages = [{"role": "user", "content": "Rename utils.py to helpers.py, and make check.py pass."}]
     while True:
         message = (
-            client.chat.completions.create(model="gpt-4o", messages=messages, tools=TOOLS).choices[0].message
+            client.chat.completions.create(model="gpt-5.4-mini", messages=messages, tools=TOOLS)
+            .choices[0]
+            .message
         )
         messages.append(message.model_dump(exclude_none=True))
         if not message.tool_calls:

@@ -69,7 +69,7 @@ async def agent(client: openai.AsyncOpenAI, messages: list[dict[str, Any]]) -> s
         for call in messages[-1].get("tool_calls", ()):
             result = await refund(**json.loads(call["function"]["arguments"]))
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-        reply = await client.chat.completions.create(model="gpt-4o", messages=messages, tools=TOOLS)
+        reply = await client.chat.completions.create(model="gpt-5.2", messages=messages, tools=TOOLS)
         messages.append(reply.choices[0].message.model_dump(exclude_none=True))
         if "tool_calls" not in messages[-1]:
             return messages[-1]["content"]

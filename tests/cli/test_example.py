@@ -43,6 +43,7 @@ def test_a_newcomer_fills_a_store_and_tries_every_command(cli, tmp_path, monkeyp
     }
     backlog = cli.json("report", "--html", "report.html")["backlog"]
     assert {each["bound"] for each in backlog} == {"repeats", "model_calls", "usd", "approval"}
+    assert all(run["hard"] for run in cli.json("runs", "--status", "incomplete"))
     assert cli.json("suggest")["names"].keys() == {"support", "research"} and cli("check").status == 1
 
     [charge] = cli.json("tenants", "unconfirmed", "--tenant", "globex")
