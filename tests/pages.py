@@ -26,6 +26,7 @@ VARYING = {
     r"\b(?=[a-z]*\d)[0-9a-f]{10,32}\b": "ID",
     r"\d{4}-\d\d-\d\d[ \d:]*|\d+ \w+ \d{4}, [\d:]+": "DATE ",
     r"[\d.]+ ?s\b": "TIME",
+    r"(seconds .*TIME) +\d+": r"\1",  # how many runs a suggested deadline would have stopped
     r"\w+/(\w+\.py):\d+": r"\1",
     r"\[CrewAIEventsBus\] Warning:[^)]*\)": "",
     r"={3,}": "=",
