@@ -37,17 +37,19 @@ def test_the_hold_that_is_worked_through_in_dollars(provider, tmp_path):
         return Reply("Done.", output_tokens=1000)
 
     def work():
-        bounded_tool(lambda: "Bought.", "buy")()
+        ask(client, "many" * 20_000)
+        bounded_tool(lambda: "Bought.", "buy")()  # which brings the spend to $0.40
         ask(client, "many" * 20_000)
 
     provider.script = script
-    Budget(usd=1, store=url, tools={"buy": ToolRule(usd="0.40")}).run(work, tenant="acme")
+    Budget(usd=1, store=url, tools={"buy": ToolRule(usd="0.351")}).run(work, tenant="acme")
 
-    [during] = balances
+    during = balances[-1]
     spent, held, cap = during.spent.usd, during.held.usd, provider.requests[-1].cap
     assert f"at {cap:,}, and holds that" in CONCEPTS
     assert f"| ${spent:.3f} | ${held:.3f} | ${1 - spent - held:.3f} |" in CONCEPTS
-    assert f"| ${spent + provider.bill.usd:.3f} | | ${1 - spent - provider.bill.usd:.3f} |" in CONCEPTS
+    after = provider.bill.usd + Decimal("0.351")
+    assert f"| ${after:.3f} | | ${1 - after:.3f} |" in CONCEPTS
 
 
 def test_the_task_of_84_cents_fits_the_budget_that_it_is_said_to_need(provider):
