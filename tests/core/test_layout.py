@@ -28,6 +28,7 @@ def test_a_warm_request_enters_few_functions(provider, client):
                 ask(client, model="gpt-5", messages=[{"role": "user", "content": f"Question {number}"}])
             finally:
                 sys.setprofile(None)
+    entered.discard(("state/collector.py", "_note"))  # the garbage collector may run at any time
     assert 20 < len(entered) <= 181, sorted(entered)
 
 

@@ -2,6 +2,7 @@
 
 from loopbound.carrying import pools, queues, tasks, threads
 from loopbound.patching.registry import once
+from loopbound.state import collector
 
 
 def install() -> None:
@@ -9,6 +10,7 @@ def install() -> None:
 
 
 def _install() -> None:
+    collector.watch()
     threads.install()
     pools.install()
     tasks.install()

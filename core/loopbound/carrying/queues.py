@@ -14,6 +14,7 @@ from queue import Empty, Queue
 from typing import Any, NamedTuple
 
 from loopbound.patching.registry import patch
+from loopbound.state.collector import is_collecting
 from loopbound.state.lineage import LINEAGE, own_lineage
 from loopbound.state.run import RunState
 from loopbound.state.scope import SCOPE, Scope, current, to_carry
@@ -89,12 +90,13 @@ def _ask(original: Callable[..., Any], queue: Any, /, *args: Any, **kwargs: Any)
 
 
 def _note(taken: tuple[int, int]) -> None:
-    _TAKEN.set((taken, *_TAKEN.get()[: _MOST_TAKEN - 1]))
+    if not is_collecting():
+        _TAKEN.set((taken, *_TAKEN.get()[: _MOST_TAKEN - 1]))
 
 
 def _forget(taken: tuple[int, int]) -> bool:
     """Returns whether this code had taken it."""
-    if taken not in (all_taken := _TAKEN.get()):
+    if taken not in (all_taken := _TAKEN.get()) or is_collecting():
         return False
     at = all_taken.index(taken)
     _TAKEN.set(all_taken[:at] + all_taken[at + 1 :])
@@ -106,6 +108,8 @@ def _size(queue: Any) -> int:
 
 
 def _take_job(queue: object, sender: _Sender) -> None:
+    if is_collecting():
+        return
     scope = current()
     if _SERVES.get() == (id(queue), id(scope)) or (
         scope and is_anothers(sender.origin, scope.run) and _is_a_worker(queue, sender, scope)

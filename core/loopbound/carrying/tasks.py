@@ -8,6 +8,7 @@ from typing import Any
 
 from loopbound.patching.optional import when_imported
 from loopbound.patching.registry import patch
+from loopbound.state.collector import is_collecting
 from loopbound.state.lineage import LINEAGE, STARTING, Lineage, own_lineage
 from loopbound.state.scope import current
 from loopbound.state.threads import caller, running_loop
@@ -23,6 +24,8 @@ def _uvloop() -> None:
 
 
 def _create_task(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    if is_collecting():
+        return original(*args, **options)
     lineage = Lineage(_starter(), STARTING)
     if (context := options.get("context")) is not None:
         with suppress(RuntimeError):  # it is the context that is running

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from threading import get_ident
 from typing import NamedTuple
 
+from loopbound.state.collector import is_collecting
 from loopbound.state.threads import caller
 
 _MOST_STARTERS = 16
@@ -48,5 +49,7 @@ def own_lineage() -> Lineage:
     found, (thread, task) = LINEAGE.get(), caller()
     if found and (found.task in (task, STARTING) if task else (found.thread, found.task) == (thread, 0)):
         return found
-    LINEAGE.set(new := Lineage(found, task))
+    new = Lineage(found, task)
+    if not is_collecting():
+        LINEAGE.set(new)
     return new
