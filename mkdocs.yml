@@ -2,6 +2,7 @@
 site_name: loopbound
 site_description: Hard bounds on an agent's model calls, tokens, time and spend.
 use_directory_urls: false
+extra_css: [site.css]
 
 theme:
   font: false
