@@ -27,7 +27,7 @@ class TwinProvider(Provider):
 
         That is the input of a request that never worked, the most that a reply may have cost if it was
         lost or its stream was `left`, the bytes of an embedding, whose tokens nothing counts, and the
-        lowest cap that the Responses API takes.
+        lowest cap that the API takes, which is over 1,024 tokens where Claude is to think.
         """
         bill, answered = self.bill, {as_text(request.body) for request in model.answered}
         failed = {as_text(request.body): request for request in self.requests}
@@ -40,7 +40,8 @@ class TwinProvider(Provider):
         ]
         embeddings = [each for each in self.other_requests if each.api == "embeddings"]
         extra += [(each.model, Usage(len(each.raw))) for each in embeddings]
-        extra.append((self.requests[-1].model, Usage(output=LEAST_CAP)))
+        thinks = any("budget_tokens" in (each.body.get("thinking") or ()) for each in self.requests)
+        extra.append((self.requests[-1].model, Usage(output=LEAST_CAP + 1024 * thinks)))
         for name, usage in extra:
             bill = self._prices.charge(bill, name, usage)
         return bill

@@ -74,6 +74,10 @@ class Provider:
         self.reset()
 
     def __enter__(self) -> Self:
+        return self.start()
+
+    def start(self) -> Self:
+        """Serve until the program ends. A `with` block does this too, and stops it afterwards."""
         if self._server and not self._server.closed.is_set():
             raise RuntimeError("This Provider is already running.")
         self._server = Server(self._respond, _sockets.serve)
