@@ -246,6 +246,7 @@ def test_a_stop_after_the_first_chunk_breaks_off_the_response(app, serve, provid
 
 def test_a_stream_that_waits_for_room_in_vain_still_gets_its_429(app, serve, provider):
     provider.script = lambda request: Reply("Done.", output_tokens=request.cap - 1, delay=1.5)
+    provider.counting = False  # or the first call would leave room for a few words
     service = serve(app, caps=[Cap("user", tokens=5000)])
     with ThreadPoolExecutor() as pool:
         first = pool.submit(service.get, "/async")

@@ -147,7 +147,7 @@ def test_under_the_worst_case_a_retried_timeout_stays_charged_its_hold(provider,
     assert (outcome.hard, round(outcome.usage.usd, 2)) == (True, Decimal("1.28"))
 
 
-@pytest.mark.parametrize(("model", "calls"), [("gpt-4.1", 20), ("gpt-5", 6)])
+@pytest.mark.parametrize(("model", "calls"), [("gpt-4.1", 20), ("gpt-5", 7)])
 def test_a_reply_with_no_usage_is_charged_its_size_unless_the_model_reasons(provider, client, model, calls):
     hidden = 16_000 * (model == "gpt-5")
     provider.script = lambda request: Reply(f"Answer {request.number}.", reasoning_tokens=hidden, usage=False)
