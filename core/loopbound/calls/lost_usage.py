@@ -50,7 +50,7 @@ def amend_earlier_tries(call: ModelCall, tokens: Tokens) -> Routine[None]:
     for lost in earlier:
         output = max(2 * tokens.output, round(lost.record.seconds * _TOKENS_PER_SECOND))
         guess = call.worst_case(tokens.input, -(-output // call.prompt.choices))
-        if (charge := _at_most(guess, lost.record.amounts)) != lost.record.amounts:
+        if (charge := guess.at_most(lost.record.amounts)) != lost.record.amounts:
             _warn_of_estimate(call, "A request got no reply")
             yield from lost.replace(lost.record._replace(amounts=charge))
 
@@ -79,14 +79,14 @@ def estimate(call: ModelCall, error: str | None, reply: Reply) -> Estimated:
     if holding == "none":
         charge = _by_time(call, reply, seen, said)
     elif has_ended and call.request.streamed and not (error and is_billed_whole(call)):
-        charge = _at_most(_by_time(call, reply, seen, said), held)
+        charge = _by_time(call, reply, seen, said).at_most(held)
         if reply.usd is None and any(map(gt, held, charge)):
             _warn_of_estimate(call, "A stream ended without its usage")
     elif has_ended and reply.size and (reply.text or reply.calls) and not may_reason_unseen(call.prompt):
-        charge = _at_most(call.worst_case(held.input_tokens, reply.size), held)  # a token is at least a byte
+        charge = call.worst_case(held.input_tokens, reply.size).at_most(held)  # a token is at least a byte
     if reply.usd is not None:
         charge = charge._replace(usd=to_units(reply.usd))
-    return Estimated(call.hold, call.record(charge, estimated=True, error=error), _at_most(likely, charge))
+    return Estimated(call.hold, call.record(charge, estimated=True, error=error), likely.at_most(charge))
 
 
 def _by_time(call: ModelCall, reply: Reply, seen: Tokens, said: int) -> Amounts:
@@ -95,10 +95,6 @@ def _by_time(call: ModelCall, reply: Reply, seen: Tokens, said: int) -> Amounts:
     if reply.seen:  # it says how much of the input was cached
         return charge_for(call, Reply(), seen._replace(output=output * choices), call.rates)
     return call.worst_case(seen.input, output)
-
-
-def _at_most(amounts: Amounts, most: Amounts) -> Amounts:
-    return Amounts._make(map(min, amounts, most))
 
 
 def _warn_of_estimate(call: ModelCall, what: str) -> None:

@@ -33,7 +33,7 @@ def hold_call(call: ModelCall) -> Routine[None]:
     rates = call.rates_of(call.name)
     is_free = rates is not None and not rates.cost(Tokens(1000, 1000), None)
     least = Amounts(1, 0, 1, 1, 1, int(not is_free))  # so that a bound with nothing left refuses it
-    amounts = Amounts._make(map(max, allowance(call), least))
+    amounts = allowance(call).at_least(least)
     yield from take_hold(call, Need(lambda _: amounts))
     call.hold.idle_since = time.monotonic()
 
@@ -65,7 +65,7 @@ def settle_reply(call: ModelCall, reply: Reply, prompt: object) -> Routine[None]
     text = "A model call went through no HTTP client that loopbound knows, so it was charged afterwards."
     events.warn(call.run, "hard:off the wire", text, hard=False)
     with call.run.tree.lock:
-        learned.dearest[call.name] = Amounts._make(map(max, charge, allowance(call)))
+        learned.dearest[call.name] = charge.at_least(allowance(call))
     yield from call.settle(call.record(charge, estimated=not reply.tokens), likely)
 
 

@@ -28,10 +28,7 @@ def _spent_and_held(hold: OpenHold, each: RunAccount) -> tuple[Amounts, Amounts]
 
 def the_fuller(stored: tuple[Balance, ...], known: tuple[Balance, ...]) -> tuple[Balance, ...]:
     return tuple(
-        one._replace(
-            spent=Amounts._make(map(max, one.spent, other.spent)),
-            held=Amounts._make(map(max, one.held, other.held)),
-        )
+        one._replace(spent=one.spent.at_least(other.spent), held=one.held.at_least(other.held))
         for one, other in zip(stored, known, strict=True)
     )
 

@@ -24,6 +24,12 @@ class Amounts(NamedTuple):
     def minus(self, other: "Amounts") -> "Amounts":
         return Amounts._make(map(sub, self, other))
 
+    def at_least(self, other: "Amounts") -> "Amounts":
+        return Amounts._make(map(max, self, other))
+
+    def at_most(self, other: "Amounts") -> "Amounts":
+        return Amounts._make(map(min, self, other))
+
 
 ZERO = Amounts()
 FIRST_SPEND_FIELD = Amounts._fields.index("input_tokens")

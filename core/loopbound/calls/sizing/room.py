@@ -125,7 +125,7 @@ class Room:
         for hold in self._stuck:
             if any(other[:2] == each.account[:2] for other in hold.drawn_on):
                 total = total.plus(hold.amounts)
-        return Amounts._make(map(min, total, balance.held))
+        return total.at_most(balance.held)
 
     def _after_waiting(self, limit: Limit) -> Limit:
         """Calls that others hold count as made, since waiting will not bring them back."""
