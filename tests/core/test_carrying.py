@@ -11,7 +11,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 from loopbound import Budget, BudgetExceeded, current_run, open_store
-from loopbound.adapter import Adapter, Invocation
+from loopbound.adapter import Adapter, Invocation, labelled
 from loopbound.asgi import BudgetMiddleware
 from loopbound.testing import Reply
 from tests.core.agents import HI, aask, aforever, ask, forever
@@ -90,7 +90,35 @@ def test_a_thread_that_outlives_its_run_stays_under_it(provider, client, opens_a
         thread = started(work)
     ended.set()
     thread.join()
-    assert (provider.bill.calls, run.outcome.status) == (3, "incomplete")
+    assert (provider.bill.calls, run.outcome.usage.model_calls, run.outcome.status) == (3, 3, "incomplete")
+
+
+@pytest.mark.parametrize("calls", [2, 8], ids=["within the cap", "past it"])
+@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/runs.db"])
+def test_the_outcome_of_a_failed_run_follows_what_its_leftover_work_spends(
+    provider, client, tmp_path, store, calls
+):
+    adapter, ended, threads = (
+        Adapter(Budget(model_calls=3, store=store.format(tmp_path))),
+        threading.Event(),
+        [],
+    )
+
+    def work():
+        with labelled("helper"):
+            threads.append(started(lambda: ended.wait() and try_often(client, calls)))
+        raise LookupError
+
+    with pytest.raises(LookupError):
+        Invocation(adapter, None).call(work)
+    before = adapter.outcome
+    ended.set()
+    threads[0].join()
+    after, bill = adapter.outcome, provider.bill
+    assert (before.usage.model_calls, bill.calls, after.status) == (0, min(calls, 3), "failed")
+    for usage in (after.usage, after.usage_by["helper"]):
+        assert (usage.model_calls, usage.tokens, usage.usd) == (bill.calls, bill.tokens, bill.usd)
+    assert (after.usage.seconds, after.usage.estimated) == (before.usage.seconds, False)
 
 
 def test_a_worker_that_is_born_in_one_tenants_run_works_for_whoever_sends_each_job(provider, client, shared):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 from loopbound.state.lineage import Lineage, Start, own_lineage
-from loopbound.state.run import RunState
+from loopbound.state.run import LatestOutcome, RunState
 from loopbound.values.outcome import Outcome
 
 _NONE = (
@@ -20,7 +20,7 @@ _SEVERAL = (
 
 
 class _Last(NamedTuple):
-    outcome: Outcome | None
+    latest: LatestOutcome | None
     """None if it cannot be told which of several runs is meant."""
     above: frozenset[str]
     """The ids of the runs that it was inside."""
@@ -42,9 +42,9 @@ class LastRuns:
     def outcome(self) -> Outcome:
         if not (last := self._last.get(own_lineage())):
             raise RuntimeError(_NONE)
-        if not last.outcome:
+        if not (last.latest and last.latest.outcome):
             raise RuntimeError(_SEVERAL)
-        return last.outcome
+        return last.latest.outcome
 
     def begin(self) -> Lineage:
         """Returns who is making the run."""
@@ -56,7 +56,7 @@ class LastRuns:
     def end(self, maker: Lineage, run: RunState) -> None:
         """Tell the run's maker, and then each thread or task that started it."""
         closer, above = own_lineage(), frozenset(each.id for each in run.chain[1:])
-        new = _Last(run.outcome, above, 0, None, time.perf_counter())
+        new = _Last(run.latest, above, 0, None, time.perf_counter())
         with self._lock:
             self._last[maker] = new
             if maker.starters and closer.starters and maker.starters[0].by is closer.starters[0].by:
@@ -69,5 +69,5 @@ class LastRuns:
                     if old.distance < distance:
                         return  # the nearer run is its own, and this one belongs to a task of its
                     if old.distance == distance:
-                        new = new._replace(outcome=None)
+                        new = new._replace(latest=None)
                 self._last[starter] = new

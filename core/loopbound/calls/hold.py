@@ -184,6 +184,8 @@ class Hold(OpenHold):
             self.run.tree.changed.fire()
             if wait_queue.queues:
                 wait_queue.room_was_freed(self.accounts)
+            if any(map(_OUTCOME, self.run.chain)):
+                self.run.note_late_change()
 
     def _write(self, hold_id: str, record: CallRecord | None, memory: dict[str, str] | None) -> Routine[None]:
         ledger = self.run.ledger

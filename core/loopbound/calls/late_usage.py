@@ -33,6 +33,7 @@ class Estimated:
         if not is_revised:  # the estimate itself may still be on its way to the store
             retry_queue.retry(ledger, partial(ledger.revise, self._id, record))
         run.tree.changed.fire()
+        run.note_late_change()
 
 
 expected: Newest[str, tuple[Estimated, Callable[[Reply], CallRecord]]] = Newest(1000)

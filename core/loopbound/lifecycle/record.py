@@ -6,7 +6,7 @@ from functools import partial
 
 from loopbound.calls.actions import store_failed
 from loopbound.lifecycle.watchdog import watchdog
-from loopbound.state import events, retry_queue
+from loopbound.state import events, report, retry_queue
 from loopbound.state.bounds import as_figure
 from loopbound.state.effects import Routine, in_store
 from loopbound.state.run import RunState
@@ -49,7 +49,7 @@ def write_end(run: RunState, outcome: Outcome) -> Routine[None]:
         if run.start_record == "written" and not (outcome.stop and outcome.stop.bound == "store"):
             saved: SavedRun = yield in_store(run, ledger.close_run, end)
             if ledger.durable:
-                run.end(_with_other_processes(run.outcome or outcome, saved), amend)
+                run.end(_with_other_processes(run.outcome or outcome, saved), partial(_amend, run, saved))
         elif run.start_record:
             retry_queue.retry(ledger, partial(ledger.close_run, end))
     except StoreError as error:
@@ -61,21 +61,21 @@ def write_end(run: RunState, outcome: Outcome) -> Routine[None]:
         watchdog.forget_if_over(run)
 
 
-def _amend(run: RunState) -> None:
-    """A stream or a task that outlives its run can still reach a bound, or lose its usage."""
-    before, ledger = run.outcome, run.store
-    assert before
+def _amend(run: RunState, saved: SavedRun | None = None) -> None:
+    """A stream or a task that outlives its run can still spend, reach a bound, or lose its usage."""
     if run.tally.holds:
         watchdog.watch(run)
-    reason = run.stopping.reason if before.status is Status.COMPLETE else None
-    if not reason and before.hard == run.tally.hard:
+    with run.tree.lock:
+        before, ledger, changes = run.outcome, run.store, report.accounting(run)
+        assert before
+        changes["usage"] = changes["usage"].model_copy(update={"seconds": before.usage.seconds})
+        if reason := run.stopping.reason if before.status is Status.COMPLETE else None:
+            status = Status.INCOMPLETE if reason.status is Status.PAUSED else reason.status
+            changes |= {"status": status, "stop": reason.stop, "value": None, "partial": before.value}
+        after = _with_other_processes(before.model_copy(update=changes), saved)
+        run.end(after, partial(_amend, run, saved))
+    if not reason and before.hard == after.hard:  # the store has each charge already
         return
-    changes = {"hard": run.tally.hard, "warnings": tuple(run.tally.warnings.values())}
-    if reason:
-        status = Status.INCOMPLETE if reason.status is Status.PAUSED else reason.status
-        changes |= {"status": status, "stop": reason.stop, "value": None, "partial": before.value}
-    after = before.model_copy(update=changes)
-    run.end(after, partial(_amend, run))
     write = partial(ledger.close_run, _end_of(after)._replace(amends=True))
     try:
         write()
@@ -90,9 +90,9 @@ def _end_of(outcome: Outcome) -> RunEnd:
     return end._replace(diagnosis=json.dumps(found.model_dump(), default=str)) if found else end
 
 
-def _with_other_processes(outcome: Outcome, saved: SavedRun) -> Outcome:
+def _with_other_processes(outcome: Outcome, saved: SavedRun | None) -> Outcome:
     """Another process may have spent from the same run id."""
     usage = outcome.usage
-    if saved.used.model_calls + saved.used.tool_calls <= usage.model_calls + usage.tool_calls:
+    if not saved or saved.used.model_calls + saved.used.tool_calls <= usage.model_calls + usage.tool_calls:
         return outcome
     return outcome.model_copy(update={"usage": usage._of(saved.used, usage.seconds, saved.estimated)})

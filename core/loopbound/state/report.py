@@ -36,21 +36,29 @@ def remaining(run: RunState, shared: Mapping[str, int] | None = None) -> Remaini
     return Remaining.model_validate({field: as_figure(field, units) for field, units in left.items()})
 
 
+def accounting(run: RunState) -> dict[str, Any]:
+    """The fields of an outcome that come from the run's tally. Call it under the tree's lock."""
+    tally = run.tally
+    return {
+        "usage": usage(run, final=True),
+        "usage_by": {label: Usage._of(amounts) for label, amounts in tally.by_label.items()},
+        "tools": dict(tally.tools),
+        "hard": tally.hard,
+        "warnings": tuple(tally.warnings.values()),
+    }
+
+
 def outcome(run: RunState, status: Status, **fields: Any) -> Outcome:
     if status is not Status.COMPLETE:
         fields.setdefault("partial", run.work.so_far())
-    tally, explainer = run.tally, run.work.explainer
+    explainer = run.work.explainer
     with run.tree.lock:
         return Outcome(
             status=status,
             run_id=run.id,
             name=run.budget.name,
-            usage=usage(run, final=True),
-            usage_by={label: Usage._of(amounts) for label, amounts in tally.by_label.items()},
-            tools=dict(tally.tools),
             diagnosis=explainer.diagnosis(is_complete=status is Status.COMPLETE) if explainer else None,
-            hard=tally.hard,
-            warnings=tuple(tally.warnings.values()),
+            **accounting(run),
             **fields,
         )
 

@@ -33,6 +33,12 @@ class Stopped(NamedTuple):
     request: ApprovalRequest | None = None
 
 
+class LatestOutcome:
+    """A run's outcome as late work amends it, for a reader that must not keep the whole run in memory."""
+
+    outcome: Outcome | None = None
+
+
 class RunState:
     def __init__(
         self,
@@ -82,6 +88,7 @@ class RunState:
         self.handle: object = None
         """The `Run` that users get, which `handle_of` makes."""
         self.outcome: Outcome | None = None
+        self.latest = LatestOutcome()
         self.ended_at = math.inf
         """By `time.monotonic`. Its own clock cannot tell, since that may be paused."""
         self.postponed: Callable[[], Generator[Any, Any, None]] | None = None
@@ -113,6 +120,9 @@ class RunState:
         """Until the first deadline of this run and those above it."""
         left = self.bounds.deadline - self.clock.elapsed()
         return min(left, self.parent.least_seconds_left()) if self.parent else left
+
+    def is_polling(self, tool: str) -> bool:
+        return any(run.bounds.tool_rule(tool).polling for run in self.chain)
 
     def has_set_deadline(self) -> bool:
         return any(
@@ -152,10 +162,11 @@ class RunState:
 
     def end(self, outcome: Outcome, on_late_change: Callable[[], None]) -> None:
         self.ended_at = min(self.ended_at, time.monotonic())
-        self.outcome, self._on_late_change = outcome, on_late_change
+        self.outcome = self.latest.outcome = outcome
+        self._on_late_change = on_late_change
 
     def note_late_change(self) -> None:
-        """Work that outlives a run has taken a hold, or has stopped it, or has cleared `hard`."""
+        """Work that outlives a run has taken or settled a hold, has stopped it, or has cleared `hard`."""
         for run in self.chain:
             if run._on_late_change:
                 run._on_late_change()

@@ -118,6 +118,7 @@ class Child:
                     with run.tree.lock:
                         run.tally.holds.discard(held.hold)
                 held.runs[0].tree.changed.fire()
+                held.runs[0].note_late_change()
 
     def ended(self) -> None:
         """The provider may have billed the calls that the child had in flight."""
