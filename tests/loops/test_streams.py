@@ -39,6 +39,14 @@ def test_a_tool_s_arguments_are_watched_too(provider, caller, content, bound):
     assert (outcome.stop and outcome.stop.bound) == bound
 
 
+@callers(["chat", "responses", "anthropic"], ["stream"])
+@pytest.mark.parametrize(("rows", "bound"), [(1000, None), (4000, "repeats")])
+def test_one_label_for_each_row_is_no_loop_unless_it_never_ends(provider, caller, rows, bound):
+    provider.script = [Reply("positive\n" * rows, chunks=rows)]
+    outcome = caller.run(Budget(), provider.url, cap=16_000)
+    assert (outcome.stop and outcome.stop.bound) == bound
+
+
 @pytest.mark.parametrize(
     "budget", [Budget(repeats=None), Budget(on_limit="warn"), Budget(repeats=Repeats(limit=100))]
 )
@@ -61,7 +69,10 @@ LOOPS = {
     "a list item": "- Check the logs (again).\n" * 200,
     "a paragraph": (PARAGRAPH + "\n\n") * 8,
     "a paragraph that repeats within itself": ("Wait, no. " * 30 + "So the answer is 4.\n") * 15,
-    "in a JSON string": '{"answer": "' + "and so on, " * 500,
+    "in a JSON string": '{"answer": "' + "and so on and on, " * 500,
+    "a label without end": "positive\n" * 1500,
+    "a word and a comma without end": "very, " * 2500,
+    "a short sentence on each line": "Let me think.\n" * 300,
     "Chinese": "让我再想一想。" * 700,
     "punctuation": "Let me see. " + "?!" * 7000,
     "punctuation in no order": "".join(random.Random(1).choices("?!.,;", k=14_000)),
@@ -73,6 +84,10 @@ HEALTHY = {
     "columns": "north\tsouth\teast\n" * 500,
     "an HTML table": "<tr><td>pending</td><td>unknown</td></tr>\n" * 200,
     "CSV": "pending,not known\n" * 400,
+    "a label for each row": "positive\n" * 1000,
+    "labels that take turns": "- not spam\n- spam\n" * 500,
+    "labels between commas": "Labels: " + "neutral, " * 1000,
+    "labels in a tool's arguments": json.dumps({"text": "needs a review\n" * 600})[:-2],
     "a JSON list of labels": "[" + '"positive", ' * 600,
     "a JSON list of records": "[" + '{\n  "label": "neutral"\n},\n' * 300,
     "CSV in a tool's arguments": json.dumps({"text": "pending,not known\n" * 400})[:-2],

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field, TypeAdapter
 
+from loopbound.features.loops.branches import UNKNOWN, Branches, Origin
 from loopbound.features.loops.conversations import Conversations
 from loopbound.features.loops.news import News
 from loopbound.features.loops.progress import Loop, NoProgress, Result, SameCall, Step, remember
@@ -67,7 +68,7 @@ class Detector:
         self._polling, self._heeds_results = polling, not repeats.ignore_results
         self._running: list[tuple[str, Step]] = []
         self._key = Wordings(repeats, key).key
-        self._conversations = Conversations()
+        self._conversations, self._branches = Conversations(), Branches()
         self._news = News()
         self._samples = 0
         self._before_aside: NoProgress | None = None
@@ -85,6 +86,7 @@ class Detector:
         state: object,
         prompt: Prompt | None = None,
         conversation: int = 0,
+        origin: Origin = UNKNOWN,
     ) -> Loop | None:
         """Take in what a request shows. Calling this again for one request changes nothing."""
         if self._before_aside and prompt and self._conversations.goes_on_from_summary(conversation, prompt):
@@ -94,6 +96,7 @@ class Detector:
             self._see_results(results, prompt)
         if self._memory.loop and prompt and not self._conversations.is_aside(prompt):
             viewer, news = self._conversations.under_way(conversation), self._news
+            viewer = viewer and self._branches.of(viewer, origin)
             is_news = news.is_in(prompt.shows) or (viewer and news.is_new_to(viewer, prompt.shows))
             return None if self._heeds_results and is_news else self._memory.loop
         return self._memory.loop
@@ -105,6 +108,7 @@ class Detector:
         solo: bool,
         results: Sequence[ToolResult] = (),
         prompt: Prompt | None = None,
+        origin: Origin = UNKNOWN,
     ) -> None:
         """Take in a reply. `results` and `prompt` are those of its request, if that was on the wire."""
         if reply.goes_on and not reply.calls:  # one part of a long answer is no step
@@ -115,6 +119,7 @@ class Detector:
         memory.turn += 1
         continues = bool(prompt and prompt.continues)
         conversation, was_under_way = conversations.follow(conversation, reply, results, is_aside, continues)
+        conversation = self._branches.follow(conversation, origin)
         branch = self._branch(conversation, solo)
         self._give_up_on(branch, is_aside)
         self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None

@@ -14,6 +14,9 @@ _WORD = re.compile(r"[^\W\d_]+")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|,[\w"][^,\n]{0,40}\n""", re.ASCII)
 """In a table of Markdown, tabs or HTML, a JSON list, or CSV."""
+_BETWEEN_LABELS = re.compile(r"[\n,;]|\\n")
+_SENTENCE_END = re.compile(r"[.!?:。！？]")  # noqa: RUF001
+_LABEL_WORDS, _LABEL_CHARACTERS = 3, 40
 _ADVICE = "Try another model or temperature. If the text was meant, change Budget(repeats=...)."
 _DATA_WORDS = frozenset({"null", "none", "nan", "true", "false"})
 
@@ -34,12 +37,18 @@ class Passages:
         tail = self._tail = (self._tail + text)[-self._copies * _LONGEST :]
         if self._in_code or len(tail) < self._characters:
             return None
-        if len(tail) == self._copies * _LONGEST and not _LETTER_OR_DIGIT.search(tail):
+        is_full = len(tail) == self._copies * _LONGEST
+        if is_full and not _LETTER_OR_DIGIT.search(tail):
             detail = f"A streamed reply went on for {len(tail):,} characters with no letter or digit."
             return Loop(detail, self._copies, _ADVICE)
         if not (passage := self._repeated()):
             return None
-        copies = max(self._copies, self._characters // len(passage))
+        characters = self._characters
+        if _is_labels(passage):  # an answer for each of many rows, unless it goes on for far longer
+            characters = len(tail)
+            if not (is_full and tail.endswith(tail[: -len(passage)])):
+                return None
+        copies = max(self._copies, characters // len(passage))
         detail = f"A streamed reply said the same {len(passage):,} characters {copies:,} times or more."
         return Loop(detail, copies, _ADVICE) if _is_prose(passage) else None
 
@@ -53,6 +62,15 @@ class Passages:
             if filled <= len(tail) and tail.endswith(tail[-filled:-length]):
                 return tail[-length:]
         return ""
+
+
+def _is_labels(passage: str) -> bool:
+    """Whether it is a list of short items, on lines of their own or between commas."""
+    items = _BETWEEN_LABELS.split(passage * 3)[1:-1]  # it may begin inside an item
+    are_short = all(
+        len(item) <= _LABEL_CHARACTERS and len(_WORD.findall(item)) <= _LABEL_WORDS for item in items
+    )
+    return bool(items) and are_short and not _SENTENCE_END.search(passage)
 
 
 def _is_prose(passage: str) -> bool:

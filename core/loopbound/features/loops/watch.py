@@ -1,8 +1,10 @@
 """Show each step to a run's loop detector, and act on a loop."""
 
 import json
+import time
 import uuid
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from loopbound.calls.actions import stop_or_warn, warn_instead
@@ -10,6 +12,7 @@ from loopbound.calls.hooks import Hooks, Work
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
 from loopbound.calls.tool_call import ToolCall
+from loopbound.features.loops.branches import Origin
 from loopbound.features.loops.detector import Detector
 from loopbound.features.loops.passages import Passages
 from loopbound.features.loops.progress import Loop
@@ -18,9 +21,12 @@ from loopbound.state import events
 from loopbound.state.breach import Breach
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import UserCall
+from loopbound.state.lineage import own_lineage
 from loopbound.state.run import RunState
 from loopbound.values.outcome import Stop
 from loopbound.values.prompt import Reply
+
+_TIME = attrgetter("time")
 
 
 class Loops(Plugin):
@@ -29,7 +35,7 @@ class Loops(Plugin):
     def __init__(self, run: RunState) -> None:
         assert run.bounds.repeats
         self.run, self.repeats = run, run.bounds.repeats
-        self.detector = Detector(self.repeats, self._is_polling, run.key)
+        self.detector = Detector(self.repeats, run.is_polling, run.key)
         self.turned_down: set[str] = set()
         """The tools whose last call the budget did not let run."""
 
@@ -48,12 +54,9 @@ class Loops(Plugin):
 
     def load(self, saved: dict[str, Any]) -> None:
         self._go_aheads = self.run.bounds.grants.get("repeats", 0)
-        self.detector = Detector(self.repeats, self._is_polling, self.run.key)
+        self.detector = Detector(self.repeats, self.run.is_polling, self.run.key)
         if "version" in saved:
             self.detector.load(json.dumps(saved))
-
-    def _is_polling(self, tool: str) -> bool:
-        return any(run.bounds.tool_rule(tool).polling for run in self.run.chain)
 
     def observe(self, look: Callable[[object], Loop | None]) -> Routine[None]:
         """Call `look` with the user's state. Raises `Breach` for a loop that needs an action."""
@@ -93,6 +96,7 @@ class _ModelWatch(Hooks[ModelCall]):
 
     def __init__(self, call: ModelCall, loops: Loops) -> None:
         self.call, self._loops = call, loops
+        self._origin = Origin(tuple(map(_TIME, own_lineage().starters)), time.perf_counter())
 
     def before(self) -> Work:
         is_of_interest = self.call.results or self._loops.detector.needs_every_request()
@@ -101,7 +105,9 @@ class _ModelWatch(Hooks[ModelCall]):
     def _observe(self) -> Routine[None]:
         call, detector = self.call, self._loops.detector
         yield from self._loops.observe(
-            lambda state: detector.before_model(call.results, state, call.prompt, call.conversation)
+            lambda state: detector.before_model(
+                call.results, state, call.prompt, call.conversation, self._origin
+            )
         )
         self._is_observed = True
 
@@ -109,7 +115,7 @@ class _ModelWatch(Hooks[ModelCall]):
         call = self.call
         with call.run.tree.lock:
             self._loops.detector.after_model(
-                reply, call.conversation, call.in_flight.solo, call.results, call.prompt
+                reply, call.conversation, call.in_flight.solo, call.results, call.prompt, self._origin
             )
 
     def should_end(self, text: str) -> bool:
