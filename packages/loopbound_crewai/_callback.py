@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 from crewai import Agent, Crew, Flow
 
 from loopbound.adapter import Adapter, once
-from loopbound_crewai import _calls, _entries, _people, _streams, _work
+from loopbound_crewai import _calls, _entries, _limits, _people, _streams, _work
 from loopbound_crewai._kickoff import Attachment
 
 Target = TypeVar("Target", bound=Crew | Flow[Any] | Agent)
 
 
-HOOKS = (*_calls.HOOKS, *_work.HOOKS, _people.install, _streams.check)
+HOOKS = (*_calls.HOOKS, *_work.HOOKS, _limits.install, _people.install, _streams.check)
 
 
 def install() -> None:

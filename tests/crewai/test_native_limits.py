@@ -7,11 +7,12 @@ import time
 import pytest
 from crewai import Agent, Crew, Process, Task
 
-from loopbound import Budget
-from loopbound.testing import finishes, hangs, never_finishes, repeats
+from loopbound import Budget, BudgetExceeded
+from loopbound.testing import Reply, ToolCall, finishes, hangs, never_finishes, repeats
 from loopbound_crewai import BudgetCallback, budget_from
-from tests.crewai.kit import agent, crew, finished, llm, starts_afresh, stopped, task
+from tests.crewai.kit import agent, crew, finished, llm, needs, starts_afresh, stopped, task
 
+REPEAT_RULE = "crewai.utilities.agent_utils:check_repeated_tool_call"
 both_ways = pytest.mark.parametrize(
     "start", [lambda it: it.kickoff(), lambda it: asyncio.run(it.akickoff())], ids=["sync", "async"]
 )
@@ -19,6 +20,10 @@ both_ways = pytest.mark.parametrize(
 
 def until_forced(request):
     return never_finishes()(request) if request.tools else "A forced guess."
+
+
+def stuck_until_forced(request):
+    return repeats()(request) if request.tools else "A forced guess."
 
 
 @both_ways
@@ -71,8 +76,43 @@ def test_the_default_max_iter_is_back_once_the_run_is_over(provider):
     assert (crew(task(by=researcher)).kickoff().raw, provider.bill.calls) == ("A forced guess.", 26)
 
 
+def five_equal_calls(request):
+    return Reply(calls=[ToolCall("search", {"query": "it"})] * 5) if request.tools else "A forced guess."
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("script", "budget"), [(five_equal_calls, Budget()), (stuck_until_forced, Budget(repeats=None))]
+)
+def test_identical_calls_force_an_answer_as_they_do_alone(provider, start, script, budget):
+    needs(REPEAT_RULE)
+    provider.script, callback = script, BudgetCallback(budget)
+    alone = start(crew()).raw, [each.tool_results for each in provider.requests]
+    provider.reset()
+    assert (start(callback.attach(crew())).raw, [each.tool_results for each in provider.requests]) == alone
+    stop = callback.outcome.stop
+    assert (alone[0], stop.bound, stop.limit) == ("A forced guess.", "framework_limit", 5)
+
+
+def test_where_identical_calls_raise_both_kinds_of_handler_catch_it(provider):
+    needs(REPEAT_RULE)
+    provider.script = five_equal_calls
+    strict = crew(task(by=agent(tool_failure_policy="raise")))
+    with pytest.raises(needs("crewai.tools.tool_failure:ToolExecutionFailedError")) as caught:
+        BudgetCallback(Budget()).attach(strict).kickoff()
+    assert isinstance(caught.value, BudgetExceeded)
+    assert (caught.value.outcome.status, caught.value.outcome.stop.bound) == ("incomplete", "framework_limit")
+
+
+@pytest.mark.parametrize("budget", [None, Budget(on_limit={"framework_limit": "stop"})])
+def test_where_crewais_limits_are_stops_loop_detection_judges_identical_calls(provider, budget):
+    provider.script = lambda request: "Done." if request.tool_turns else five_equal_calls(request)
+    callback = BudgetCallback(budget)
+    assert (callback.attach(crew()).kickoff().raw, callback.outcome.status) == ("Done.", "complete")
+
+
 def test_shadow_mode_leaves_crewais_own_endings_as_they_are(provider):
-    provider.script = lambda request: repeats()(request) if request.tools else "A forced guess."
+    provider.script = stuck_until_forced
     without = crew().kickoff().raw, provider.bill.calls
     provider.reset()
     bounded = BudgetCallback(Budget(model_calls=1, on_limit="warn")).attach(crew())

@@ -148,6 +148,14 @@ class Invocation(Runner):
         """Whether this run or one above it has a `seconds` that is not a default."""
         return self._scope.run.has_set_deadline()
 
+    def is_polling(self, tool: str) -> bool:
+        """Whether this run or one above it has `ToolRule(polling=True)` for a tool.
+
+        Args:
+            tool: The tool's name, as in `Budget(tools=...)`.
+        """
+        return self._scope.run.is_polling(tool)
+
     async def aanswer(self, decision: Decision | None) -> None:
         """Like `decision=`, for a framework that shows a person's answer only once the run is open.
 
