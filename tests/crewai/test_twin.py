@@ -32,6 +32,11 @@ class CrewAi(Driver):
     apis = ("chat", "chat", "anthropic")
     adapter = BudgetCallback
 
+    def has_own_limit(self, job):
+        """CrewAI forces an answer after five identical tool calls."""
+        replies = [[(call.name, call.arguments) for call in step.reply.calls] for step in job.steps]
+        return bool(job.limit) or any(calls.count(each) >= 5 for calls in replies for each in calls)
+
     def run(self, desk, adapter):
         output = crew_of(desk, adapter, desk.tools(may_be_async=False)).kickoff({"prompt": desk.job.prompt})
         return shown(output, list(output) if desk.job.stream else None)

@@ -11,6 +11,8 @@ from tests.twin.world import data_url
 def start(desk, hooks):
     job = desk.job
     model, settings = model_at(None, job.api, job.model), ModelSettings(max_tokens=job.cap)
+    if job.cap and job.api == "chat" and job.model.startswith("gpt-5"):  # which rejects `max_tokens`
+        settings = ModelSettings(extra_args={"max_completion_tokens": job.cap})
     tools = [
         function_tool(each, needs_approval=job.approves and not at) for at, each in enumerate(desk.tools())
     ]

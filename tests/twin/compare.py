@@ -80,8 +80,8 @@ def requests(alone, bounded):
     yield from unmatched("other requests", *others)
 
 
-def outcomes(bounded):
-    has_limit = any(job.limit for job in bounded.model.jobs.values())
+def outcomes(bounded, driver):
+    has_limit = any(map(driver.has_own_limit, bounded.model.jobs.values()))
     for outcome in bounded.outcomes:
         if outcome.stop and not (has_limit and outcome.stop.bound == "framework_limit"):
             yield f"a stop: {outcome.stop.detail}"
@@ -90,9 +90,9 @@ def outcomes(bounded):
         yield f"{counted} model calls were counted, and {bounded.bill.calls} billed"
 
 
-def differences(alone, bounded):
+def differences(alone, bounded, driver):
     return [
-        *outcomes(bounded),
+        *outcomes(bounded, driver),
         *results(alone, bounded),
         *requests(alone, bounded),
         *unmatched("the program's own posts", map(as_text, alone.posts), map(as_text, bounded.posts)),

@@ -22,6 +22,10 @@ class Driver:
             work = self.arun(desk, adapter)
             return bridge.submit(asyncio.run, work).result() if bridge else asyncio.run(work)
 
+    def has_own_limit(self, job):
+        """Whether the job may end at a limit of the framework's."""
+        return bool(job.limit)
+
     def streams_left(self, model):
         """The requests whose streams were not read to their end."""
         return []

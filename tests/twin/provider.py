@@ -9,7 +9,7 @@ from tests.twin.compare import NOTICE, as_text
 
 PICTURE_TOKENS = {"gpt-4o-mini": 36_835, "gpt-4.1-mini": 1_490, "o4": 1_582, "claude": 1_229, "": 1_105}
 """For 1280 by 720 pixels, by the start of the model's name."""
-LEAST_CAP, WORKING_CAP = 16, 16_384
+LEAST_CAP, WORKING_CAP, TOOL_PROMPT = 16, 16_384, 300
 
 
 class TwinProvider(Provider):
@@ -26,8 +26,9 @@ class TwinProvider(Provider):
         """The bill, and what a hard bound must also have room for.
 
         That is the input of a request that never worked, the most that a reply may have cost if it was
-        lost or its stream was `left`, the bytes of an embedding, whose tokens nothing counts, and the
-        lowest cap that the API takes, which is over 1,024 tokens where Claude is to think.
+        lost or its stream was `left`, the bytes of an embedding, whose tokens nothing counts, the
+        lowest cap that the API takes, which is over 1,024 tokens where Claude is to think, and the prompt
+        that a Chat server adds for tools, which no count shows.
         """
         bill, answered = self.bill, {as_text(request.body) for request in model.answered}
         failed = {as_text(request.body): request for request in self.requests}
@@ -41,7 +42,8 @@ class TwinProvider(Provider):
         embeddings = [each for each in self.other_requests if each.api == "embeddings"]
         extra += [(each.model, Usage(len(each.raw))) for each in embeddings]
         thinks = any("budget_tokens" in (each.body.get("thinking") or ()) for each in self.requests)
-        extra.append((self.requests[-1].model, Usage(output=LEAST_CAP + 1024 * thinks)))
+        chat_tools = any(each.api == "chat" and each.tools for each in self.requests)
+        extra.append((self.requests[-1].model, Usage(TOOL_PROMPT * chat_tools, LEAST_CAP + 1024 * thinks)))
         for name, usage in extra:
             bill = self._prices.charge(bill, name, usage)
         return bill

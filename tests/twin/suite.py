@@ -53,5 +53,5 @@ def test_a_generous_budget_changes_nothing(driver, seed, monkeypatch):
         )
         bounded = Program(plan, driver, provider, server, budget).run()
         bounded.outcomes = list(outcomes.values())
-    if found := differences(alone, bounded):
+    if found := differences(alone, bounded, driver):
         pytest.fail("\n".join([*found, f"{plan}", f"alone: {alone.bill}"]), pytrace=False)

@@ -24,6 +24,7 @@ from tests.twin.plan import ASIDE, LOST, OWN_POSTS, prose
 
 customer = contextvars.ContextVar("customer", default=None)
 last_tool = contextvars.ContextVar("last_tool", default=None)
+HELPER_FAILED = "The helper gave up."
 
 
 class Model:
@@ -145,18 +146,30 @@ class Desk:
             self.note_place(name)
             with self.helper(query) as desk:
                 return str((await self.driver.arun(desk, None))[0])
+            return HELPER_FAILED
 
         tool = awaited if is_async else plain
         tool.__name__ = tool.__qualname__ = name
         tool.__doc__ = f"Use this to {name}."
         return tool
 
+    @contextlib.contextmanager
     def helper(self, query):
-        return contextlib.closing(Desk(self.job.helpers[int(query)], self.driver, self.server, self.places))
+        """A lone helper's error goes on up. With two, chance would decide the error and the other's work."""
+        desk = Desk(self.job.helpers[int(query)], self.driver, self.server, self.places)
+        try:
+            yield desk
+        except Exception as error:
+            if sum(call.name == "delegate" for step in self.job.steps for call in step.reply.calls) == 1:
+                raise
+            self.places.append((desk.job.name, "failed", type(error).__name__, str(error)))
+        finally:
+            desk.close()
 
     def delegate(self, query):
         with self.helper(query) as desk:
             return str(self.driver.run(desk, None)[0])
+        return HELPER_FAILED
 
     def read(self, query):
         return prose(Random(query), 80)
