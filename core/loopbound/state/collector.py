@@ -1,24 +1,38 @@
-"""Tell whether the running code is a finalizer that the garbage collector has called.
+"""Keep clear of two faults of Python 3.11, whose garbage collector can run in the middle of a C function.
 
-Python 3.11 can collect in the middle of `ContextVar.set`, and crashes if a finalizer then sets a variable
-too. HTTP clients' finalizers start tasks and empty queues, so the patches on those set none at such a time.
+It crashes if it collects inside `ContextVar.set`, and a finalizer then sets a variable too. HTTP clients'
+finalizers start tasks and empty queues, so the patches on those set none while `is_collecting`.
+
+It deadlocks if it runs Python code inside `sys._current_frames`, which sampling profilers call too.
 """
 
 import gc
-from threading import get_ident
+import sys
+import threading
+from operator import call
+from types import FrameType
 
-_thread: int | None = None
+_latest = Exception("stop", None)
+"""Its `args` are the collector's latest phase, and the details that came with that."""
+_on_this_thread = threading.local()
+_CALLBACKS = (_on_this_thread.__setattr__, _latest.__init__)  # type: ignore[misc]
+"""Built-in methods that take a phase and its details, so that a collection runs no Python code of ours."""
 
 
 def watch() -> None:
-    if _note not in gc.callbacks:
-        gc.callbacks.append(_note)
+    gc.callbacks.extend(each for each in _CALLBACKS if each not in gc.callbacks)
 
 
 def is_collecting() -> bool:
-    return _thread is not None and _thread == get_ident()
+    """Whether the running code is a finalizer that the collector has called."""
+    phase, details = _latest.args
+    return bool(phase == "start" and getattr(_on_this_thread, "start", None) is details)
 
 
-def _note(phase: str, _: object) -> None:
-    global _thread
-    _thread = get_ident() if phase == "start" else None
+def top_frame(thread: int) -> FrameType | None:
+    """The frame that another thread is running."""
+    if not gc.isenabled():
+        return sys._current_frames().get(thread)
+    # `map` makes the three calls with no bytecode between, so no other thread finds the collector off.
+    _, frames, _ = map(call, (gc.disable, sys._current_frames, gc.enable))
+    return frames.get(thread) if frames else None

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import TypeVar
 
 from loopbound.state import events
+from loopbound.state.collector import top_frame
 from loopbound.state.effects import adrive, drive
 from loopbound.state.refusal import Halt, Refused, refused
 from loopbound.state.run import RunState
@@ -101,7 +102,7 @@ class Interruptible:
             self._put_off_since = None
             return False
         greenlet, hub = self._greenlet or (None, None)
-        top = greenlet.gr_frame if greenlet is not None else sys._current_frames().get(self._thread)
+        top = greenlet.gr_frame if greenlet is not None else top_frame(self._thread)
         if not (frames := _frames_above(top, self._frame_id)) or self._is_put_off(frames):
             return False
         if greenlet is not None and hub is not None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,8 @@ from functools import partial
 from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType
 from typing import Any
+
+from loopbound.state.collector import top_frame
 
 Frames = tuple[tuple[str, str, int], ...]
 """Each one's function, file and line, innermost first. A code object would be slow to hash."""
@@ -39,7 +40,7 @@ def on_stack(frame: FrameType | None, until: CodeType | None = _LOOP_STEP) -> Fr
 
 
 def of_thread(ident: int) -> Frames:
-    return on_stack(sys._current_frames().get(ident))
+    return on_stack(top_frame(ident))
 
 
 def of_task(task: "asyncio.Task[Any]") -> Frames:
