@@ -1,6 +1,9 @@
 """Equal jobs side by side are no loop, whatever order their calls come in. A loop in any of them is one."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from random import Random
 
 import openai
@@ -82,3 +85,31 @@ def test_jobs_that_are_stuck_are_stopped_wherever_their_steps_run(provider, take
         outcome = Budget().run(lambda: asyncio.run(work))
     assert outcome.stop.bound == "repeats"
     assert provider.bill.calls <= 4 * jobs
+
+
+def test_one_history_whose_steps_were_all_submitted_at_once_can_loop(provider):
+    provider.script, all_are_in = [SEARCH], threading.Event()
+    with openai.OpenAI() as client, ThreadPoolExecutor(1) as pool:
+        steps = job(client)
+
+        def work():
+            pool.submit(all_are_in.wait)
+            futures = [pool.submit(next, steps, None) for _ in range(40)]
+            all_are_in.set()
+            return [future.result() for future in futures]
+
+        assert (Budget().run(work).stop.bound, provider.bill.calls) == ("repeats", 4)
+
+
+@each_way
+def test_endless_rounds_of_equal_jobs_are_stopped_as_samples_are(provider, take_step):
+    provider.script = ["No."]
+
+    async def rounds():
+        while True:
+            await side_by_side([islice(job(client), 1) for _ in range(2)], take_step, None)
+
+    with openai.OpenAI() as client:
+        outcome = Budget(model_calls=150).run(lambda: asyncio.run(rounds()))
+    assert outcome.stop.bound == "repeats"
+    assert provider.bill.calls < 60

@@ -1,6 +1,7 @@
 """Anything new that the model is shown is progress, and equal requests are samples."""
 
 import base64
+import uuid
 
 import httpx
 import openai
@@ -33,6 +34,21 @@ def on_chat(provider, history, scroll, shown):
 def in_a_user_turn(provider, history, scroll, screen):
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture(screen)}"}}
     return on_chat(provider, history, scroll, [{"role": "user", "content": [image]}])
+
+
+def link(screen):
+    return f"https://shots.example/{uuid.uuid5(uuid.NAMESPACE_URL, screen)}.png"
+
+
+def as_a_link(provider, history, scroll, screen):
+    image = {"type": "image_url", "image_url": {"url": link(screen)}}
+    return on_chat(provider, history, scroll, [{"role": "user", "content": [image]}])
+
+
+def as_a_link_in_the_result(provider, history, scroll, screen):
+    if turns := on_responses(provider, history, scroll, screen):
+        turns[-2]["output"] = [{"type": "input_image", "image_url": link(screen)}]
+    return turns and turns[:-1]
 
 
 def as_page_text(provider, history, scroll, screen):
@@ -87,6 +103,8 @@ def inside_gemini_s_result(provider, history, scroll, screen):
     "turn",
     [
         in_a_user_turn,
+        as_a_link,
+        as_a_link_in_the_result,
         as_page_text,
         added_to_the_result,
         on_responses,
@@ -164,6 +182,33 @@ def test_equal_requests_are_samples(provider, examples):
     with openai.OpenAI() as client:
         outcome = Budget(usd=5).run(lambda: [say(client, *examples, f"Label: {row}") for row in rows])
     assert outcome.value == ["positive"] * 56
+
+
+VERDICT = Reply(calls=[ToolCall("scroll", {"query": "spam"})])
+
+
+@pytest.mark.parametrize("reply", [VERDICT, "spam"], ids=["an answer by tool call", "no use for the tool"])
+@pytest.mark.parametrize(("rows", "calls"), [(12, 12), (99, 52)])
+def test_equal_requests_that_offer_a_tool_are_samples_too(provider, reply, rows, calls):
+    provider.script, asked = [reply], [{"role": "user", "content": "Is this spam?"}]
+    outcome = Budget(usd=5).run(lambda: [on_chat(provider, asked, str, []) for _ in range(rows)])
+    assert (provider.bill.calls, outcome.status == "complete") == (calls, calls == rows)
+
+
+def test_a_tool_that_runs_for_each_equal_request_is_a_loop(provider):
+    provider.script, asked, tool = [SCROLL], [{"role": "user", "content": "Go."}], Tool(name="scroll")
+    scroll = tool.offer["scroll"]
+    outcome = Budget().run(
+        lambda: [on_chat(provider, asked, lambda: scroll(query="down"), []) for _ in range(9)]
+    )
+    assert (outcome.stop.bound, provider.bill.calls, tool.runs) == ("repeats", 4, 3)
+
+
+def test_best_of_five_may_come_later_in_a_chat(provider):
+    provider.script = ["Hello.", "Paris."]
+    with openai.OpenAI() as client, Budget().start():
+        turns = ["Hi.", say(client, "Hi."), "What is the capital of France?"]
+        assert [say(client, *turns) for _ in range(5)] == ["Paris."] * 5
 
 
 @pytest.mark.parametrize(("repeats", "calls"), [(Repeats(), 52), (Repeats(ignore_results=True), 4)])

@@ -19,8 +19,8 @@ class Conversations:
         self._askers: dict[str, int | None] = {}
         self._began_as: dict[int, int] = {}
         """For an id that goes on an earlier conversation, that conversation."""
-        self._openings: dict[int, int] = {}
-        """The size of the first request of each conversation that offers no tools."""
+        self._sizes: dict[int, int] = {}
+        """The size of each conversation's latest request."""
         self._replies: dict[int, int] = {}
         self._is_at_server: dict[int, bool] = {}
         """Whether a conversation's latest request went on from a history that the server keeps."""
@@ -35,13 +35,13 @@ class Conversations:
         return self._working is not None and bool(prompt and prompt.text and not prompt.offers_tools)
 
     def asks_again(self, conversation: int, prompt: Prompt | None) -> bool:
-        """Whether a request offers no tools, and is the one that opened its conversation over again."""
-        if not (prompt and prompt.text) or prompt.offers_tools or prompt.continues:
+        """Whether a request is its conversation's latest one over again."""
+        if not (prompt and prompt.text) or prompt.continues:
             return False
         # A conversation's requests only add to one another, so two of one size are equal.
-        opening, ours = self._openings.get(conversation), len(prompt.text)
-        remember(self._openings, conversation, opening or ours, _MOST_KEPT)
-        return opening == ours
+        before, size = self._sizes.get(conversation), len(prompt.text)
+        remember(self._sizes, conversation, size, _MOST_KEPT)
+        return before == size
 
     def under_way(self, conversation: int) -> int | None:
         """The id that a conversation began with, if it is under way."""

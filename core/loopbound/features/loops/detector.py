@@ -118,27 +118,31 @@ class Detector:
         asks_again = conversations.asks_again(conversation, prompt)
         memory.turn += 1
         continues = bool(prompt and prompt.continues)
-        conversation, was_under_way = conversations.follow(conversation, reply, results, is_aside, continues)
-        conversation = self._branches.follow(conversation, origin)
+        main, was_under_way = conversations.follow(conversation, reply, results, is_aside, continues)
+        conversation, is_sample = self._branches.follow(main, origin), False
         branch = self._branch(conversation, solo)
         self._give_up_on(branch, is_aside)
+        if asks_again and self._is_known(reply, on_main := self._branch(main, solo)):
+            self._samples += 1
+            is_sample = self._samples <= _SAMPLES * self._settings.limit
+            conversation, branch = main, branch if is_sample else on_main
+        else:
+            self._samples = 0
         self._before_aside = (self._before_aside or memory.default.copy()) if is_aside else None
         shows = prompt.shows if prompt and self._heeds_results else ()
         is_new_here = was_under_way and self._news.is_new_to(conversation, shows)
         self._news.show(conversation, shows)
         if shows_news := self._news.add(shows) or is_new_here:
             memory.default.progress(keep=memory.turn - 1)
-        steps: list[Step] = []
-        for call in reply.calls:
-            steps.append(self._step(call.name, call.arguments, branch, len(steps), call.id))
-            steps[-1].offered = prompt and prompt.setup
-        if not steps and (reply.text or _is_empty(reply)):
-            step = self._step("", reply.text.strip(), branch, 0)
-            # A router's retry opens a conversation of its own each time, and yet brings the run nothing.
-            step.is_stale = bool(shows) and not (self._news.add([reply.text]) or shows_news)
-            if not self._is_sample(step, asks_again):
-                steps.append(step)
-        memory.conversation, memory.size = branch, len(reply.calls)
+        # A sample is one vote of many, and no step. If a tool then runs for it, that is one.
+        steps = [] if is_sample else self._steps_of(reply, branch)
+        for step in steps:
+            if step.name:
+                step.offered = prompt and prompt.setup
+            else:
+                # A router's retry opens a conversation of its own each time, and yet brings the run nothing.
+                step.is_stale = bool(shows) and not (self._news.add([reply.text]) or shows_news)
+        memory.conversation, memory.size = branch, 0 if is_sample else len(reply.calls)
         memory.waiting = (memory.waiting + steps)[-_MOST_OPEN:]
         memory.loop = self._judge(steps)
 
@@ -215,13 +219,17 @@ class Detector:
         # The sub-agents of one batch are branches too, also when they run one by one.
         return f"{conversation:x}.{self._running[-1][1].place}" if self._running else f"{conversation:x}"
 
-    def _is_sample(self, step: Step, asks_again: bool) -> bool:
-        """Whether a known reply to an equal request may be one vote of many, and so is no step."""
-        if not (asks_again and step.key in self._memory.default.results):
-            self._samples = 0
-            return False
-        self._samples += 1
-        return self._samples <= _SAMPLES * self._settings.limit
+    def _steps_of(self, reply: Reply, branch: str) -> list[Step]:
+        if reply.calls:
+            return [
+                self._step(each.name, each.arguments, branch, at, each.id)
+                for at, each in enumerate(reply.calls)
+            ]
+        return [self._step("", reply.text.strip(), branch, 0)] if reply.text or _is_empty(reply) else []
+
+    def _is_known(self, reply: Reply, branch: str) -> bool:
+        steps = self._steps_of(reply, branch)
+        return bool(steps) and all(step.key in self._memory.default.results for step in steps)
 
     def _forget_summary(self, before: NoProgress, prompt: Prompt) -> None:
         """A summary says again what the run knew, so it is no progress, nor is the request that shows it."""

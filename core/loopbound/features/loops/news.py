@@ -1,5 +1,6 @@
 """Tell whether a text has a line that the run has not seen, in a request or in a reply."""
 
+import re
 from collections.abc import Iterable
 
 from loopbound.features.loops.progress import remember
@@ -9,6 +10,8 @@ _TEXTS_KEPT, _LINES_KEPT = 64, 4096
 _VIEWERS_KEPT = 64
 _LONGEST_CHANGE = 4000
 """More new characters than this are news, whatever timestamps or ids they hold."""
+_LINK = re.compile(r"\w+://\S+")
+"""The ids in a picture's or a file's address are all that tells it from the last one."""
 
 
 class News:
@@ -53,7 +56,7 @@ class News:
         if hash(text) in self._texts:
             return False, []
         lines = [line for line in text.splitlines() if hash(line) not in self._lines]
-        if sum(map(len, lines)) > _LONGEST_CHANGE:
+        if sum(map(len, lines)) > _LONGEST_CHANGE or (lines and _LINK.fullmatch(text)):
             return True, lines
         steadied = [line for line in map(steady_text, lines) if hash(line) not in self._lines]
         return bool(steadied), lines + steadied

@@ -12,10 +12,9 @@ _PROBE = 64
 _FENCE = "```"
 _WORD = re.compile(r"[^\W\d_]+")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
-_BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|,[\w"][^,\n]{0,40}\n""", re.ASCII)
-"""In a table of Markdown, tabs or HTML, a JSON list, or CSV."""
+_BETWEEN_CELLS = re.compile(r"""[|\t]|</t[dh]>|["}\]],\s*["{\[]|\}\n\{|,[\w"][^,\n]{0,40}\n""", re.ASCII)
+"""In a table of Markdown, tabs or HTML, a JSON list, JSON Lines or CSV."""
 _BETWEEN_LABELS = re.compile(r"[\n,;]|\\n")
-_SENTENCE_END = re.compile(r"[.!?:。！？]")  # noqa: RUF001
 _LABEL_WORDS, _LABEL_CHARACTERS = 3, 40
 _ADVICE = "Try another model or temperature. If the text was meant, change Budget(repeats=...)."
 _DATA_WORDS = frozenset({"null", "none", "nan", "true", "false"})
@@ -67,10 +66,9 @@ class Passages:
 def _is_labels(passage: str) -> bool:
     """Whether it is a list of short items, on lines of their own or between commas."""
     items = _BETWEEN_LABELS.split(passage * 3)[1:-1]  # it may begin inside an item
-    are_short = all(
+    return bool(items) and all(
         len(item) <= _LABEL_CHARACTERS and len(_WORD.findall(item)) <= _LABEL_WORDS for item in items
     )
-    return bool(items) and are_short and not _SENTENCE_END.search(passage)
 
 
 def _is_prose(passage: str) -> bool:

@@ -96,7 +96,10 @@ class _ModelWatch(Hooks[ModelCall]):
 
     def __init__(self, call: ModelCall, loops: Loops) -> None:
         self.call, self._loops = call, loops
-        self._origin = Origin(tuple(map(_TIME, own_lineage().starters)), time.perf_counter())
+        self._made = tuple(map(_TIME, own_lineage().starters)), time.perf_counter()
+
+    def _origin(self) -> Origin:
+        return Origin(*self._made, self.call.conversation, len(self.call.prompt.text))
 
     def before(self) -> Work:
         is_of_interest = self.call.results or self._loops.detector.needs_every_request()
@@ -106,7 +109,7 @@ class _ModelWatch(Hooks[ModelCall]):
         call, detector = self.call, self._loops.detector
         yield from self._loops.observe(
             lambda state: detector.before_model(
-                call.results, state, call.prompt, call.conversation, self._origin
+                call.results, state, call.prompt, call.conversation, self._origin()
             )
         )
         self._is_observed = True
@@ -115,7 +118,7 @@ class _ModelWatch(Hooks[ModelCall]):
         call = self.call
         with call.run.tree.lock:
             self._loops.detector.after_model(
-                reply, call.conversation, call.in_flight.solo, call.results, call.prompt, self._origin
+                reply, call.conversation, call.in_flight.solo, call.results, call.prompt, self._origin()
             )
 
     def should_end(self, text: str) -> bool:
