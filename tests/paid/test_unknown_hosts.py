@@ -52,6 +52,35 @@ def test_an_applications_own_endpoint_is_neither_edited_nor_counted(path, budget
     )
 
 
+@pytest.mark.parametrize(
+    ("path", "model", "status", "reply", "arrivals"),
+    [
+        ("/threads/1/messages", "gpt-4o", 200, {"id": 1, "role": "user", "content": "Hello"}, 8),
+        ("/transcripts", "gpt-4o", 201, {"id": 1, "text": "Saved."}, 8),
+        ("/tickets", "XPS-13", 201, {"id": 1, "token": "abc"}, 8),
+        ("/tickets", "ThinkPad X1", 200, {"response": "ok"}, 8),
+        ("/ask", "house", 200, {"response": "Hi."}, 3),
+        ("/ask", "Llama 3 Instruct", 200, {"text": "Hi."}, 3),
+        ("/ask", "Our assistant", 201, {"choices": [{"text": "Hi."}]}, 3),
+    ],
+)
+def test_some_text_in_a_reply_shows_a_model_unless_it_is_an_applications_record(
+    path, model, status, reply, arrivals
+):
+    arrived = []
+    server = httpx.MockTransport(
+        lambda request: arrived.append(request) or httpx.Response(status, json=reply)
+    )
+    client, ask = (
+        httpx.Client(base_url="http://app.test", transport=server),
+        {"model": model, "messages": HELLO},
+    )
+
+    outcome = Budget(model_calls=3).run(lambda: [client.post(path, json=ask) for _ in range(8)])
+
+    assert (len(arrived), outcome.usage.model_calls) == (arrivals, 0 if arrivals == 8 else 3)
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_model_at_an_odd_path_is_charged_from_its_first_call_and_capped_from_its_second(
     provider, http, stream

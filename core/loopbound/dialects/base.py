@@ -47,6 +47,8 @@ class ModelRequest(ABC):
     streamed: bool
     added: frozenset[str] = frozenset()
     """The top-level fields that the last `rewrite` added or changed."""
+    status = 200
+    """That of the reply that `read` is given."""
     shows_usage = False
     """Its stream keeps usage that only loopbound asked for."""
 

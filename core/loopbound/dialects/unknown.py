@@ -7,6 +7,7 @@ is charged, and later ones are model calls. If not, it is not counted, and later
 import re
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 
 from loopbound.dialects.base import ModelRequest
 from loopbound.dialects.orders.endpoints import shape_of
@@ -30,17 +31,11 @@ _BARE_PATH = re.compile(r"(/api|/openai|/ollama)?(/v\d|/api)?/(?!messages)\w+/?"
 _OLLAMAS_PORT = 11434
 _ANSWER_FIELDS = frozenset(
     {"usage", "usageMetadata", "choices", "candidates", "completion", "generation", "generations"}
-    | {
-        "generated_text",
-        "output_text",
-        "embedding",
-        "embeddings",
-        "finish_reason",
-        "stop_reason",
-        "eval_count",
-    }
-    | {"delta", "token", "response", "output", "answer", "reply", "text", "content"}
+    | {"generated_text", "output_text", "embedding", "embeddings"}
+    | {"finish_reason", "stop_reason", "eval_count"}
 )
+_COMMON_FIELDS = frozenset({"delta", "token", "response", "output", "answer", "reply", "text", "content"})
+"""A small model server answers in one of these, and so may an application."""
 
 _is_model_server: Newest[tuple[str, int | None, str], bool] = Newest(1000)
 """What each endpoint's trial showed, by its host, its port and the shape of its path."""
@@ -79,7 +74,7 @@ def resembling(
     listener = _Trial(
         item,
         request,
-        _ANSWER_FIELDS.difference(data),
+        frozenset(data),
         None if verdict else partial(_is_model_server.put, endpoint),
     )
     order = Order(
@@ -108,19 +103,23 @@ class _Trial(Listener):
         self,
         item: Item,
         request: ModelRequest | None,
-        answers: frozenset[str],
+        asked: frozenset[str],
         decide: Callable[[bool], object] | None,
     ) -> None:
-        """`answers` are the fields that show an answer. Those of the request do not, as it may be echoed."""
+        """`asked` are the request's fields. They show no answer, as the request may be echoed."""
         super().__init__(self._take)
-        self._answers = answers
+        self._answers, self._common = _ANSWER_FIELDS - asked, _COMMON_FIELDS - asked
         self._item, self._request, self._decide = item, request, decide
         self._reader = request.reader() if request and request.streamed else None
         self._content, self._size = bytearray(), 0
-        self._is_like_a_model = self._has_failed = self._has_ended = False
+        self._is_like_a_model = self._has_text = self._is_by_a_user = self._has_failed = self._has_ended = (
+            False
+        )
 
     def _take(self, record: Json, news: News) -> None:
         self._is_like_a_model |= any(map(record.get, self._answers))
+        self._has_text |= any(map(record.get, self._common))
+        self._is_by_a_user |= record.get("role") == "user"
         self._has_failed |= bool(record.get("error"))
         if not self._request:
             hear_usage(self._item, record, news)
@@ -144,10 +143,17 @@ class _Trial(Listener):
         reply = request and (self._reader.reply() if self._reader else request.read(bytes(self._content)))
         if reply and reply.tokens:
             news.items, news.usd = [self._item._replace(tokens=reply.tokens)], reply.usd
-        is_model = self._is_like_a_model or bool(news.items or (reply and (reply.text or reply.calls)))
+        has_text = self._has_text or bool(reply and (reply.text or reply.calls))
+        is_model = self._is_like_a_model or bool(news.items) or (has_text and not self._is_an_applications())
         if self._decide and (is_model or not self._has_failed):  # an error shows neither
             self._decide(is_model)
             news.is_free = not is_model
         if not news.items and (most := self._item.tokens):  # a token is at least a byte
             news.items = [self._item._replace(tokens=most._replace(output=min(most.output, self._size)))]
             news.is_guess = True
+
+    def _is_an_applications(self) -> bool:
+        """It has stored a record, or its "model" is a product's name, such as "ThinkPad X1"."""
+        model = self._item.model
+        is_a_product = " " in model and not _AI_MODEL.search(model)
+        return self.status == HTTPStatus.CREATED or self._is_by_a_user or is_a_product

@@ -203,6 +203,7 @@ class Exchange(ABC):
             reader = request.reader()
             self._shown = reader.feed(content) + reader.flush()
             return self._completed(reader.reply(), answer.headers)
+        request.status = answer.status
         reply = request.read(content)
         reply.size = len(content)
         return self._completed(reply, answer.headers)

@@ -60,6 +60,8 @@ def last_segment(name: object) -> str:
 class Listener:
     """Reads a reply that is one JSON value, a JSON value on each line, or a stream of events."""
 
+    status = 200
+
     def __init__(self, hear: Hear | None) -> None:
         """Without `hear` nothing is read, since the reply may be megabytes of audio."""
         self.news, self._hear = News(), hear

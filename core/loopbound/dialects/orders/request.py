@@ -38,6 +38,7 @@ class OrderRequest(ModelRequest):
         return frozenset()
 
     def read(self, content: bytes) -> Reply:
+        self.listener.status = self.status
         self.listener.feed(content)
         self.listener.end()
         return Reply(Tokens(0, 0))
