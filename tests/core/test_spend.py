@@ -129,10 +129,44 @@ def test_a_stop_on_a_loose_bound_names_the_token_counter_that_lifts_it(provider,
     assert (exact.run(long_question).status, provider.bill.calls) == ("complete", 1)
 
 
+@pytest.mark.parametrize(
+    ("counter", "status"),
+    [
+        (lambda body: len(str(body)) // 4, "complete"),
+        (None, "incomplete"),
+        (lambda body: len(body["messages"]), "incomplete"),
+        (lambda body: len(str(body.get("messages"))), "incomplete"),
+    ],
+    ids=["it counts", "there is none", "it raises", "it misses the text"],
+)
+def test_a_token_counter_lets_an_embedding_through_whose_bytes_do_not_fit(provider, client, counter, status):
+    def embed(words):
+        return client.embeddings.create(model="text-embedding-3-small", input=["word " * words] * 4)
+
+    budget = Budget(tokens=2000, token_counter=counter)
+    outcome = budget.run(lambda: embed(200))
+    assert (outcome.status, outcome.usage.tokens) == (status, provider.bill.tokens)
+    assert status == "complete" or (outcome.stop.bound, provider.bill.tokens) == ("tokens", 0)
+    assert budget.run(lambda: embed(5)).status == "complete"
+    assert budget.run(lambda: embed(2000)).stop.bound == "tokens"
+
+
 def test_a_token_counter_that_fails_stops_the_run(provider, client):
     outcome = Budget(token_counter=lambda body: 1 / 0).run(lambda: ask(client))
     assert (provider.bill.calls, outcome.stop.bound) == (0, "fault")
     assert "ZeroDivisionError" in outcome.stop.detail
+
+
+def test_a_sync_client_on_an_event_loop_waits_for_a_call_on_another_thread(provider, client):
+    async def agent():
+        elsewhere = asyncio.create_task(asyncio.to_thread(ask, client))
+        while not provider.requests:
+            await asyncio.sleep(0.01)
+        return ask(client), await elsewhere
+
+    provider.script = [Reply("Slow.", delay=0.5), "Done."]
+    assert run_async(Budget(tokens=5000, seconds=20), agent).value == ("Done.", "Slow.")
+    assert provider.peak_concurrency == 1
 
 
 class TestNothingWaitsForItself:

@@ -7,7 +7,7 @@ from loopbound.calls.call import Call
 from loopbound.calls.hooks import StartOver
 from loopbound.calls.sizing.input_size import AN_ESTIMATE
 from loopbound.calls.sizing.room import Fit, Need, Room
-from loopbound.calls.waiting import read_ahead, unwaitable, wait_for_room
+from loopbound.calls.waiting import read_ahead, unwaitable, wait_for_other_threads, wait_for_room
 from loopbound.state import events
 from loopbound.state.accounts import RunAccount
 from loopbound.state.breach import Breach, quantity
@@ -55,6 +55,7 @@ def take_hold(
             raise _breach(room, loose=loose)
         if may_wait := (yield from _wait(call, room, version)):
             raise StartOver
+        yield from wait_for_other_threads(call)
 
 
 def _give_back_room(call: Call) -> Routine[None]:

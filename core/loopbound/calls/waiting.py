@@ -3,11 +3,12 @@
 import random
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from loopbound.calls.call import Call
 from loopbound.calls.wait_queue import Waiter, queue_of
 from loopbound.state.accounts import RunAccount
-from loopbound.state.effects import Routine, Wait
+from loopbound.state.effects import Routine, Wait, calling
 from loopbound.state.open_hold import OpenHold
 from loopbound.state.run import RunState
 from loopbound.state.threads import caller
@@ -37,6 +38,24 @@ def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
         if call.run.stopped() or tree.asking or tree.grants != grants:
             break
     return True
+
+
+def wait_for_other_threads(call: Call) -> Routine[None]:
+    """For sync code on an event loop, which it blocks anyway. Calls on other threads do not need it."""
+    run, thread = call.run, caller()[0]
+    signal, holds = run.tree.changed, run.chain[-1].tally.holds
+    with run.tree.lock:
+        ids = {
+            each.id
+            for each in holds
+            if each.kind != "tool" and each.owner[0] != thread and each.amounts.tokens
+        }
+    while True:
+        version = signal.version
+        call.raise_if_stopped()
+        if not any(each.id in ids and each.amounts.tokens and not each.is_idle() for each in holds.copy()):
+            return
+        yield calling(partial(signal.wait, version, _POLL))
 
 
 def unwaitable(run: RunState, own: OpenHold | None = None, *, may_wait: bool = True) -> list[OpenHold]:

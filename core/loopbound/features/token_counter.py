@@ -2,12 +2,16 @@
 
 import json
 
-from loopbound.calls.hooks import Hooks
+from loopbound.calls.hooks import Hooks, StartOver
 from loopbound.calls.model_call import ModelCall
 from loopbound.calls.plugin import Plugin
+from loopbound.state.breach import Breach
 from loopbound.state.effects import Routine
 from loopbound.state.interrupt import UserCall
 from loopbound.state.run import RunState
+
+_MOST_BYTES_PER_TOKEN = 32
+"""A count that is lower than this allows comes from a counter that did not find the text."""
 
 
 class TokenCounter(Plugin):
@@ -18,7 +22,9 @@ class TokenCounter(Plugin):
         return run.budget.token_counter is not None
 
     def for_model(self, call: ModelCall) -> Hooks[ModelCall] | None:
-        return _Count(call, self.run) if call.given and call.is_a_turn else None
+        if not call.given or call.prompt.unknown_api:
+            return None
+        return (_CountEmbedding if call.prompt.embedding else _Count)(call, self.run)
 
 
 class _Count(Hooks[ModelCall]):
@@ -31,3 +37,22 @@ class _Count(Hooks[ModelCall]):
             if isinstance(count, bool) or not isinstance(count, int) or count < 0:
                 raise TypeError(f"token_counter must return a count of tokens, not {count!r}")
             self.call.input.know(count)
+
+
+class _CountEmbedding(Hooks[ModelCall]):
+    """A counter may know only chat requests, so it is asked only about an embedding that would be refused."""
+
+    def __init__(self, call: ModelCall, run: RunState) -> None:
+        self.call, self._counter = call, run.budget.token_counter
+
+    def resolve(self, breach: Breach) -> Routine[None]:
+        call, counter, self._counter = self.call, self._counter, None
+        if not counter:
+            return
+        try:
+            count = yield UserCall("token_counter", counter, (json.loads(call.body),), None)
+        except Exception:
+            return
+        if type(count) is int and count * _MOST_BYTES_PER_TOKEN >= len(call.prompt.text) > 0:
+            call.input.know(count)
+            raise StartOver
