@@ -1,6 +1,7 @@
 """A pause inside a request's run resumes that run's counts, and a run that failed can be tried again."""
 
 import contextlib
+import threading
 import time
 import uuid
 
@@ -118,6 +119,15 @@ def test_the_wait_before_a_retry_is_not_part_of_the_deadline(url):
         budget.run(lambda: 1 / 0, run_id=job)
     time.sleep(0.6)
     assert budget.run(int, run_id=job).usage.seconds < 0.5
+
+
+def test_a_retry_counts_what_work_left_from_the_failed_try_spends_meanwhile(provider, client, url):
+    budget, job, go = Budget(store=url), uuid.uuid4().hex, threading.Event()
+    leftover = threading.Thread(target=lambda: go.wait() and ask(client))
+    with pytest.raises(ZeroDivisionError):
+        budget.run(lambda: leftover.start() or 1 / 0, run_id=job)
+    outcome = budget.run(lambda: (go.set(), leftover.join(), ask(client)), run_id=job)
+    assert outcome.usage.model_calls == provider.bill.calls == 2
 
 
 def test_a_run_that_failed_on_a_bound_stays_finished(client, url):

@@ -48,8 +48,7 @@ def write_end(run: RunState, outcome: Outcome) -> Routine[None]:
     try:
         if run.start_record == "written" and not (outcome.stop and outcome.stop.bound == "store"):
             saved: SavedRun = yield in_store(run, ledger.close_run, end)
-            if ledger.durable:
-                run.end(_with_other_processes(run.outcome or outcome, saved), partial(_amend, run, saved))
+            run.end(_with_other_processes(run.outcome or outcome, saved), partial(_amend, run, saved))
         elif run.start_record:
             retry_queue.retry(ledger, partial(ledger.close_run, end))
     except StoreError as error:
@@ -91,7 +90,7 @@ def _end_of(outcome: Outcome) -> RunEnd:
 
 
 def _with_other_processes(outcome: Outcome, saved: SavedRun | None) -> Outcome:
-    """Another process may have spent from the same run id."""
+    """Another process, or work left from an earlier try, may have spent from the same run id."""
     usage = outcome.usage
     if not saved or saved.used.model_calls + saved.used.tool_calls <= usage.model_calls + usage.tool_calls:
         return outcome
