@@ -111,6 +111,18 @@ def test_a_set_deadline_keeps_sync_code_on_the_thread_where_it_runs_alone(story,
     assert (on_the_callers[1], rows) == (on_the_callers[0], [(1,), (1,)])
 
 
+def test_a_tool_runs_on_the_programs_own_database_thread_as_it_does_alone(story, provider):
+    async def main(budget):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        own, found = await asyncio.to_thread(threading.current_thread), []
+        tool = story.search_tool(lambda _: str(found.append(threading.current_thread() is own)))
+        await story.agent(budget, tools=[tool]).arun("Go.")
+        return found
+
+    provider.script = finishes(after=1)
+    assert asyncio.run(main(Budget(seconds=60))) == asyncio.run(main(Budget(seconds=None))) != []
+
+
 def test_the_deadline_ends_a_tools_blocked_read_off_the_main_thread(story, provider):
     provider.script = never_finishes()
     reader, writer = socket.socketpair()

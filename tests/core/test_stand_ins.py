@@ -1,5 +1,6 @@
 """Under a deadline, a worker's jobs run on a stand-in that lasts as long as the worker."""
 
+import asyncio
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,20 @@ def test_a_connection_that_one_job_keeps_for_its_thread_is_there_for_the_next(wo
         ("rent",)
     ]
     on(worker, budget, lambda: local.database.close())
+
+
+@pytest.mark.parametrize(
+    ("options", "is_the_worker"),
+    [({"max_workers": 1}, True), ({"initializer": int}, True), ({"max_workers": 8}, False)],
+)
+def test_an_executor_whose_threads_the_program_knows_has_no_stand_ins(options, is_the_worker):
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(**options))
+        return await asyncio.to_thread(
+            lambda: threading.get_ident() == leavable("A tool", threading.get_ident)
+        )
+
+    assert asyncio.run(Budget(seconds=60).arun(main)).value is is_the_worker
 
 
 def test_a_stand_in_ends_with_its_worker(worker):

@@ -38,7 +38,7 @@ def leavable(what: str, fn: Callable[[], T], grace: float = GRACE) -> T:
         fn: The work.
         grace: The seconds that steps inside it get to end first.
     """
-    return _keep_deadline(interrupt.leavable, current(), what, fn, grace)
+    return _keep_deadline(interrupt.handed_over, current(), what, fn, grace)
 
 
 def _keep_deadline(
@@ -67,7 +67,7 @@ def leave_pool_work(grace_for: Callable[[str], float | None]) -> None:
             return original(pool, fn, *args, **kwargs)
         what = f'Work of "{scope.label}"' if scope.label else "Work in a thread pool"
         work = partial(fn, *args, **kwargs)
-        return original(pool, _keep_deadline, interrupt.leavable, scope, what, work, grace)
+        return original(pool, _keep_deadline, interrupt.handed_over, scope, what, work, grace)
 
     install()  # the core's own patch must lie beneath this one, since it hides the run from what it calls
     patch(ThreadPoolExecutor, "submit", submit)

@@ -10,7 +10,7 @@ from loopbound.calls.carry_out import admit
 from loopbound.calls.tool_call import ToolCall, explain
 from loopbound.state import events
 from loopbound.state.effects import Routine, adrive, drive
-from loopbound.state.interrupt import leavable, left_behind
+from loopbound.state.interrupt import handed_over, leavable, left_behind
 from loopbound.state.refusal import Halt, Refused, is_refusal
 from loopbound.state.run import Stopped
 from loopbound.state.scope import current
@@ -145,7 +145,8 @@ class ToolStep(Step[Refusal]):
         """
         if not (call := self._call):
             return fn()
-        return leavable(call.run, self._what, lambda: self._work(call, fn))
+        way = handed_over if all(rule.inline for rule in call.rules) else leavable
+        return way(call.run, self._what, lambda: self._work(call, fn))
 
     def _work(self, call: Call, fn: Callable[[], T]) -> T:
         self._is_on_a_thread = call.run.has_set_deadline()

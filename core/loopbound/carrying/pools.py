@@ -16,6 +16,7 @@ from loopbound.state.between_steps import call_leaving_no_run
 from loopbound.state.lineage import LINEAGE, Lineage, own_lineage
 from loopbound.state.refusal import JOB_THREAD, Halt
 from loopbound.state.scope import call_within, current, to_carry
+from loopbound.state.stand_in import is_relied_on, never_stood_in_for
 from loopbound.values.outcome import BudgetExceeded
 
 Function = Callable[..., Any]
@@ -74,7 +75,7 @@ def _add_callback(original: Function, future: Any, fn: Function) -> Any:
 
 def _job_for(pool: object, fn: Function) -> Function:
     if isinstance(pool, ThreadPoolExecutor):
-        return _as_job(fn, keeps_halt=True)
+        return _as_job(partial(never_stood_in_for, fn) if is_relied_on(pool) else fn, keeps_halt=True)
     if isinstance(pool, getattr(sys.modules.get(_POOL), "ThreadPool", ())):
         return _as_job(fn)
     return for_another_process(scope, fn) if (scope := to_carry()) else fn

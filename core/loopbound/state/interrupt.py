@@ -14,7 +14,7 @@ from loopbound.state.in_place import Interruptible, calls_on
 from loopbound.state.refusal import Refused, refused
 from loopbound.state.run import RunState
 from loopbound.state.scope import Scope, Within, call_within
-from loopbound.state.stand_in import on_a_stand_in
+from loopbound.state.stand_in import can_stand_in, on_a_stand_in
 from loopbound.state.threads import running_loop
 from loopbound.values.outcome import BudgetExceeded
 
@@ -86,6 +86,11 @@ def interruptible(
     if run.is_aborted():
         raise refused(run)
     return Interruptible(run, what, grace, on_left).call(fn) if run.has_set_deadline() else fn()
+
+
+def handed_over(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) -> T:
+    """Call `fn`, which a framework has handed to this thread, in the way that the program will not notice."""
+    return (leavable if can_stand_in() else interruptible)(run, what, fn, grace)
 
 
 def leavable(run: RunState, what: str, fn: Callable[[], T], grace: float = 0) -> T:
