@@ -118,6 +118,7 @@ VERTEX = "europe-west4-aiplatform.googleapis.com"
         ("openrouter.ai", "anthropic/claude-sonnet-4.6:floor", "3", True),
         ("openrouter.ai", "anthropic/claude-sonnet-4.6:nitro", "3", False),
         ("openrouter.ai", "openrouter/auto", "5", False),
+        ("openrouter.ai", "openai/gpt-oss-20b:free", "0", True),
         ("proxy.test", "openrouter/auto", "5", False),
         ("eu.api.openai.com", "gpt-5.4", "2.75", True),
         ("jp.api.openai.com", "gpt-6-sol", "2.2", False),

@@ -42,6 +42,8 @@ def listed_rates(model: str, host: str, path: str, chosen: bool) -> Rates | None
 def _rates(name: str, host: str, path: str, chosen: bool, snapshot_id: int) -> Rates | None:
     providers = get_snapshot().providers
     seller = _seller(host, path, providers)
+    if seller and seller.id == "openrouter" and name.endswith(":free"):  # the list leaves these unpriced
+        return Rates(lambda tier, now: {key: [(0, Fraction(0))] for key in ("input_mtok", "output_mtok")})
     if (found := find(name, seller, providers)) is None:
         return None
     provider, model, guess = found
