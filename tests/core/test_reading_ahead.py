@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 
+import aiohttp
 import pytest
 
 from loopbound import Budget
@@ -124,3 +125,19 @@ def test_a_run_that_sets_money_aside_does_not_wait_for_its_callers_stream(provid
 
     budget = Budget(tenant_usd=1, store=f"sqlite:///{tmp_path}/runs.db")
     assert budget.run(moderated, tenant="ann").value == ("Fine.", TEXT)
+
+
+@pytest.mark.parametrize("stays_open", [False, True], ids=["the session closes", "the session stays open"])
+def test_a_stream_that_is_read_on_gives_up_its_room_when_its_session_closes(provider, aclient, stays_open):
+    provider.script = streams_for(1 if stays_open else 60)
+
+    async def agent():
+        async with aiohttp.ClientSession() as session:
+            async with session.post(f"{provider.base_url}/chat/completions", json=BILLED_WHOLE) as reply:
+                await reply.content.readline()
+            if not stays_open:
+                await session.close()
+            return await aask(aclient, **CHECK)
+
+    outcome = run_async(Budget(usd=0.3, seconds=15), agent)
+    assert (outcome.value, outcome.usage.estimated) == ("Fine.", not stays_open)

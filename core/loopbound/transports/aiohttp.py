@@ -11,7 +11,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from aiohttp import (
+    BaseConnector,
     BytesPayload,
+    ClientConnectionError,
     ClientConnectorError,
     ClientHttpProxyError,
     ClientRequest,
@@ -38,6 +40,8 @@ from loopbound.transports.stream import Stream
 from loopbound.values.outcome import BudgetExceeded
 
 Handler = Callable[[ClientRequest], Awaitable[ClientResponse]]
+_LOOK_EVERY = 0.25
+"""Seconds between two looks at whether a stream's session is still open."""
 
 
 def install() -> None:
@@ -137,6 +141,7 @@ class _Exchange(Exchange):
 
         stream.disconnect_on_abort(aclose)
         response.content = _WatchedContent(response, stream)
+        _end_when_closed(self._original.session.connector, weakref.ref(response.content))
         return response
 
     def made_up(self, reply: MadeUpReply) -> ClientResponse:
@@ -146,6 +151,17 @@ class _Exchange(Exchange):
         return Failure(
             sent=not isinstance(error, ClientConnectorError | ConnectionTimeoutError | ClientHttpProxyError)
         )
+
+
+def _end_when_closed(connector: BaseConnector | None, content: "weakref.ref[_WatchedContent]") -> None:
+    """A session that closes does not wake a reply's reader. Ours would keep the call's room for ever."""
+    watched = content()
+    if not (connector and watched) or (source := watched.source).is_eof() or source.exception():
+        return
+    if connector.closed:
+        source.set_exception(ClientConnectionError("Connection closed"))
+    else:
+        asyncio.get_running_loop().call_later(_LOOK_EVERY, _end_when_closed, connector, content)
 
 
 class _NoFlowControl:
@@ -175,7 +191,7 @@ class _WatchedContent(_Content):
     def __init__(self, response: ClientResponse, stream: Watcher) -> None:
         source, self._response = response.content, weakref.ref(response)
         super().__init__(source.get_read_buffer_limits()[0])
-        self._source, self._stream = source, stream
+        self.source, self._stream = source, stream
         self._chunks = stream.awatch(source.iter_any())
 
     async def _wait(self, func_name: str) -> None:
@@ -193,7 +209,7 @@ class _WatchedContent(_Content):
             response._connection = None  # the stream closes it, perhaps later
 
         def release() -> None:
-            self._source.set_exception(*args, **options)
+            self.source.set_exception(*args, **options)
             if connection:
                 connection.release()  # one whose reply is unfinished is closed
 
