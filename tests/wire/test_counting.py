@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import anthropic
+import openai
 import pytest
 
 from loopbound import Budget
@@ -58,6 +59,15 @@ def test_a_document_that_really_is_too_long_is_refused(provider):
 
     assert (outcome.stop.bound, provider.bill.calls) == ("tokens", 0)
     assert "token_counter" not in outcome.stop.detail
+
+
+def test_a_short_turn_after_a_known_one_is_counted_before_it_is_refused(provider):
+    turns = [{"role": "user", "content": "Hi."}]
+    with openai.OpenAI() as client, Budget(tokens=200).start():
+        first = client.responses.create(model="gpt-4o", input=turns).output_text
+        turns += [{"role": "assistant", "content": first}, {"role": "user", "content": "word " * 40}]
+        client.responses.create(model="gpt-4o", input=turns)
+    assert provider.bill.calls == 2
 
 
 def test_where_no_count_exists_the_stop_says_that_it_is_an_estimate(provider):

@@ -18,7 +18,7 @@ def hold_request(call: ModelCall) -> Routine[None]:
     run, prompt, output = call.run, call.prompt, call.output
     size = partial(call.worst_case, call.input_tokens())
     need = output.need(size, call.least_reply, run.tree, is_last=bool(call.last_of))
-    loose = call.input.estimate.tokens > 2 * call.input.estimate.known
+    loose = call.input.is_mostly_bytes
     new_room = partial(WideRoom, call) if call.input.hidden else Room
     room = yield from take_hold(call, need, partial(_recount, call), loose=loose, new_room=new_room)
     # A stream stops short of the end of the room, and cannot be asked for again if that cuts it.

@@ -71,6 +71,11 @@ class InputSize:
         """By how much the bound is likely to be too high."""
         return (self.estimate.tokens - self.estimate.known) * (_BYTES_PER_TOKEN - 1) // _BYTES_PER_TOKEN
 
+    @property
+    def is_mostly_bytes(self) -> bool:
+        """Whether most of the bound is a token a byte, and not a provider's figure."""
+        return self.estimate.tokens > 2 * self.estimate.known
+
     def can_reveal(self) -> bool:
         """Whether a count may yet bound its hidden input. None covers what a hosted tool will find."""
         prompt = self._request.prompt
@@ -79,7 +84,7 @@ class InputSize:
     def ask_provider(self, ask: Ask, *, is_refused: bool = False) -> Routine[bool]:
         """Use the provider's free counting endpoint, once. Returns whether the call should be sized anew."""
         reveals = self.can_reveal()
-        is_worth_it = self.doubt >= _LEAST_DOUBT or (is_refused and self.estimate.loose)
+        is_worth_it = self.doubt >= _LEAST_DOUBT or (is_refused and self.is_mostly_bytes)
         if not (self._may_ask and is_worth_it):
             return False
         self._may_ask = False
