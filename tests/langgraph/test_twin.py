@@ -45,6 +45,8 @@ class Conversation:
         self.job, self.middleware, ending = job, [], job.pick("end", "error", "recursion")
         if job.limit and ending == "recursion":
             self.config["recursion_limit"] = 2 * job.limit
+        elif not job.limit and len(job.steps) > 8:  # or the default ends it, alone but not under a budget
+            self.config["recursion_limit"] = 100
         elif job.limit:
             self.middleware = [ModelCallLimitMiddleware(run_limit=job.limit, exit_behavior=ending)]
 
