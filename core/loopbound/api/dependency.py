@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from contextvars import Context
 from types import FrameType
 
+from loopbound.state.awaiters import waiting_for
+
 _REMEDY = (
     "A run that is opened in this sync dependency would not reach the endpoint. "
     "Use an `async def` dependency with `async with`, or loopbound.asgi.BudgetMiddleware."
@@ -17,11 +19,9 @@ def request_of(frame: FrameType | None) -> tuple[asyncio.AbstractEventLoop, Cont
         return None
     if not isinstance(awaited := frame.f_locals.get("future"), asyncio.Future):
         raise RuntimeError(_REMEDY)
-    # The task's wake-up is a callback of the future that it awaits, and runs in the task's own context.
-    callbacks: Future[list[tuple[object, Context]] | None] = Future()
+    found: Future[tuple[object, Context] | None] = Future()
     loop = awaited.get_loop()
-    loop.call_soon_threadsafe(lambda: callbacks.set_result(getattr(awaited, "_callbacks", None)))
-    for callback, context in callbacks.result() or ():
-        if isinstance(getattr(callback, "__self__", None), asyncio.Task):
-            return loop, context
-    raise RuntimeError(_REMEDY)
+    loop.call_soon_threadsafe(lambda: found.set_result(next(waiting_for(awaited), None)))
+    if not (waiter := found.result()):
+        raise RuntimeError(_REMEDY)
+    return loop, waiter[1]

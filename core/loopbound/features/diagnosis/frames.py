@@ -3,11 +3,8 @@
 import asyncio
 import os
 import sysconfig
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
 from pathlib import PurePath
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import Any
 
 from loopbound.state.collector import top_frame
@@ -52,24 +49,6 @@ def of_task(task: "asyncio.Task[Any]") -> Frames:
         step = step.cr_await
     own = [each for each in reversed(frames) if _is_own.get(each.f_code.co_filename) or _classify(each)]
     return tuple((each.f_code.co_name, each.f_code.co_filename, each.f_lineno) for each in own[:_MOST_FRAMES])
-
-
-def waiting_for(task: "asyncio.Task[Any]") -> "Iterator[asyncio.Task[Any]]":
-    """The tasks that wait for this one, directly or through `gather` and its like, the nearest first."""
-    futures: list[asyncio.Future[Any]] = [task]
-    for future in futures:
-        for callback, _ in getattr(future, "_callbacks", None) or ():
-            owner = getattr(callback, "__self__", None)
-            near = [owner, getattr(owner, "_parent_task", None)]
-            near += callback.args if isinstance(callback, partial) else ()
-            for cell in callback.__closure__ or () if isinstance(callback, FunctionType) else ():
-                with suppress(ValueError):  # its variable has not been set yet
-                    near.append(cell.cell_contents)
-            for each in near:
-                if isinstance(each, asyncio.Future) and each not in futures and len(futures) < _FURTHEST:
-                    futures.append(each)
-                    if isinstance(each, asyncio.Task):
-                        yield each
 
 
 def shown(frames: Frames) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from loopbound.calls.tool_call import ToolCall
 from loopbound.features.diagnosis import frames
 from loopbound.features.diagnosis.findings import Findings
 from loopbound.features.diagnosis.frames import Frames
+from loopbound.state.awaiters import waiting_for
 from loopbound.state.run import RunState
 from loopbound.state.threads import running_loop
 from loopbound.stores.ledger import CallRecord
@@ -54,7 +55,8 @@ class Diagnose(Plugin):
 
     def _frames_elsewhere(self) -> Frames:
         """For a call with none of the program's code on its stack: where the program waits for it."""
-        tasks = [*frames.waiting_for(task)] if running_loop() and (task := asyncio.current_task()) else []
+        task = asyncio.current_task() if running_loop() else None
+        tasks = [each for each, _ in waiting_for(task)] if task else []
         if opener := self._task and self._task():
             tasks.append(opener)
         if found := next(filter(None, map(frames.of_task, tasks)), None):
