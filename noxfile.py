@@ -1,6 +1,7 @@
 """`uv run nox` runs the tests and the static checks. `uv run nox --list` shows the slow sessions too."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import nox
@@ -73,7 +74,7 @@ def install_unlocked(session: nox.Session, part: str, *options: str) -> None:
 
 def run_tests(session: nox.Session, part: str) -> None:
     paths = [f"tests/{folder}" for folder in PARTS[part].tests]
-    session.run("pytest", "-q", "-n", "3", *paths, *session.posargs)
+    session.run("pytest", "-q", "-n", "3", "--dist=worksteal", *paths, *session.posargs)
 
 
 @nox.session
@@ -90,8 +91,11 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session, part: str) -> None:
     """Strict mypy and the tests."""
     install(session, part)
-    session.run("mypy", "-p", PARTS[part].package, *["-p", "pytest_loopbound"] * (part == "core"))
-    run_tests(session, part)
+    packages = ["-p", PARTS[part].package, *["-p", "pytest_loopbound"] * (part == "core")]
+    with ThreadPoolExecutor(1) as beside:  # the tests often wait, and mypy uses one core
+        checked = beside.submit(session.run, "mypy", *packages, silent=True)
+        run_tests(session, part)
+    checked.result()
 
 
 @nox.session(default=False)
