@@ -8,7 +8,9 @@ import httpx
 import pytest
 
 from loopbound import Budget
+from loopbound.state.prompt_memory import PromptMemory
 from loopbound.testing import Reply, verbose
+from loopbound.values.prompt import Prompt
 from tests.wire.sdks import TLS
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -132,3 +134,10 @@ def test_an_api_with_no_dialect_that_answers_like_a_model_is_counted_even_after_
 
     assert (len(list(replies)), outcome.stop.bound, outcome.hard) == (7, "model_calls", False)
     assert "gpu.test/go" in outcome.warnings[0]
+
+
+def test_a_request_with_no_prompt_is_not_the_start_of_every_later_conversation():
+    memory, order = PromptMemory(), Prompt("ThinkPad X1", b"", "app.test", "order")
+    memory.learn(order, memory.estimate(order), 0)
+    questions = [Prompt("gpt-4o", text) for text in (b"Sum up this long contract.", b"Is this message safe?")]
+    assert len({memory.estimate(each).conversation for each in questions}) == 2
