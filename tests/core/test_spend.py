@@ -13,6 +13,7 @@ import pydantic
 import pytest
 
 from loopbound import Budget, ToolRule, bounded_tool
+from loopbound.state import open_hold
 from loopbound.testing import Reply, never_finishes, no_usage, verbose
 from tests.core.agents import HI, aask, aforever, ask, forever, run_async, tool_loop
 
@@ -198,6 +199,24 @@ class TestNothingWaitsForItself:
 
         provider.script = [Reply("Slow.", delay=0.5)]
         assert run_async(self.budget, agent).stop.bound == "tokens"
+
+    @pytest.mark.parametrize("blocks", [True, False], ids=["blocked", "free"])
+    def test_not_for_an_event_loop_that_is_waiting_for_its_thread(
+        self, provider, client, aclient, monkeypatch, blocks
+    ):
+        async def agent():
+            task = asyncio.create_task(aask(aclient))
+            while not provider.bill.calls:
+                await asyncio.sleep(0.01)
+            with ThreadPoolExecutor(1) as pool, contextlib.suppress(openai.BadRequestError):
+                future = pool.submit(ask, client)
+                future.result() if blocks else await asyncio.wrap_future(future)
+            await task
+
+        monkeypatch.setattr(open_hold, "BLOCKED_SECONDS", 1)
+        provider.script = [Reply("Slow.", delay=2), "Done."]
+        stop = run_async(self.budget, agent).stop
+        assert (stop and stop.bound, provider.bill.calls) == (("tokens", 1) if blocks else (None, 2))
 
     def test_not_for_the_metered_tool_that_it_is_inside(self, provider, client):
         budget = Budget(usd="0.10", seconds=20, tools={"*": ToolRule(usd="0.02")})

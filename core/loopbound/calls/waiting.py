@@ -42,18 +42,18 @@ def wait_for_room(call: Call, full: RunAccount, version: int) -> Routine[bool]:
 
 def wait_for_other_threads(call: Call) -> Routine[None]:
     """For sync code on an event loop, which it blocks anyway. Calls on other threads do not need it."""
-    run, thread = call.run, caller()[0]
+    run, me = call.run, caller()
     signal, holds = run.tree.changed, run.chain[-1].tally.holds
     with run.tree.lock:
         ids = {
             each.id
             for each in holds
-            if each.kind != "tool" and each.owner[0] != thread and each.amounts.tokens
+            if each.kind != "tool" and each.owner[0] != me[0] and each.amounts.tokens
         }
     while True:
         version = signal.version
         call.raise_if_stopped()
-        if not any(each.id in ids and each.amounts.tokens and not each.is_idle() for each in holds.copy()):
+        if not any(each.id in ids and each.amounts.tokens and each.is_waitable(me) for each in holds.copy()):
             return
         yield calling(partial(signal.wait, version, _POLL))
 
