@@ -7,6 +7,7 @@ import time
 import types
 
 import anthropic
+import anyio
 import openai
 import pytest
 
@@ -82,6 +83,15 @@ def test_the_sdks_backoff_does_not_outlast_the_deadline(provider, failure):
     # The SDK's first four sleeps take 5.6 s or more, and the fourth spans this deadline or starts after it.
     with promptly(provider):
         assert Budget(seconds=3.6).run(lambda: ask(client)).stop.bound == "seconds"
+
+
+@pytest.mark.parametrize(("hang", "status"), [(30, "incomplete"), (0, "complete")], ids=["hung", "healthy"])
+def test_work_on_anyios_worker_is_left_behind_at_the_deadline(provider, hang, status):
+    release = threading.Event()
+    with promptly(provider):
+        outcome = run_async(Budget(seconds=1), lambda: anyio.to_thread.run_sync(release.wait, hang))
+    release.set()
+    assert outcome.status == status
 
 
 LEAVES = Budget(seconds=0.5, tools={"*": ToolRule(inline=False)})

@@ -1,6 +1,6 @@
 """Carry a run into the work that it starts: threads, tasks, processes and the jobs of pools and queues."""
 
-from loopbound.carrying import pools, queues, tasks, threads
+from loopbound.carrying import anyio_workers, pools, queues, tasks, threads
 from loopbound.patching.registry import once
 from loopbound.state import collector
 
@@ -15,3 +15,4 @@ def _install() -> None:
     pools.install()
     tasks.install()
     queues.install()
+    anyio_workers.install()
