@@ -137,7 +137,7 @@ def test_an_api_with_no_dialect_that_answers_like_a_model_is_counted_even_after_
 
 
 def test_a_request_with_no_prompt_is_not_the_start_of_every_later_conversation():
-    memory, order = PromptMemory(), Prompt("ThinkPad X1", b"", "app.test", "order")
+    memory, order = PromptMemory(), Prompt("ThinkPad X1", b"", "app.test", "order", unknown_api=True)
     memory.learn(order, memory.estimate(order), 0)
     questions = [Prompt("gpt-4o", text) for text in (b"Sum up this long contract.", b"Is this message safe?")]
     assert len({memory.estimate(each).conversation for each in questions}) == 2

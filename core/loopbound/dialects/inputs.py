@@ -13,7 +13,7 @@ _CITATION_PROMPT = 1_000
 _AUDIO_BYTES_PER_TOKEN = 16  # a second is at most 32 tokens, and at least 1,000 bytes of base64
 _CACHE_MARK = re.compile(rb'"cache_control": ?\{[^{}]{0,80}\}')
 _PLAIN = frozenset({"text", "input_text", "output_text", "tool_use", "function_call", "thinking"})
-_IMAGES = frozenset({"image", "image_url", "input_image", "computer_screenshot"})
+IMAGE_BLOCKS = ("image", "image_url", "input_image", "computer_screenshot")
 _FILES = frozenset(
     {"file", "input_file", "document", "document_url", "container_upload"}
     | {"video", "video_url", "input_video", "audio_url"}
@@ -130,7 +130,7 @@ class Inputs:
             return True
         if obj(block.get("citations")).get("enabled"):
             self.citations()
-        if kind in _IMAGES:
+        if kind in IMAGE_BLOCKS:
             self.image(_inline(block, kind))
         elif kind in ("input_audio", "audio"):
             self.audio(_inline(block, kind))

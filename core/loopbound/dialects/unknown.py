@@ -99,6 +99,8 @@ def _prompt_in(data: Json, body: bytes) -> Prompt | None:
 
 
 class _Trial(Listener):
+    _is_like_a_model = _has_text = _is_by_a_user = _has_failed = _has_ended = False
+
     def __init__(
         self,
         item: Item,
@@ -112,9 +114,6 @@ class _Trial(Listener):
         self._item, self._request, self._decide = item, request, decide
         self._reader = request.reader() if request and request.streamed else None
         self._content, self._size = bytearray(), 0
-        self._is_like_a_model = self._has_text = self._is_by_a_user = self._has_failed = self._has_ended = (
-            False
-        )
 
     def _take(self, record: Json, news: News) -> None:
         self._is_like_a_model |= any(map(record.get, self._answers))

@@ -89,7 +89,7 @@ class PromptMemory:
         return Estimate(by_bytes, True, conversation)
 
     def learn(self, prompt: Prompt, estimate: Estimate, input_tokens: int | None) -> None:
-        if prompt.embedding or prompt.api == "order":  # an order has no text, so any prompt would add to it
+        if prompt.embedding or prompt.unknown_api:  # an order has no text, so any prompt would add to it
             return
         kept, conversation, has_report = self._kept, estimate.conversation, input_tokens is not None
         seen = _Seen(

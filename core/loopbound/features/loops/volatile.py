@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from loopbound.dialects.inputs import IMAGE_BLOCKS
 from loopbound.values.fingerprints import parsed
 
 _DEEPEST = 6
@@ -28,8 +29,6 @@ _IN_TEXT = re.compile(
 )
 _LINE_WITH_DIGIT = re.compile(r"^[^0-9\n]*+[0-9].*", re.MULTILINE)
 """Only these are searched, which is several times quicker for prose and code."""
-_PICTURES = ("image", "image_url", "input_image", "computer_screenshot")
-"""Types of block. The ids in a picture's address are all that tells it from the last one."""
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
@@ -59,7 +58,8 @@ def _steady(value: object, depth: int) -> object:
         return steady_text(value)
     if isinstance(value, datetime | timedelta | UUID):
         return 0
-    if depth and type(value) is dict and value.get("type") not in _PICTURES:
+    # The ids in a picture's address are all that tells it from the last one.
+    if depth and type(value) is dict and value.get("type") not in IMAGE_BLOCKS:
         return {
             name: 0 if isinstance(name, str) and _FIELD.fullmatch(name) else _steady(item, depth - 1)
             for name, item in value.items()
